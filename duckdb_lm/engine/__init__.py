@@ -1,0 +1,1 @@
+"""Everything that knows DuckDB: names, types, expressions and reading rows."""

@@ -1,0 +1,36 @@
+"""Facts about DuckDB's own functions, read once from a private database."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+import duckdb
+
+# These give one answer within a query, but not the same one on another connection.
+_OF_THE_SESSION = re.compile(
+    r"(get_)?current_\w+|now|today|age|localtime(stamp)?|\w*user|getvariable|transaction_timestamp|txid_current|in_search_path"
+)
+
+
+@dataclass(frozen=True)
+class Builtins:
+    aggregates: frozenset[str]
+    scalars: frozenset[str]
+    steady: frozenset[str]  # functions of their arguments alone, and keywords and types, which may precede a bracket
+
+
+@cache
+def builtins() -> Builtins:
+    with duckdb.connect(config={"threads": 1}) as con:
+        functions = con.execute(
+            "SELECT DISTINCT lower(function_name), function_type, stability, macro_definition FROM duckdb_functions()"
+        ).fetchall()
+        words = con.execute("SELECT keyword_name FROM duckdb_keywords() UNION SELECT type_name FROM duckdb_types()")
+        syntax = {word.lower() for (word,) in words.fetchall()}
+    unsteady = {name for name, _, stability, _ in functions if stability == "VOLATILE" or _OF_THE_SESSION.fullmatch(name)}
+    macros = [(name, set(re.findall(r"\w+", (body or "").lower()))) for name, kind, _, body in functions if kind == "macro"]
+    while more := {name for name, used in macros if used & (unsteady | {"select"})} - unsteady:
+        unsteady |= more
+    scalars = {name for name, kind, _, _ in functions if kind in ("scalar", "macro")}
+    aggregates = {name for name, kind, _, _ in functions if kind == "aggregate"}
+    return Builtins(frozenset(aggregates - scalars), frozenset(scalars), frozenset((scalars | syntax) - unsteady))

@@ -1,0 +1,67 @@
+"""What one pass over the data reads: SQL for each column, and how batches of them become `Rows`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from ..linalg.lanes import Array
+from ..model.keys import KeyColumn, strings_of
+from ..model.rows import Rows
+from ..model.spec import KeyType, Spec
+from .sqltypes import Key
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    spec: Spec
+    keys: tuple[Key, ...]
+    numbers: dict[int, str]  # by variable
+    levels: dict[int, Key]
+    weights: str | None = None
+    cluster: Key | None = None
+    extra: tuple[str, ...] = ()
+    written: tuple[str, ...] = ()  # the expressions that the user wrote
+
+    @property
+    def keyed(self) -> list[Key]:
+        return [*self.keys, *self.levels.values(), *([self.cluster] if self.cluster else [])]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        columns = [*(sql for key in self.keyed for sql in key.columns), *self.numbers.values()]
+        return [*columns, *([self.weights] if self.weights else []), *self.extra] or ["true"]
+
+    @cached_property
+    def kinds(self) -> list[KeyType]:
+        return [key.type for key in self.keys]
+
+    @cached_property
+    def reorders(self) -> bool:
+        """Whether it has a window, which may reorder the rows."""
+        return self.spec.is_windowed or any(key.type.family == "ranked" for key in self.keyed)
+
+    def select_list(self) -> str:
+        return ", ".join(f"{sql} AS _lm_{i}" for i, sql in enumerate(self.columns))
+
+    def rows(self, arrays: Sequence[pa.Array]) -> Rows:
+        remaining = iter(arrays)
+
+        def keyed(key: Key) -> KeyColumn:
+            return KeyColumn(strings_of(next(remaining)), next(remaining) if len(key.columns) > 1 else None)
+
+        keys = [keyed(key) for key in self.keys]
+        levels = {i: keyed(key) for i, key in self.levels.items()}
+        cluster = keyed(self.cluster) if self.cluster else None
+        numbers = {i: _doubles(next(remaining)) for i in self.numbers}
+        weights = _doubles(next(remaining)) if self.weights else None
+        return Rows(len(arrays[0]), keys, numbers, levels, weights, cluster, list(remaining))
+
+
+def _doubles(array: pa.Array) -> Array:
+    """With NaN for NULL."""
+    if array.null_count:
+        return np.asarray(array.to_numpy(zero_copy_only=False))
+    return np.frombuffer(array.buffers()[1] or b"", np.float64, len(array), array.offset * 8)

@@ -1,0 +1,76 @@
+"""The columns of a source, and questions about them that only the calling query can answer."""
+
+import re
+from collections.abc import Generator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TypeVar
+
+from ..errors import LmError, brief, nearest
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Question:
+    """Text-valued expressions over a source that DuckDB can evaluate while binding, without reading a row."""
+
+    source: str
+    expressions: tuple[str, ...]
+
+
+Asking = Generator[Question, list[str], T]
+
+ALL_TYPES = "typeof(struct_pack(*COLUMNS(*)))"
+_PIECE = re.compile(r""""(?:[^"]|"")*"|'(?:[^']|'')*'|[(),]""")
+_FIELD = re.compile(r"""\s*(?:"((?:[^"]|"")*)"|(\S+)) (.*)""", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[tuple[str, str], ...]  # name and type
+    role: str = "data"
+
+    @cached_property
+    def _by_name(self) -> dict[str, tuple[str, str]]:
+        return {name.lower(): (name, kind) for name, kind in self.columns} | {column[0]: column for column in self.columns}
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self.columns]
+
+    def get(self, name: str) -> tuple[str, str] | None:
+        return self._by_name.get(name) or self._by_name.get(name.lower())
+
+    def missing(self, name: str) -> str:
+        """The message for a column that is not there."""
+        message = f"There is no column {brief(name)} in {self.role}. {nearest(name, self.names, 'columns')}"
+        if len(self.columns) == 1 or any(re.fullmatch(r"column\d+", each) for each in self.names):
+            message += " If it is a CSV file, its header or delimiter was not found: see read_csv()'s skip and delim."
+        return message
+
+    def column(self, name: str, argument: str) -> tuple[str, str]:
+        if (found := self.get(name)) is None:
+            raise LmError(f"{argument}: {self.missing(name)}")
+        return found
+
+
+def ask_schema(source: str, role: str) -> Asking[Schema]:
+    [text] = yield Question(source, (ALL_TYPES,))
+    return _read_schema(text, role)
+
+
+@lru_cache(maxsize=64)
+def _read_schema(struct_type: str, role: str) -> Schema:
+    """From `STRUCT(a INTEGER, "b c" DECIMAL(5,2))`. duckdb.sqltype would need a connection, which may be busy."""
+    body, fields, depth, start = struct_type[len("STRUCT(") : -1] + ",", [], 0, 0
+    for piece in _PIECE.finditer(body):
+        depth += {"(": 1, ")": -1}.get(piece[0], 0)
+        if piece[0] == "," and depth == 0 and (field := _FIELD.fullmatch(body, start, piece.start())):
+            fields.append((field[2] or field[1].replace('""', '"'), field[3]))
+            start = piece.end()
+    return Schema(tuple(fields), role)
+
+
+def enum_labels(kind: str) -> tuple[str, ...]:
+    return tuple(piece[1:-1].replace("''", "'") for piece in _PIECE.findall(kind) if piece[0] == "'")

@@ -1,0 +1,116 @@
+"""How each SQL type enters a model as a number or as a key, and how keys come back out."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from ..model.spec import DOUBLE_ROUNDING, FLOAT_ROUNDING, INTEGER_ROUNDING, KeyType
+from .schema import enum_labels
+
+SIGNED = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
+NARROW = ("TINYINT", "SMALLINT", "INTEGER", "UTINYINT", "USMALLINT", "UINTEGER")
+INTEGERS = (*NARROW, "BIGINT", "UBIGINT", "HUGEINT", "UHUGEINT", "BIGNUM")
+NUMBERS = (*INTEGERS, "FLOAT", "DOUBLE", "DECIMAL", '"NULL"')
+TIMES = ("DATE", "TIMESTAMP", "TIME", "INTERVAL")
+FACTORS = ("VARCHAR", "ENUM", "UUID", "BOOLEAN")
+
+# What a collation does shows only in how constants of the column's type compare.
+_FOLDS = (("'a'", "= 'A'", "lower"), ("chr(233)", "= 'e'", "strip_accents"), ("chr(233)", "= 'e' || chr(769)", "nfc_normalize"))
+_IN_A_LOCALE = ("'_'", "< '1'")
+
+
+def base(kind: str) -> str:
+    """The type's name without its details: DECIMAL, TIMESTAMP, ENUM, STRUCT, LIST."""
+    return "LIST" if kind.endswith("]") else re.split(r"[ (_]", kind, maxsplit=1)[0]
+
+
+@dataclass(frozen=True)
+class Number:
+    sql: str
+    unit: str
+    rounding: float
+
+
+def as_number(sql: str, kind: str) -> Number | None:
+    name = base(kind)
+    if name in NUMBERS or name == "BOOLEAN":
+        rounding = {"FLOAT": FLOAT_ROUNDING, "DOUBLE": DOUBLE_ROUNDING, "DECIMAL": DOUBLE_ROUNDING}.get(name, INTEGER_ROUNDING)
+        return Number(sql if name == "DOUBLE" else f"CAST({sql} AS DOUBLE)", "number", rounding)
+    if name not in TIMES:
+        return None
+    value = f"system.main.epoch({sql})" + " / 86400" * (name == "DATE")
+    if kind == "TIMESTAMP_NS":
+        value = f"system.main.epoch_ns({sql}) / 1e9"
+    if name in ("DATE", "TIMESTAMP"):
+        value = f"CASE WHEN system.main.isinf({sql}) THEN 'inf'::DOUBLE ELSE {value} END"
+    return Number(value, "days" if name == "DATE" else "seconds", INTEGER_ROUNDING)
+
+
+def presence(sql: str, kind: str) -> Number:
+    """Zero, or NULL where the value is missing."""
+    missing = f"{sql} IS NULL" + f" OR {sql} = 'nan'" * (kind in ("FLOAT", "DOUBLE"))
+    return Number(f"CASE WHEN {missing} THEN NULL ELSE 0e0 END", "unused", 0.0)
+
+
+def collation_question(sql: str) -> str:
+    tests = [fold[:2] for fold in _FOLDS] + [_IN_A_LOCALE]
+    return " || ".join(f"(cast_to_type({value}, {sql}) {test})::INT::VARCHAR" for value, test in tests)
+
+
+@dataclass(frozen=True)
+class Key:
+    """A group key, factor or cluster: the columns to read, and what they mean."""
+
+    columns: tuple[str, ...]
+    type: KeyType
+    sql_type: str
+
+    @property
+    def comes_back_as(self) -> str:
+        return "bigint" if self.type.is_word and self.type.family not in ("real", "enum") else "text"
+
+    def restore(self, sql: str) -> str:
+        """The key in its own type, from what `Levels.values` gives."""
+        if self.type.family not in ("date", "timestamp"):
+            return f"CAST({sql} AS {self.sql_type})"
+        if self.type.family == "date":
+            largest, finite = 2**31 - 1, f"DATE '1970-01-01' + CAST({sql} AS INTEGER)"
+        else:
+            largest, finite = 2**63 - 1, f"make_timestamp{'tz' * (self.sql_type != 'TIMESTAMP')}({sql})"
+        ends = f"WHEN {largest} THEN 'infinity'::{self.sql_type} WHEN -{largest} THEN '-infinity'::{self.sql_type}"
+        return f"CASE {sql} {ends} ELSE {finite} END"
+
+
+def as_key(sql: str, kind: str, collation: str = "0000", is_factor: bool = False) -> Key:
+    """Equal and ordered as GROUP BY and ORDER BY have it. `collation` answers `collation_question`."""
+    name, text = base(kind), f"CAST({sql} AS VARCHAR)"
+
+    def key(family: str, *columns: str, detail: str = "") -> Key:
+        return Key(columns, KeyType(family, detail, enum_labels(kind) if family == "enum" else ()), kind)
+
+    if name in (*NARROW, "BIGINT", '"NULL"'):
+        return key("integer", sql if name in SIGNED else f"CAST({sql} AS BIGINT)")
+    if name == "BOOLEAN":
+        return key("boolean", f"CAST({sql} AS TINYINT)")
+    if name in ("DOUBLE", "FLOAT") or (name == "DECIMAL" and int(re.findall(r"\d+", kind)[0]) <= 15):
+        # Through text, the FLOAT 0.1 is named 0.1.
+        real = f"CAST({text if name == 'FLOAT' and is_factor else sql} AS DOUBLE)"
+        return key("real", f"CASE WHEN {real} <> 'nan' THEN {real} END" if is_factor else real)
+    if name == "DATE":
+        return key("date", sql)
+    if kind == "TIMESTAMP" or (kind == "TIMESTAMP WITH TIME ZONE" and not is_factor):
+        return key("timestamp", sql, detail=kind)
+    if name == "ENUM":
+        return key("enum", f"CAST(system.main.enum_code({sql}) AS INTEGER)", detail=hashlib.sha256(kind.encode()).hexdigest()[:16])
+    if name == "UUID" or (name == "VARCHAR" and collation == "0000"):
+        return key("text", text if name == "UUID" else sql)
+    # SQL cannot name a locale's collation or one inside a nested type, so there only a window can apply it.
+    if collation[-1] == "1" or (name in ("LIST", "STRUCT", "TUPLE", "MAP") and re.search("VARCHAR|INTERVAL", kind)):
+        rank = f"create_sort_key(dense_rank() OVER (ORDER BY {sql} ASC NULLS LAST), 'ASC NULLS LAST')"
+        return key("ranked", f"CASE WHEN {sql} IS NOT NULL THEN {rank} END", text)
+    folded = f"system.main.normalized_interval({sql})" if name == "INTERVAL" else sql
+    for applies, (_, _, function) in zip(collation, _FOLDS, strict=False):
+        folded = f"system.main.{function}({folded})" if applies == "1" else folded
+    if name != "VARCHAR":
+        folded = f"CASE WHEN {sql} IS NOT NULL THEN system.main.create_sort_key({folded}, 'ASC NULLS LAST') END"
+    return key("sorted", folded, text, detail=collation if name == "VARCHAR" else kind)

@@ -1,0 +1,249 @@
+"""Wilkinson-Rogers notation, by precedence climbing.
+
+A term is a set of variables, held as the bits of an integer, and each operator maps lists of terms
+to a list of terms. In `y ~ a * b - a`, a is 0b010 and b 0b100, so `a * b` is [a, b, 0b110].
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+
+from ..errors import LmError, brief
+from .tokens import Span, named, tokenize
+from .variables import Variable, called, plain, read_variable
+
+MOST_COLUMNS = 5000
+Terms = dict[int, None]  # an ordered set
+
+
+@dataclass(frozen=True)
+class Sides:
+    whole: Span
+    left: Span
+    right: Span
+    absorbed: Span | None
+
+    @property
+    def has_dot(self) -> bool:
+        return any(token.text == "." for token in self.right.tokens)
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    text: str
+    key: str
+    response: Variable | None
+    variables: tuple[Variable, ...]  # of the right side, by first appearance
+    terms: tuple[tuple[int, ...], ...]
+    intercept: bool
+    absorbed: Variable | None
+
+
+def split_sides(text: str, needs_response: bool = True) -> Sides:
+    whole = tokenize(text)
+    tildes = whole.find("~")
+    if not tildes:
+        problem = "A formula has a ~ between the response and the predictors, as in 'y ~ x + z'."
+        raise whole.error(problem, next(iter(whole.find("=")), 0))
+    if len(tildes) > 1:
+        raise whole.error("A formula has only one ~.", tildes[1])
+    if needs_response and tildes[0] == 0:
+        raise whole.error("The response is missing: name it before the ~.")
+    right, *absorbed = whole[tildes[0] + 1 :].split("|")
+    if len(absorbed) > 1:
+        raise whole.error(_SECOND_ABSORBED, whole.find("|")[-1])
+    if not right.tokens:
+        raise whole.error("Expected a predictor here, or 1 for the mean alone.", tildes[0] + 1)
+    return Sides(whole, whole[: tildes[0]], right, absorbed[0] if absorbed else None)
+
+
+def parse(sides: Sides, dot: Sequence[str] = ()) -> Formula:
+    """`dot` has the columns that `.` stands for."""
+    if len(dot) > MOST_COLUMNS and sides.has_dot:
+        raise _too_many()
+    response = _response(sides.left) if sides.left.tokens else None
+    reader = _Reader(dot)
+    masks = reader.whole(sides.right)
+    variables = tuple(reader.variables)
+    terms = [_bits(mask) for mask in sorted(masks, key=int.bit_count)]
+    for term in terms:
+        for offset in (variables[i] for i in term if variables[i].is_offset and len(term) > 1):
+            raise offset.expression.error("An offset cannot be part of an interaction. Add it with +.")
+    itself = response.key if response else None
+    terms = [term for term in terms if not variables[term[0]].is_offset and [variables[i].key for i in term] != [itself]]
+    absorbed = _absorbed(sides.absorbed) if sides.absorbed else None
+    intercept = reader.intercept or absorbed is not None
+    return Formula(sides.whole.source, sides.whole.key, response, variables, tuple(terms), intercept, absorbed)
+
+
+_SECOND_ABSORBED = "Only one factor can be absorbed. Put the smaller one before the |, as factor(name)."
+
+
+def _absorbed(span: Span) -> Variable:
+    reader = _Reader(())
+    if len(reader.whole(span)) != 1 or len(reader.variables) != 1:
+        raise span.error(_SECOND_ABSORBED if reader.variables else "Expected the factor to absorb.")
+    variable = reader.variables[0]
+    if variable.transform or variable.is_offset:
+        raise span.error("Expected the factor to absorb.")
+    return replace(variable, is_factor=True)
+
+
+def _response(span: Span) -> Variable:
+    if called(span) == "cbind":
+        raise span.error("A model has one response. Fit each in its own call.")
+    return read_variable(span) if called(span) == "scale" else plain(span)
+
+
+def _bits(mask: int) -> tuple[int, ...]:
+    found = []
+    while mask:
+        found.append((mask & -mask).bit_length() - 1)
+        mask &= mask - 1
+    return tuple(found)
+
+
+def _too_many() -> LmError:
+    return LmError(f"The formula has more than {MOST_COLUMNS:,} terms, the limit on a model's columns. Cross fewer.")
+
+
+def _sum(terms: Terms, more: Iterable[int]) -> Terms:
+    terms.update(dict.fromkeys(more))
+    if len(terms) > MOST_COLUMNS:
+        raise _too_many()
+    return terms
+
+
+def _interact(left: Terms, right: Terms) -> Terms:
+    if len(left) * len(right) > 200 * MOST_COLUMNS:
+        raise _too_many()
+    terms: Terms = {}
+    for a in left:
+        _sum(terms, (a | b for b in right))
+    return terms
+
+
+def _all(terms: Terms) -> Terms:
+    return {reduce(or_, terms, 0): None}
+
+
+def _power(terms: Terms, exponent: int) -> Terms:
+    result = terms
+    for _ in range(exponent - 1):
+        before, result = result, _interact(terms, result)
+        if list(result) == list(before):
+            break
+    return result
+
+
+# Operator: precedence, and what it does to the terms on its left and right.
+_OPERATORS: dict[str, tuple[int, Callable[[Terms, Terms], Terms]]] = {
+    "+": (1, _sum),
+    "-": (1, lambda left, right: {term: None for term in left if term not in right}),
+    "*": (2, lambda left, right: _sum(_sum(dict(left), right), _interact(left, right))),
+    "/": (2, lambda left, right: _sum(left, _interact(right, _all(left)))),
+    "%in%": (3, lambda left, right: _interact(left, _all(right))),
+    ":": (4, _interact),
+}
+_SUFFIXES = ("over", "filter")
+
+
+class _Reader:
+    def __init__(self, dot: Sequence[str]) -> None:
+        self.dot = dot
+        self.variables: list[Variable] = []
+        self.intercept = True
+        self._numbers: dict[str, int] = {}
+        self._negated = False
+        self._span = Span("", ())
+        self._at = 0
+
+    def whole(self, span: Span) -> Terms:
+        self._span, self._at = span, 0
+        terms = self._expression(1)
+        if self._at < len(span.tokens):
+            raise self._unexpected()
+        return terms
+
+    def _peek(self, ahead: int = 0) -> str:
+        at = self._at + ahead
+        return self._span.tokens[at].text.lower() if at < len(self._span.tokens) else ""
+
+    def _unexpected(self) -> LmError:
+        hints = {
+            ",": "Join predictors with +.",
+            "|": "Random effects are not supported. To absorb a factor, end the formula with | f.",
+            "$": "Write the column's name alone.",
+        }
+        hint = "Join predictors with +, put arithmetic inside I(), and put a name with spaces in double quotes."
+        return self._span.error(f"Unexpected {brief(self._peek(), 30)}. {hints.get(self._peek(), hint)}", self._at)
+
+    def _expression(self, weakest: int) -> Terms:
+        terms: Terms = {} if weakest == 1 and self._peek() in ("+", "-") else self._operand()
+        while (symbol := self._peek()) in _OPERATORS and _OPERATORS[symbol][0] >= weakest:
+            precedence, operate = _OPERATORS[symbol]
+            self._at += 1
+            if symbol == "+" and self._peek() == "-":
+                continue
+            self._negated ^= symbol == "-"
+            right = self._expression(precedence + 1)
+            self._negated ^= symbol == "-"
+            terms = operate(terms, right)
+        return terms
+
+    def _operand(self) -> Terms:
+        terms = self._atom()
+        while self._peek() in ("^", "**"):
+            self._at += 1
+            exponent = self._peek()
+            if not (exponent.isascii() and exponent.isdigit() and 0 < len(exponent.lstrip("0")) < 5):
+                raise self._span.error("Here ^ crosses terms, and takes a whole number. For a power, use I().", self._at)
+            self._at += 1
+            terms = _power(terms, int(exponent))
+        return terms
+
+    def _atom(self) -> Terms:
+        span, first = self._span, self._at
+        if first == len(span.tokens):
+            raise span.error("Expected a predictor here.", first)
+        token = span.tokens[first]
+        self._at += token.length
+        if token.is_name or (token.text == "(" and self._peek() == "::"):
+            self._skip_suffixes()
+            return {self._number(span[first : self._at]): None}
+        if token.text == "(":
+            self._at = first + 1
+            terms = self._expression(1)
+            if self._peek() != ")":
+                raise self._unexpected()
+            self._at += 1
+            return terms
+        if token.text == ".":
+            return {self._number(named(column)): None for column in self.dot}
+        if token.text in ("0", "1"):
+            self.intercept = (token.text == "1") != self._negated
+            return {}
+        if token.kind == "number":
+            raise span.error("Only 0 and 1 can stand alone in a formula. Put arithmetic inside I().", first)
+        hint = " A column's name goes in double quotes, not single." if token.kind == "string" else ""
+        raise span.error(f"Expected a predictor here.{hint}", first)
+
+    def _skip_suffixes(self) -> None:
+        """Passes the arguments, window, casts, fields and subscripts that continue a variable."""
+        while True:
+            if self._peek() in ("(", "["):
+                self._at += self._span.tokens[self._at].length
+            elif self._peek() in _SUFFIXES and self._peek(1) == "(":
+                self._at += 1
+            elif self._peek() in ("::", ".", "collate") and self._peek(1) and self._span.tokens[self._at + 1].is_name:
+                self._at += 2
+            else:
+                return
+
+    def _number(self, span: Span) -> int:
+        key = span.key
+        if key not in self._numbers:
+            self._numbers[key] = len(self.variables)
+            self.variables.append(read_variable(span))
+        return 1 << self._numbers[key]

@@ -1,0 +1,1 @@
+"""The table functions: their options, plans and runs."""

@@ -1,0 +1,175 @@
+"""The scalar functions that the macros and the planned SQL call.
+
+They live at module level, because DuckDB's catalog keeps a raw pointer to each. They return errors
+as text for SQL's error() to raise, because an exception would reach the user with a prefix.
+"""
+
+import itertools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..engine.quoting import literal
+from ..engine.schema import Asking
+from ..errors import LmError
+from .catalog import FUNCTIONS, Function
+from .jobs import Session, job_of
+from .passes import Limits
+from .planning import Caller, plan
+from .statements import VECTOR
+
+_CHANGES_ROWS = re.compile(r"\b(update|delete|merge|conflict|insert\s+or)\b", re.IGNORECASE)
+_MOST_UNANSWERED = 256  # a question is never answered if binding its source fails
+_questions = itertools.count()
+_unanswered: dict[int, Asking[str]] = {}
+_answered: dict[int, str] = {}
+
+
+def _advance(planner: Asking[str], answers: list[str] | None) -> str:
+    """The planner's SQL, or SQL that asks its next question and then comes back for the rest.
+
+    DuckDB binds the two sides of a UNION in order, and evaluates struct_extract's key while binding.
+    So the left side tells Python the answers, and the optimizer then removes it.
+    """
+    try:
+        question = next(planner) if answers is None else planner.send(answers)
+    except StopIteration as finished:
+        return str(finished.value)
+    except LmError as error:
+        return f"FROM query(error({literal(str(error))}))"
+    number = next(_questions)
+    _unanswered[number] = planner
+    _unanswered.pop(number - _MOST_UNANSWERED, None)
+    return (
+        f"SELECT * EXCLUDE (_lm_asked) FROM (SELECT struct_extract({{'a': 0}}, _lm_answer({number}, "
+        f"[{', '.join(question.expressions)}])) AS _lm_asked FROM {question.source} WHERE false "
+        f"UNION ALL BY NAME FROM query(_lm_resume({number})))"
+    )
+
+
+def _plan(function: str, given: dict[str, Any], context: dict[str, Any]) -> str:
+    if (session := Session.numbered(context["session"])) is None:
+        return "FROM query(error('The connection that duckdb_lm was registered on is gone. Keep a reference to it.'))"
+    limits = Limits.of_settings(context["threads"], context["memory_limit"])
+    may_pin = context["text"] is not None and not _CHANGES_ROWS.search(context["text"])
+    return _advance(plan(function, given, Caller(session, context["query"], limits, context["search_path"], may_pin)), None)
+
+
+def _answer(number: int, answers: list[str]) -> str:
+    if planner := _unanswered.pop(number, None):
+        _answered[number] = _advance(planner, answers)
+    return "a"
+
+
+def _resume(number: int) -> str:
+    return _answered.pop(number)
+
+
+def _reporting(handle: int, step: Callable[..., Any], *arguments: Any) -> str | None:
+    """Runs a step of a job. A job that fails lets go of its state at once."""
+    try:
+        job, stage = job_of(handle)
+        if job.failure is None:
+            try:
+                step(job, stage, *arguments)
+            except BaseException as failure:
+                job.fail(str(failure))
+                raise
+        return job.failure
+    except LmError as error:
+        return str(error)
+
+
+def _arrays(packed: pa.ChunkedArray) -> tuple[int, list[pa.Array]]:
+    handle, *arrays = (packed.chunk(0) if packed.num_chunks == 1 else packed.combine_chunks()).flatten()
+    return handle[0].as_py(), arrays
+
+
+@cache
+def _no_errors(count: int) -> pa.Table:
+    return pa.table([pa.nulls(count, pa.string())], ["error"])
+
+
+def _feed(packed: pa.ChunkedArray) -> pa.Table:
+    handle, arrays = _arrays(packed)
+    error = _reporting(handle, lambda job, stage: job.feed(stage, arrays))
+    return _no_errors(len(packed)) if error is None else pa.table([pa.repeat(error, len(packed))], ["error"])
+
+
+def _read(handle: int, guard: dict[str, Any] | None) -> str:
+    """After an error the status is 'done', and `_end` reports it."""
+    status = ["done"]
+    _reporting(handle, lambda job, stage: status.append(job.read(stage, guard)))
+    return status[-1]
+
+
+def _end(handle: int, count: int) -> str | None:
+    return _reporting(handle, lambda job, stage: job.end(stage, count))
+
+
+def _length(handle: int) -> int:
+    return max(0, (job_of(handle)[0].chunk_count - 1) * VECTOR + 1)
+
+
+def _as_lists(handles: pa.ChunkedArray, indices: pa.ChunkedArray, pick: Callable[[list[pa.Array]], pa.Array]) -> pa.Table:
+    """A chunk as the list of the one row that asks for it, which bounds the memory of a call."""
+    job, first, count = job_of(handles[0].as_py())[0], indices[0].as_py(), len(indices)
+    asking = -first % VECTOR
+    values = pick(job.chunk((first + asking) // VECTOR if asking < count else first // VECTOR))
+    offsets = np.zeros(count + 1, np.int32)
+    offsets[asking + 1 :] = len(values)
+    lists = pa.Array.from_buffers(pa.list_(values.type), count, [None, pa.py_buffer(offsets)], children=[values])
+    return pa.Table.from_arrays([lists], ["rows"])
+
+
+def _key(handles: pa.ChunkedArray, indices: pa.ChunkedArray, columns: pa.ChunkedArray) -> pa.Table:
+    return _as_lists(handles, indices, lambda chunk: chunk[columns[0].as_py()])
+
+
+def _computed(function: Function, handles: pa.ChunkedArray, indices: pa.ChunkedArray) -> pa.Table:
+    names = list(function.columns)
+    return _as_lists(handles, indices, lambda chunk: pa.StructArray.from_arrays(chunk[-len(names) :], names))
+
+
+def _rowwise(packed: pa.ChunkedArray) -> pa.Table:
+    handle, arrays = _arrays(packed)
+    return pa.Table.from_arrays([job_of(handle)[0].compute(arrays)], ["row"])
+
+
+def _feeds(session: int) -> list[dict[str, str]]:
+    found = Session.numbered(session)
+    return [vars(report) for report in found.reports] if found else []
+
+
+@dataclass(frozen=True)
+class Callback:
+    function: Callable[..., Any]
+    parameters: list[str] | None  # None takes any types
+    returns: str
+    is_arrow: bool = False
+    is_volatile: bool = True
+
+
+def _result_callback(function: Function) -> Callback:
+    if function.rowwise:
+        return Callback(_rowwise, None, function.sql_type + "[]" * (function.name == "lm_model_matrix"), True)
+    return Callback(lambda handles, indices: _computed(function, handles, indices), ["BIGINT"] * 2, f"{function.sql_type}[]", True)
+
+
+CALLBACKS = {
+    "_lm_plan": Callback(_plan, None, "VARCHAR", is_volatile=False),
+    "_lm_answer": Callback(_answer, ["BIGINT", "VARCHAR[]"], "VARCHAR", is_volatile=False),
+    "_lm_resume": Callback(_resume, ["BIGINT"], "VARCHAR", is_volatile=False),
+    "_lm_feed": Callback(_feed, None, "VARCHAR", is_arrow=True),
+    "_lm_read": Callback(_read, None, "VARCHAR"),
+    "_lm_end": Callback(_end, ["BIGINT"] * 2, "VARCHAR"),
+    "_lm_length": Callback(_length, ["BIGINT"], "BIGINT"),
+    "_lm_bigint": Callback(_key, ["BIGINT"] * 3, "BIGINT[]", is_arrow=True),
+    "_lm_text": Callback(_key, ["BIGINT"] * 3, "VARCHAR[]", is_arrow=True),
+    "_lm_feeds": Callback(_feeds, ["BIGINT"], "STRUCT(function VARCHAR, feed VARCHAR, reason VARCHAR)[]"),
+} | {f"_{name}": _result_callback(function) for name, function in FUNCTIONS.items()}

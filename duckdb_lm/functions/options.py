@@ -1,0 +1,143 @@
+"""The arguments of a call, checked. SQL and Python both come through here."""
+
+import numbers
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from ..engine.binding import Request
+from ..errors import LmError, brief
+from ..model.contrasts import contrast_name
+
+_TYPES = {"1": 1, "2": 2, "3": 3, "I": 1, "II": 2, "III": 3}
+_ERRORS = ("classical", "HC0", "HC1", "HC2", "HC3")
+_ADJUSTMENTS = ("tukey", "bonferroni", "none")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What shapes a result, once the model is fitted."""
+
+    level: float = 0.95
+    prefix: str = ""
+    se: str = "classical"
+    type: int = 1
+    hypothesis: Any = None  # equations, or from Python the matrix L and the vector c
+    factors: tuple[str, ...] = ()
+    within: tuple[str, ...] = ()
+    at: tuple[tuple[str, Any], ...] = ()
+    adjust: str = "tukey"
+    span: int | str | None = None  # rows, or the text of an interval
+    min_obs: int | None = None
+
+
+def read_request(function: str, given: Mapping[str, Any]) -> Request:
+    formulas = given.get("formula")
+    if function == "lm_compare":
+        formulas = _names(formulas, "formulas")
+        if len(formulas) < 2:
+            raise LmError("lm_compare takes a list of two or more formulas, as in ['y ~ x', 'y ~ x + z'].")
+    elif formulas is None and given.get("models") is not None:
+        formulas = ()
+    elif isinstance(formulas, str):
+        formulas = (formulas,)
+    else:
+        shown = "NULL" if formulas is None else brief(formulas)
+        raise LmError(f"The formula must be text, as in {function}('y ~ x', my_table), not {shown}.")
+    cluster, order_by, weights = (_name(given.get(name), name) for name in ("cluster", "order_by", "weights"))
+    group_by, contrasts = _names(given.get("group_by"), "group_by"), read_contrasts(given.get("contrasts"))
+    return Request(formulas, group_by, weights, cluster, order_by, contrasts, function != "lm_model_matrix")
+
+
+def read_contrasts(given: Any) -> tuple[tuple[str | None, str], ...]:
+    if isinstance(given, Mapping):
+        return tuple((str(name), contrast_name(choice)) for name, choice in given.items())
+    return () if given is None else ((None, contrast_name(given)),)
+
+
+def read_options(given: Mapping[str, Any]) -> Options:
+    found = {name: read(given[name], name) for name, read in _READERS.items() if given.get(name) is not None}
+    if given.get("cluster") is not None:
+        if found.setdefault("se", "HC1") != "HC1":
+            raise LmError(f"Clustered errors always have the HC1 correction, so se := '{found['se']}' cannot apply.")
+    return Options(**found)
+
+
+def _name(value: Any, argument: str) -> str | None:
+    if isinstance(value, list | tuple) and len(value) == 1:
+        [value] = value
+    if value is None or (isinstance(value, str) and value.strip()):
+        return value
+    what = "a column, or an expression as a string" if argument == "weights" else "one column"
+    raise LmError(f"{argument} must be {what}, not {brief(value) or 'empty'}.")
+
+
+def _names(value: Any, argument: str) -> tuple[str, ...]:
+    names = () if value is None else tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(name, str) for name in names):
+        raise LmError(f"{argument} must be a name or a list of names, not {brief(value)}.")
+    return names
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool)
+
+
+def _level(value: Any, _: str) -> float:
+    if not is_number(value) or not 0 < float(value) < 1:
+        raise LmError(f"level must be a number between 0 and 1, such as 0.95, not {brief(value)}.")
+    return float(value)
+
+
+def _one_of(allowed: tuple[str, ...], value: Any, argument: str) -> str:
+    for choice in allowed:
+        if choice.lower() == str(value).lower():
+            return choice
+    raise LmError(f"Unknown {argument} '{brief(value)}'. Use one of: {', '.join(allowed)}.")
+
+
+def _count(value: Any, argument: str) -> int:
+    if not is_number(value) or not 1 <= float(value) < 2**62 or value != int(value):
+        raise LmError(f"{argument} must be a whole number of rows, at least 1, not {brief(value)}.")
+    return int(value)
+
+
+def _span(value: Any, argument: str) -> int | str:
+    """SQL passes it as text, because Python has no value for a month."""
+    if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]+", value):
+        value = float(value) if value.count(".") < 2 and value.strip("+-.") else value
+    if is_number(value):
+        return _count(value, argument)
+    text = f"{value.days} days {value.seconds} seconds {value.microseconds} microseconds" if hasattr(value, "days") else str(value)
+    if "-" in text or "ago" in text.lower() or not re.search("[1-9]", text):
+        raise LmError(f"span must be a number of rows or a positive interval, such as INTERVAL 30 DAY, not {brief(value)}.")
+    return text
+
+
+def _at(value: Any, _: str) -> tuple[tuple[str, Any], ...]:
+    if not isinstance(value, Mapping):
+        raise LmError(f"at must give a value for each variable, as in {{'log(hp)': 5}}, not {brief(value)}.")
+    return tuple((str(name), each) for name, each in value.items())
+
+
+def _prefix(value: Any, _: str) -> str:
+    if not isinstance(value, str):
+        raise LmError(f"prefix must be text, such as 'lm_', not {brief(value)}.")
+    return value
+
+
+_READERS: dict[str, Any] = {
+    "level": _level,
+    "prefix": _prefix,
+    "se": lambda value, name: _one_of(_ERRORS, value, name),
+    "type": lambda value, name: _TYPES[_one_of(tuple(_TYPES), value, name)],
+    "hypothesis": lambda value, _: value,
+    "factors": _names,
+    "within": _names,
+    "at": _at,
+    "adjust": lambda value, name: _one_of(_ADJUSTMENTS, value, name),
+    "span": _span,
+    "min_obs": _count,
+}

@@ -1,0 +1,1 @@
+"""Statistics from fitted models, for a block of groups at a time."""

@@ -1,0 +1,61 @@
+"""One row of statistics for each model."""
+
+import numpy as np
+import pyarrow as pa
+
+from ..linalg.lanes import Array
+from ..linalg.solve import column_norms
+from ..model.fit import Block, Part
+from ..model.names import Text
+from ..model.state import LOG_WEIGHTS, N_DROPPED, N_OBS
+from .distributions import f_tail
+from .table import Table
+
+_STATUSES = ["ok", "rank_deficient", "saturated", "no_rows", "non_finite"]
+
+
+def explained(block: Block) -> tuple[Array, Array]:
+    """The lengths of what the columns explain beyond the intercept, and of that with any absorbed factor."""
+    effects = block.solution.effects()[:, int(block.spec.models[0].intercept) :]
+    within = column_norms(effects[:, :, None])[:, 0]
+    return within, within if block.system.hidden is None else np.hypot(within, block.system.hidden[:, -1])
+
+
+def share(explained: Array, residual: Array) -> Array:
+    return np.asarray((explained / np.hypot(explained, residual)) ** 2)
+
+
+def information(block: Block, df: Array, length: Array) -> list[Array]:
+    """The log-likelihood, AIC and BIC, from the residuals' degrees of freedom and length."""
+    n = block.n
+    log_length = np.log(np.where(length > 0, length, np.nan))
+    log_lik = (block.tally[:, LOG_WEIGHTS] - n * (np.log(2 * np.pi / n) + 1 + 2 * log_length)) / 2
+    parameters = n - df + 1
+    return [log_lik, 2 * parameters - 2 * log_lik, np.log(n) * parameters - 2 * log_lik]
+
+
+def summary_table(block: Block) -> Table:
+    n, intercept, sigma = block.n, block.spec.models[0].intercept, block.sigma()
+    df, length = block.residual()
+    rank = n - df
+    df_model = rank - intercept
+    within, whole = explained(block)
+    r_squared = np.where(df_model > 0, share(whole, length), 0.0)
+    adjusted = 1 - (1 - r_squared) * (n - intercept) / np.where(df > 0, df, np.nan)
+    f = np.where(df_model > 0, (whole / sigma) ** 2 / df_model, np.nan)
+    p = f_tail(f[:, None], df_model[:, None], df)[:, 0]
+    within_r_squared = share(within, length) if block.first_shown else np.full(len(n), np.nan)
+    status = np.where(df == 0, 2, block.solution.aliased.any(axis=1))
+    numbers = [n, block.tally[:, N_DROPPED], rank, df_model, df, sigma, r_squared, adjusted, f, p, length**2]
+    numbers += [*information(block, df, length), within_r_squared]
+    return Table(1, [*(each[:, None] for each in numbers), _status(status)])
+
+
+def unfitted_summary(part: Part, groups: Array) -> Table:
+    tally, is_infinite = part.census.tally[groups], part.is_infinite(groups)
+    n = np.where(is_infinite, np.nan, tally[:, N_OBS])
+    return Table(1, [n[:, None], tally[:, [N_DROPPED]], *[np.array([np.nan])] * 13, _status(3 + is_infinite)])
+
+
+def _status(codes: Array) -> Text:
+    return Text(codes[:, None], pa.array(_STATUSES, pa.string()))

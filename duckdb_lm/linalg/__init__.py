@@ -1,0 +1,1 @@
+"""Compiled numerical kernels. Nothing here knows SQL or formulas."""

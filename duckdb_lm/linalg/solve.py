@@ -1,0 +1,152 @@
+"""Kernels that read stacks of square triangles `[group, row, column]`: rank, inverse and solution."""
+
+import math
+
+import numpy as np
+
+from .lanes import WIDTH, Array, Pointer, at, inlined, kernel, load_part, plus, routine, start, store, store_part
+from .triangle import PANEL, fold, length, packed_size, row_of
+from .update import Workspace
+
+
+@routine("pdpi")
+def accumulate(target: Pointer, factor: float, source: Pointer, count: int) -> None:
+    for k in range(0, count, WIDTH):
+        value = plus(load_part(at(target, k), 0, count - k), factor, load_part(at(source, k), 0, count - k))
+        store_part(at(target, k), value, (0, count - k))
+
+
+@inlined
+def unpack(packed: Pointer, m: int, square: Pointer) -> None:
+    for j in range(m):
+        for k in range(j, m):
+            square[j * m + k] = row_of(packed, m, j)[k]
+
+
+@kernel
+def _column_norms(matrices: Array, norms: Array) -> None:
+    groups, rows, columns = matrices.shape
+    for g in range(groups):
+        for i in range(rows):
+            for j in range(columns):
+                norms[g, j] += matrices[g, i, j] * matrices[g, i, j]
+        for j in range(columns):
+            if 1e-280 < norms[g, j] < 1e280 or math.isnan(norms[g, j]):
+                norms[g, j] = math.sqrt(norms[g, j])
+            else:
+                norms[g, j] = 0.0
+                for i in range(rows):
+                    if matrices[g, i, j] != 0.0:
+                        norms[g, j] = math.hypot(norms[g, j], matrices[g, i, j])
+
+
+def column_norms(matrices: Array) -> Array:
+    """The length of each column of each matrix, even where its square is out of range."""
+    norms = np.zeros((len(matrices), matrices.shape[2]))
+    _column_norms(np.require(matrices, float, "CW"), norms)
+    return norms
+
+
+@kernel
+def _triangulate(matrices: Array, squares: Array, packed: Array, panel: Array, scratch: Array) -> None:
+    groups, rows, m = matrices.shape
+    for g in range(groups):
+        for k in range(len(packed)):
+            packed[k] = 0.0
+        for first in range(0, rows, PANEL):
+            count = min(PANEL, rows - first)
+            for i in range(count):
+                row = at(start(matrices), (g * rows + first + i) * m)
+                for base in range(0, m, WIDTH):
+                    store(at(start(panel), base * PANEL + i * WIDTH), load_part(at(row, base), 0, m - base))
+            fold(start(packed), m, start(panel), PANEL * WIDTH, count, start(scratch))
+        unpack(start(packed), m, at(start(squares), g * m * m))
+
+
+def triangulate(matrices: Array) -> Array:
+    """The triangle R of each matrix."""
+    m = matrices.shape[2]
+    squares, spare = np.zeros((len(matrices), m, m)), Workspace(m)
+    _triangulate(np.require(matrices, float, "CW"), squares, np.empty(packed_size(m)), spare.panel, spare.scratch)
+    return squares
+
+
+@inlined
+def _drop(r: Pointer, size: int, j: int) -> None:
+    """Takes column j out of the regression, by rotating its row into the rows below."""
+    row = at(r, j * size)
+    row[j] = 0.0
+    for k in range(j + 1, size):
+        if row[k] != 0.0:
+            below = at(r, k * size)
+            diagonal = length(below[k], row[k])
+            cosine, sine = below[k] / diagonal, row[k] / diagonal
+            for i in range(k + 1, size):
+                below[i], row[i] = cosine * below[i] + sine * row[i], cosine * row[i] - sine * below[i]
+            below[k], row[k] = diagonal, 0.0
+
+
+@kernel
+def solve(triangles: Array, norms: Array, noise: Array, limits: Array, aliased: Array, vectors: Array) -> None:
+    """Finds the aliased columns of [X y] in order, inverts the rest, and solves for y.
+
+    Column j, regressed on the kept columns with coefficients c, is aliased if its residual is within
+    noise[j] + sum |c| noise, or within limits[j] as given. `limits` receives the threshold used.
+    vectors[j] becomes column j of the inverse, or for an aliased column the combination that X
+    sends to zero. The last vector becomes the coefficients.
+    """
+    groups, size, _ = triangles.shape
+    p = size - 1
+    for g in range(groups):
+        r, v = at(start(triangles), g * size * size), at(start(vectors), g * size * p)
+        for j in range(p):
+            vector = at(v, j * p)
+            scale = norms[g, j] if norms[g, j] > 0.0 else 1.0  # keeps c in range when scales differ by 1e300
+            for k in range(j):
+                if r[k * size + j] != 0.0:
+                    if k < WIDTH:
+                        for i in range(k + 1):
+                            vector[i] -= r[k * size + j] / scale * v[k * p + i]
+                    else:
+                        accumulate(vector, -r[k * size + j] / scale, at(v, k * p), k + 1)
+            inherited = 0.0
+            for k in range(j):
+                inherited += abs(vector[k]) * noise[g, k]
+            limits[g, j] = max(limits[g, j], noise[g, j] + inherited * scale)
+            aliased[g, j] = not r[j * size + j] > limits[g, j]
+            if aliased[g, j]:
+                _drop(r, size, j)
+            vector[j] = 1.0 if aliased[g, j] else 1.0 / r[j * size + j]
+            scale = scale if aliased[g, j] else scale / r[j * size + j]
+            for k in range(j):
+                vector[k] *= scale
+        beta = at(v, p * p)
+        for j in range(p - 1, -1, -1):
+            if not aliased[g, j]:
+                rest = r[j * size + p]
+                for k in range(j + 1, p):
+                    rest -= r[j * size + k] * beta[k]
+                beta[j] = rest / r[j * size + j]
+
+
+@kernel
+def unshift(vectors: Array, aliased: Array, shift: Array, spanning: Array, shifted: Array, amount: Array) -> None:
+    """Turns coefficients of shifted columns into those of the plain columns, with zeros at aliased ones.
+
+    Plain column shifted[k] is the shifted one plus shift * amount[k] * column spanning[k]. The vectors
+    of aliased columns are used to clear those entries from the others, and end as zero.
+    """
+    groups, size, p = vectors.shape
+    for g in range(groups):
+        for b in range(size):
+            for k in range(len(amount)):
+                if shifted[k] < p:
+                    vectors[g, b, spanning[k]] -= amount[k] * shift[g, shifted[k]] * vectors[g, b, shifted[k]]
+        for j in range(p - 1, -1, -1):
+            if aliased[g, j]:
+                for b in range(size):
+                    if b != j and vectors[g, b, j] != 0.0:
+                        for k in range(j + 1):
+                            vectors[g, b, k] -= vectors[g, b, j] * vectors[g, j, k]
+                for k in range(p):
+                    vectors[g, j, k] = 0.0

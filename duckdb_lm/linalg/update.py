@@ -1,0 +1,217 @@
+"""Kernels that take batches of rows, or other states, into many means and triangles at once.
+
+Columns arrive as the addresses of arrays of doubles, so that one compiled kernel serves any width.
+`chosen` picks rows from them, or is empty for all. Empty `roots` mean that every weight is 1.
+"""
+
+import numpy as np
+
+from .lanes import (
+    WIDTH,
+    Array,
+    Pointer,
+    at,
+    doubles_at,
+    inlined,
+    kernel,
+    load,
+    load_part,
+    plus,
+    prefetch,
+    splat,
+    start,
+    store,
+    tiled,
+    total,
+    transpose_eight,
+)
+from .triangle import PANEL, SCRATCH, centre, fold, join, merge, rotate
+
+_AHEAD = 16  # rows to fetch from memory before they are needed
+_CACHED = 1 << 17  # doubles that can be expected to stay in the cache
+_STRIDE = PANEL * WIDTH
+
+
+class Workspace:
+    """The spare memory that kernels need for triangles of m columns. One thread uses it at a time."""
+
+    def __init__(self, m: int) -> None:
+        self.panel = tiled(m, PANEL)
+        self.scratch = np.ones(SCRATCH + PANEL)  # ends with the roots of the weights of a panel
+
+
+@kernel
+def all_finite(columns: Array, count: int) -> bool:
+    even = odd = splat(0.0)
+    for address in columns:
+        column = doubles_at(address)
+        for i in range(0, count - 15, 16):
+            even, odd = plus(even, 0.0, load(at(column, i))), plus(odd, 0.0, load(at(column, i + 8)))
+        for i in range(count & -16, count, 8):
+            even = plus(even, 0.0, load_part(at(column, i), 0, count - i))
+    return total(even) + total(odd) == 0.0
+
+
+@inlined
+def _transpose(columns: Array, chosen: Array, first: int, count: int, rows: Pointer, stride: int) -> None:
+    m = len(columns)
+    whole = 0 if len(chosen) else count & -WIDTH
+    for base in range(0, m, WIDTH):
+        target, width = at(rows, (base >> 3) * stride), min(WIDTH, m - base)
+        for i in range(0, whole, WIDTH):
+            transpose_eight(at(start(columns), base), at(target, i * WIDTH), (first + i, width))
+        for i in range(whole, count):
+            row = chosen[first + i] if len(chosen) else first + i
+            for j in range(width):
+                target[i * WIDTH + j] = doubles_at(columns[base + j])[row]
+
+
+@kernel
+def transpose(columns: Array, chosen: Array, first: int, count: int, rows: Array, position: int) -> None:
+    """Copies `count` rows from `first` into tiled rows at `position`."""
+    _transpose(columns, chosen, first, count, at(start(rows), position * WIDTH), rows.shape[1] * WIDTH)
+
+
+@kernel
+def absorb_columns(
+    columns: Array, chosen: Array, roots: Array, cell_of: Array, triangle_of: Array,
+    means: Array, triangles: Array, panel: Array, scratch: Array,
+) -> None:  # fmt: skip
+    """Centres each row in its cell and folds what remains into its triangle, in the order given."""
+    m, x = len(columns), start(panel)
+    for done in range(0, len(cell_of), PANEL):
+        size = min(PANEL, len(cell_of) - done)
+        _transpose(columns, chosen, done, size, x, _STRIDE)
+        run_roots = at(start(roots), done) if len(roots) else at(start(scratch), SCRATCH)
+        differences = 0
+        for i in range(size):
+            differences |= cell_of[done + i] ^ cell_of[done]
+        first = folded = 0
+        while first < size:
+            cell, triangle, last = cell_of[done + first], triangle_of[done + first], first + 1 if differences else size
+            while last < size and cell_of[done + last] == cell:
+                last += 1
+            if means.size > _CACHED and done + last + _AHEAD < len(cell_of):
+                _fetch(means, cell_of[done + last + _AHEAD])
+            mean = at(start(means), cell * means.shape[1])
+            centre(mean, m, at(x, first * WIDTH), _STRIDE, last - first, at(run_roots, first))
+            if last == size or triangle_of[done + last] != triangle:
+                r = at(start(triangles), triangle * triangles.shape[1])
+                fold(r, m, at(x, folded * WIDTH), _STRIDE, last - folded, start(scratch))
+                folded = last
+            first = last
+
+
+@inlined
+def _fetch(records: Array, index: int) -> None:
+    for line in range(0, min(records.shape[1], 40) + 7, 8):
+        prefetch(at(start(records), index * records.shape[1] + line))
+
+
+@kernel
+def _order_by(ids: Array, ends: Array, order: Array) -> None:
+    for i in range(len(ids)):
+        ends[ids[i] + 1] += 1
+    for k in range(1, len(ends)):
+        ends[k] += ends[k - 1]
+    for i in range(len(ids)):
+        order[ends[ids[i]]] = i
+        ends[ids[i]] += 1
+
+
+def order_by(ids: Array, distinct: int) -> tuple[Array, Array]:
+    """A stable counting sort of 32-bit ids: the order, and the bounds of each id's run in it."""
+    bounds, order = np.zeros(distinct + 2, np.int32), np.empty(len(ids), np.int32)
+    _order_by(np.require(ids, np.int32, "CW"), bounds[1:], order)
+    return order, bounds[:-1]
+
+
+@kernel
+def _absorb_rows(
+    rows: Array, roots: Array, cell_of: Array, order: Array, bounds: Array, m: int,
+    means: Array, triangles: Array, panel: Array, scratch: Array,
+) -> None:  # fmt: skip
+    x, source, run_roots = start(panel), start(rows), at(start(scratch), SCRATCH)
+    shared = len(cell_of) > 0  # otherwise each triangle has one cell, of the same number
+    for triangle in range(len(bounds) - 1):
+        ahead = triangle + _AHEAD
+        if triangles.size > _CACHED and ahead + 1 < len(bounds) and bounds[ahead + 1] > bounds[ahead]:
+            _fetch(triangles, ahead)
+            if len(means) and not shared:
+                _fetch(means, ahead)
+        for done in range(bounds[triangle], bounds[triangle + 1], PANEL):
+            size = min(PANEL, bounds[triangle + 1] - done)
+            for tile in range(rows.shape[0]):
+                tiles = at(source, tile * rows.shape[1] * WIDTH)
+                for i in range(size):
+                    prefetch(at(tiles, order[min(done + i + 2 * _AHEAD, len(order) - 1)] * WIDTH))
+                    store(at(x, tile * _STRIDE + i * WIDTH), load(at(tiles, order[done + i] * WIDTH)))
+            for i in range(size if len(roots) else 0):
+                run_roots[i] = roots[order[done + i]]
+            first = 0 if len(means) else size
+            while first < size:
+                cell, last = (cell_of[order[done + first]], first + 1) if shared else (triangle, size)
+                while last < size and cell_of[order[done + last]] == cell:
+                    last += 1
+                mean = at(start(means), cell * means.shape[1])
+                centre(mean, m, at(x, first * WIDTH), _STRIDE, last - first, at(run_roots, first))
+                first = last
+            fold(at(start(triangles), triangle * triangles.shape[1]), m, x, _STRIDE, size, start(scratch))
+
+
+def absorb_rows(
+    rows: Array, roots: Array, cell_of: Array, triangle_of: Array, distinct: int, m: int,
+    means: Array, triangles: Array, spare: Workspace,
+) -> None:  # fmt: skip
+    """As `absorb_columns` for tiled rows, gathering those of each triangle first. With no `means`, only folds."""
+    order, bounds = order_by(triangle_of, distinct)
+    cells = cell_of[:0] if cell_of is triangle_of else cell_of
+    _absorb_rows(rows, roots, cells, order, bounds, m, means, triangles, spare.panel, spare.scratch)
+
+
+@kernel
+def merge_means(
+    others: Array, cell_of: Array, triangle_of: Array, means: Array, triangles: Array, panel: Array
+) -> None:
+    """Takes in other cells' mean records, and rotates the gaps between the means into the triangles, if any."""
+    m = means.shape[1] >> 1
+    for i in range(len(others)):
+        if i + _AHEAD < len(others):
+            _fetch(means, cell_of[i + _AHEAD])
+            if len(triangles):
+                _fetch(triangles, triangle_of[i + _AHEAD])
+        mean, other = at(start(means), cell_of[i] * means.shape[1]), at(start(others), i * others.shape[1])
+        join(mean, m, other, start(panel), _STRIDE)
+        if len(triangles):
+            rotate(at(start(triangles), triangle_of[i] * triangles.shape[1]), m, start(panel), _STRIDE)
+
+
+@kernel
+def merge_triangles(others: Array, triangle_of: Array, m: int, triangles: Array, panel: Array, scratch: Array) -> None:
+    size = triangles.shape[1]
+    for i in range(len(others)):
+        if i + _AHEAD < len(others):
+            _fetch(triangles, triangle_of[i + _AHEAD])
+        r, other = at(start(triangles), triangle_of[i] * size), at(start(others), i * size)
+        filled = 0
+        while filled < size and r[filled] == 0.0:
+            filled += 1
+        if filled == size:
+            for k in range(size):
+                r[k] = other[k]
+        else:
+            merge(r, m, other, start(panel), start(scratch))
+
+
+@kernel
+def add_at(totals: Array, column: int, ids: Array, values: Array) -> None:
+    """Adds each value, or 1 if there are none, to one column of its row of `totals`."""
+    if len(totals) == 1 and not len(values):
+        totals[0, column] += len(ids)
+        return
+    run = 0.0
+    for i in range(len(ids)):
+        run += values[i] if len(values) else 1.0
+        if i + 1 == len(ids) or ids[i + 1] != ids[i]:
+            totals[ids[i], column] += run
+            run = 0.0

@@ -1,0 +1,1 @@
+"""The mergeable state of a fit, and its expansion into model columns."""

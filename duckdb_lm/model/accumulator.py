@@ -1,0 +1,162 @@
+"""Gathers batches of rows, from any number of threads, into one state for each group."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import LmError
+from ..linalg.jacobi import add_points
+from ..linalg.lanes import Array
+from ..linalg.numbering import grown
+from .census import Census
+from .compaction import BUDGET, can_compact, compacted
+from .design import check_size
+from .fit import Fit, Part
+from .keys import Groups
+from .rows import Rows, products, screen
+from .spec import KeyType, Spec
+from .state import State
+from .textcheck import check_text
+from .transforms import is_degenerate, record_size
+
+_SHARED_BUDGET = 3 << 28  # bytes of state, over all threads, past which fewer threads keep one
+
+
+class Learner:
+    """The pass that learns the constants of poly() and scale(), from every value that is present."""
+
+    def __init__(self, spec: Spec, kinds: Sequence[KeyType]) -> None:
+        self.spec, self.kinds, self.groups = spec, kinds, Groups(kinds)
+        self.records = {i: np.zeros((1, record_size(transform))) for i, transform in spec.learnt.items()}
+        self._lock = threading.Lock()
+
+    def add(self, rows: Rows) -> None:
+        with self._lock:
+            group = self.groups.add(rows.keys, rows.count)
+            for i in self.records:
+                self.records[i] = grown(self.records[i], len(self.groups))
+                add_points(np.array(rows.numbers[i]), group, self.records[i])
+
+    def check(self) -> None:
+        for i, transform in self.spec.learnt.items():
+            records = self.records[i]
+            if not self.kinds and transform.name == "poly" and records[0, 0] and is_degenerate(transform, records)[0]:
+                label = self.spec.variables[i].label
+                raise LmError(f"{label} needs more than {transform.degree} distinct values. Lower the degree.")
+
+    def for_rows(self, rows: Rows) -> dict[int, Array]:
+        if not self.kinds:
+            return self.records
+        group = self.groups.find(rows.keys, self.kinds, rows.count)
+        return {i: records.take(group, axis=0) for i, records in self.records.items()}
+
+    def for_groups(self, groups: Groups) -> dict[int, Array]:
+        own = self.groups.include(groups)
+        return {i: grown(records, len(self.groups))[own] for i, records in self.records.items()}
+
+
+class _Share:
+    """One thread's part of the state."""
+
+    def __init__(self, spec: Spec, kinds: Sequence[KeyType]) -> None:
+        self.groups, self.state = Groups(kinds), State(spec)
+        self.nbytes = self.checked_levels = 0
+        self._compact_at = BUDGET
+
+    def compact(self) -> None:
+        if can_compact(self.state) and self.state.nbytes > self._compact_at:
+            self.state = compacted(self.state)
+            self._compact_at = max(BUDGET, 2 * self.state.nbytes)
+
+    def include(self, other: "_Share") -> None:
+        group_of = self.groups.include(other.groups)
+        other.state.groups = len(other.groups)
+        self.state.merge(other.state.piece(), group_of, len(self.groups))
+        self.state.count_levels(other.state)
+
+
+class Accumulator:
+    def __init__(
+        self, spec: Spec, kinds: Sequence[KeyType], memory_limit: float, learner: Learner | None, from_csv: bool
+    ) -> None:
+        self._spec, self._kinds, self._memory_limit = spec, kinds, memory_limit
+        self._learner, self._from_csv = learner, from_csv
+        self._shares: list[_Share] = []
+        self._idle: list[_Share] = []
+        self._changed = threading.Condition()
+
+    def add(self, rows: Rows) -> None:
+        mask = screen(rows, self._spec)
+        constants = self._learner.for_rows(rows) if self._learner else {}
+        columns = products(self._spec, rows.numbers, constants, rows.count)
+        share = self._take()
+        try:
+            group = share.groups.add(rows.keys, rows.count)
+            cell = share.state.admit(rows, group, len(share.groups), mask)
+            self._check_limits(share)
+            share.state.add(columns, rows.weights, group, cell, mask)
+            share.compact()
+        finally:
+            with self._changed:
+                self._idle.append(share)
+                self._changed.notify_all()
+
+    def finish(self) -> Fit:
+        shares = sorted(self._shares, key=lambda share: share.nbytes) or [_Share(self._spec, self._kinds)]
+        self._shares, self._idle, whole = [], [], shares.pop()
+        while shares:
+            whole.include(shares.pop())
+            self._shares = [whole]
+            self._check_limits(whole)
+        self._shares = []
+        check_text(whole.state, self._from_csv)
+        constants = self._learner.for_groups(whole.groups) if self._learner else {}
+        part = Part(Census(whole.state, len(whole.groups)), self._spec, constants)
+        fit = Fit(whole.groups, whole.groups.order(), [part], is_single=not self._kinds)
+        fit.check_size()
+        return fit
+
+    def _take(self) -> _Share:
+        """A share that no other thread has. When they grow large, two become one and a thread waits its turn."""
+        with self._changed:
+            while not self._idle:
+                if not self._shares or not self._is_crowded(1):
+                    self._shares.append(_Share(self._spec, self._kinds))
+                    return self._shares[-1]
+                self._changed.wait()
+            if len(self._shares) > 1 and self._is_crowded(0):
+                while len(self._idle) < 2 <= len(self._shares) or not self._idle:
+                    self._changed.wait()
+                if len(self._idle) > 1:
+                    self._shares.remove(retired := self._idle.pop())
+                    self._idle[-1].include(retired)
+                    self._changed.notify_all()
+            return self._idle.pop()
+
+    def _is_crowded(self, more: int) -> bool:
+        """Two shares may always run, if they fit in the memory limit."""
+        count = len(self._shares) + more
+        size = count * max(share.nbytes for share in self._shares)
+        return size > self._memory_limit or (count > 2 and size > _SHARED_BUDGET)
+
+    def _check_limits(self, share: _Share) -> None:
+        state, spec = share.state, self._spec
+        share.nbytes = state.nbytes + share.groups.nbytes
+        seen = sum(len(levels) for levels in state.levels[: spec.coded])
+        if not self._kinds and seen > max(64, 1.1 * share.checked_levels):
+            share.checked_levels = seen
+            try:
+                check_size(spec, [np.count_nonzero(np.bincount(ids)) for ids in state.cells().T[1 : spec.coded + 1]])
+            except LmError:
+                check_text(state, self._from_csv)
+                raise
+        check_memory(share.nbytes, self._memory_limit, f"{state.groups:,} groups and {state.cell_count:,} cells")
+
+
+def check_memory(needed: float, limit: float, cause: str) -> None:
+    if needed > limit:
+        raise LmError(
+            f"The model's state needs more than DuckDB's memory_limit of {limit / 2**20:,.0f} MiB, for {cause}. "
+            "Raise memory_limit, or fit fewer groups, levels or rows at a time."
+        )

@@ -1,0 +1,151 @@
+"""A finished state, indexed by group: which cells, triangles and levels each group has."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import LmError, brief, nearest
+from ..linalg import features, update
+from ..linalg.lanes import Array
+from ..linalg.numbering import Strings
+from ..linalg.solve import triangulate
+from ..linalg.triangle import packed_size
+from .design import Design, feature_design
+from .keys import Combinations, KeyColumn, Levels
+from .spec import CONSTANT, Factor, Slot
+from .state import Dense, State
+
+_NO_IDS, _NO_ROWS = np.empty(0, np.int32), np.empty((0, 1))
+
+
+class GroupLevels:
+    """The levels of one factor that each group has. A level's *code* is its place among them."""
+
+    def __init__(self, factor: Factor, levels: Levels, group: Array, level: Array, groups: int, ordered: bool) -> None:
+        self.levels = levels
+        self._pairs = Combinations(2)
+        pair = self._pairs.add([group, level])
+        if factor.type.family == "boolean" and factor.is_implicit and ordered:  # as in R, always FALSE and TRUE
+            for both in levels.add(KeyColumn(Strings.of_rows(np.arange(2)))):
+                self._pairs.add([np.arange(groups), np.full(groups, both)])
+        self.labels = levels.labels() if ordered else None
+        owner, member = self._pairs.table(0).T
+        order, self.bounds = update.order_by(owner, groups)
+        if ordered:
+            order = np.argsort(owner.astype(np.int64) * len(levels) + levels.ranks()[member]).astype(np.int32)
+        if factor.reference is not None and ordered and len(order):
+            is_reference = self._is_reference(factor, member[order], np.arange(len(order)) - self.bounds[owner[order]])
+            order = order[np.lexsort((~is_reference, owner[order]))]
+        self.members = member[order]
+        self._codes = np.full(len(order) + 1, -1, np.int32)  # the last entry answers for unknown pairs
+        self._codes[order] = np.arange(len(order)) - self.bounds[owner[order]]
+        self.cell_codes = self._codes[pair]
+
+    def _is_reference(self, factor: Factor, members: Array, codes: Array) -> Array:
+        labels = self.levels.labels().to_numpy(zero_copy_only=False)[members]
+        by_position = isinstance(factor.reference, int)
+        found = codes + 1 == factor.reference if by_position else labels == factor.reference
+        if found.any():
+            return np.asarray(found)
+        advice = nearest(str(factor.reference), dict.fromkeys(labels), "levels")
+        if by_position:
+            advice = f"A number is a level's position, as in R. For the level itself, write ref = '{factor.reference}'."
+        raise LmError(f"{brief(factor.label)} has no level {brief(factor.reference)}. {advice}")
+
+    def codes(self, group: Array, level: Array) -> Array:
+        """-1 for a level that the group does not have."""
+        return self._codes.take(self._pairs.find([group, level]))
+
+    def of(self, groups: Array, count: int) -> Array:
+        """The levels of groups that have `count` of them."""
+        return self.members[self.bounds[groups][:, None] + np.arange(count)]
+
+
+@dataclass(frozen=True)
+class Expansion:
+    triangle: Array
+    shift: Array
+    level_starts: Array  # with an absorbed factor: where each group's levels start in level_means
+    level_means: Array
+
+
+class Census:
+    def __init__(self, state: State, groups: int, in_model_order: bool = True) -> None:
+        state.groups = groups
+        spec = self.spec = state.spec
+        piece = self.piece = state.piece()
+        self.tally = piece.tally
+        owner = np.ascontiguousarray(piece.cells[:, 0])
+        self._cell_order, self._cell_bounds = update.order_by(owner, groups)
+        self._triangle_order, self._triangle_bounds = update.order_by(owner[piece.triangle_cells], groups)
+        self.factors = [
+            GroupLevels(spec.factor(f), levels, owner, piece.cells[:, f + 1], groups, in_model_order and f < spec.coded)
+            for f, levels in enumerate(state.levels)
+        ]
+        self.counts = np.empty((groups, len(self.factors)), np.int64)
+        self._codes = np.empty((len(owner), len(self.factors)), np.int32)
+        for f, factor in enumerate(self.factors):
+            self.counts[:, f], self._codes[:, f] = np.diff(factor.bounds), factor.cell_codes
+        self._dense: dict[int, list[Dense]] = defaultdict(list)
+        for dense in piece.dense:
+            self._dense[dense.group].append(dense)
+        self.means = piece.means
+        if self.factors:
+            self.means, panel = np.zeros((groups, piece.means.shape[1])), update.Workspace(state.width).panel
+            update.merge_means(piece.means, owner, _NO_IDS, self.means, _NO_ROWS, panel)
+            for dense in piece.dense:
+                update.merge_means(dense.mean[None], np.array([dense.group], np.int32), _NO_IDS, self.means, _NO_ROWS, panel)
+
+    def cells_in_groups(self) -> Array:
+        return np.diff(self._cell_bounds)
+
+    def triangles_in_groups(self) -> Array:
+        return np.diff(self._triangle_bounds)
+
+    def buckets(self, groups: Array) -> list[tuple[tuple[int, ...], Array]]:
+        """Splits groups by their counts of levels: the counts, and the positions of the groups that have them."""
+        counts = self.counts[groups, : self.spec.coded]
+        if (counts == counts[:1]).all():
+            return [(tuple(counts[0].tolist()), np.arange(len(groups)))] if len(groups) else []
+        distinct = Combinations(counts.shape[1] + 1)
+        order, bounds = update.order_by(distinct.add([*counts.T, counts[:, 0]]), distinct.size(0))
+        return [(tuple(counts[part[0]].tolist()), part) for part in np.split(order, bounds[1:-1])]
+
+    def expand(self, groups: Array, design: Design) -> Expansion:
+        piece, c = self.piece, design.width
+        shift = design.shifts(self.means[groups])
+        starts, level_means = np.empty(0, np.int64), _NO_ROWS
+        if self.spec.absorbed is not None:
+            starts = np.concatenate([[0], np.cumsum(self.counts[groups, -1])])
+            level_means = np.zeros((starts[-1], 1 + 2 * c))
+        squares, spare = np.zeros((len(groups), c, c)), update.Workspace(c)
+        features.expand(
+            groups, self._cell_bounds, self._cell_order, self._codes, piece.means,
+            self._triangle_bounds, self._triangle_order, piece.triangle_cells, piece.triangles,
+            design.slots, *design.entries, shift, starts, level_means,
+            squares, np.empty(packed_size(c)), spare.panel, spare.scratch,
+        )  # fmt: skip
+        for position in np.flatnonzero(np.isin(groups, list(self._dense))) if self._dense else ():
+            rows = [self._dense_rows(dense, design, shift[position]) for dense in self._dense[groups[position]]]
+            squares[position] = triangulate(np.vstack([squares[position], *rows])[None])[0]
+        return Expansion(squares, shift, starts, level_means)
+
+    def _dense_rows(self, dense: Dense, design: Design, shift: Array) -> Array:
+        """A dense triangle's rows, as rows of the design's columns under another shift."""
+        from scipy.sparse import csr_array
+
+        own = feature_design(self.spec, tuple(map(len, dense.levels)))
+        owner = np.array([dense.group])
+        codes = [factor.codes(owner.repeat(len(ids)), ids) for factor, ids in zip(self.factors, dense.levels, strict=True)]
+        places, partners = [], []
+        for slot, row in zip(self.spec.slots, design.slots, strict=True):
+            place = row[:1]
+            for f in slot.factors:
+                place = np.add.outer(codes[f] * row[2 + f], place).ravel()
+            places.append(place)
+            partners.append(own.slots[self.spec.slots[Slot(slot.factors, CONSTANT)], 0] + np.arange(len(place)))
+        bounds, columns, values = design.entries
+        mapping = csr_array((values, columns, bounds), shape=(len(bounds) - 1, design.width))[np.concatenate(places)]
+        moved = np.where(design.products == CONSTANT, 0.0, dense.mean[design.products + 1] - shift)
+        return np.asarray(dense.triangle @ mapping + (dense.triangle[:, np.concatenate(partners)] @ mapping) * moved)

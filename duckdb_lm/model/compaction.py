@@ -1,0 +1,59 @@
+"""Bounds the state when many factors are crossed.
+
+Eight factors of ten levels can make a cell of nearly every row, yet have only 80 features between
+them. So once a group's cells outweigh a triangle over all its features, they are folded into one.
+An empty cell stays for each level, so that the group's levels are still known.
+"""
+
+import numpy as np
+
+from ..linalg.lanes import Array
+from .census import Census
+from .design import feature_count, feature_design
+from .state import Dense, Piece, State
+
+BUDGET = 1 << 24  # bytes of state that are not worth compacting
+
+
+def can_compact(state: State) -> bool:
+    return state.spec.coded > 1 and state.spec.absorbed is None
+
+
+def compacted(state: State) -> State:
+    spec, census = state.spec, Census(state, state.groups, in_model_order=False)
+    piece = census.piece
+    sizes = census.cells_in_groups() * (piece.means.shape[1] + 6) + census.triangles_in_groups() * piece.triangles.shape[1]
+    for dense in piece.dense:
+        sizes[dense.group] += dense.triangle.size
+    is_folded, folded = np.zeros(state.groups, bool), []
+    candidates = np.flatnonzero(sizes > 2048)
+    for counts, positions in census.buckets(candidates):
+        groups = candidates[positions]
+        groups = groups[sizes[groups] > 2 * feature_count(spec, counts) ** 2]
+        if len(groups):
+            is_folded[groups] = True
+            triangles = census.expand(groups, feature_design(spec, counts)).triangle
+            levels = [factor.of(groups, count) for factor, count in zip(census.factors, counts, strict=True)]
+            folded += map(Dense, groups.tolist(), zip(*levels, strict=True), census.means[groups], triangles)
+    if not folded:
+        return state
+    result = State(spec)
+    result.merge(_without(piece, is_folded, folded), np.arange(state.groups, dtype=np.int32), state.groups)
+    result.count_levels(state)
+    return result
+
+
+def _without(piece: Piece, is_folded: Array, folded: list[Dense]) -> Piece:
+    stays = ~is_folded[piece.cells[:, 0]]
+    markers = np.concatenate([_markers(dense) for dense in folded])
+    means = np.concatenate([piece.means[stays], np.zeros((len(markers), piece.means.shape[1]))])
+    kept = stays[piece.triangle_cells]
+    triangle_cells = (np.cumsum(stays, dtype=np.int32) - 1)[piece.triangle_cells[kept]]
+    cells = np.concatenate([piece.cells[stays], markers])
+    dense = [*(each for each in piece.dense if not is_folded[each.group]), *folded]
+    return Piece(piece.tally, piece.levels, cells, means, triangle_cells, piece.triangles[kept], dense)
+
+
+def _markers(dense: Dense) -> Array:
+    count = max(map(len, dense.levels))
+    return np.column_stack([np.full(count, dense.group, np.int32), *(np.resize(ids, count) for ids in dense.levels)])

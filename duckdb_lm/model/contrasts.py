@@ -1,0 +1,61 @@
+"""Contrast matrices, as their non-zero entries, and the suffixes that name their columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import LmError, brief
+from ..linalg.lanes import Array
+
+NAMES = ("treatment", "sum", "helmert", "poly", "sas", "none")
+MOST_POLY_LEVELS = 95  # as in R
+
+
+class Coding(NamedTuple):
+    width: int
+    level: Array
+    column: Array
+    value: Array
+    named_by: Array | None  # the level that names each column
+    suffixes: tuple[str, ...] = ()  # otherwise
+
+
+def contrast_name(given: object) -> str:
+    name = str(given).lower().removeprefix("contr.")
+    if name not in NAMES:
+        raise LmError(f"Unknown contrasts '{brief(given)}'. Use one of: {', '.join(NAMES)}.")
+    return name
+
+
+def coding(name: str, levels: int) -> Coding:
+    if levels == 1:
+        return _from_matrix(np.ones((1, 1)), ("",))
+    if name in ("none", "treatment", "sas"):
+        kept = np.arange(name == "treatment", levels - (name == "sas"))
+        return Coding(len(kept), kept, np.arange(len(kept)), np.ones(len(kept)), kept)
+    numbers = tuple(map(str, range(1, levels)))
+    if name == "sum":
+        return _from_matrix(np.vstack([np.eye(levels - 1), -np.ones(levels - 1)]), numbers)
+    if name == "helmert":
+        return _from_matrix(np.diag(np.arange(1.0, levels), -1)[:, :-1] - np.triu(np.ones((levels, levels - 1))), numbers)
+    if levels > MOST_POLY_LEVELS:
+        raise LmError(f"Polynomial contrasts take at most {MOST_POLY_LEVELS} levels, not {levels:,}. Use others.")
+    return _from_matrix(_polynomials(levels), (".L", ".Q", ".C", *(f"^{k}" for k in range(4, levels)))[: levels - 1])
+
+
+def _from_matrix(matrix: Array, suffixes: tuple[str, ...]) -> Coding:
+    level, column = np.nonzero(matrix)
+    return Coding(len(suffixes), level, column, matrix[level, column], None, suffixes)
+
+
+def _polynomials(levels: int) -> Array:
+    """Orthonormal polynomials on equally spaced scores: each is the last one times the scores, less the rest."""
+    scores = np.arange(levels) - (levels - 1) / 2
+    basis = np.full((levels, levels), levels**-0.5)
+    for k in range(1, levels):
+        column = scores * basis[:, k - 1]
+        for _ in range(2):
+            column -= basis[:, :k] @ (basis[:, :k].T @ column)
+        basis[:, k] = column / np.linalg.norm(column)
+    basis[np.abs(basis) < 1e-15] = 0.0
+    return basis[:, 1:]

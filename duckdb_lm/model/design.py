@@ -1,0 +1,257 @@
+"""The columns of a model, once the number of levels of each factor is known.
+
+Columns are a sparse linear map of the features (see `spec`). Which levels those are does not matter
+here, so all groups with the same counts of levels share one design.
+
+A numeric column is *shifted*, by its product's mean, if earlier columns without a product span its
+coding: in `t * f`, the column t:fb less mean(t) times the column fb. That changes no span, and keeps
+timestamps' digits. `Spans` records how to undo it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import LmError
+from ..formula.parser import MOST_COLUMNS
+from ..linalg.lanes import Array
+from .contrasts import Coding, coding
+from .spec import CONSTANT, Model, Slot, Spec, Term
+
+INTERCEPT = Term((), frozenset())
+
+
+class Spans(NamedTuple):
+    """The coding of column shifted[k] has amount[k] of column spanning[k]."""
+
+    spanning: Array
+    shifted: Array
+    amount: Array
+
+
+NO_SPANS = Spans(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+
+
+class Entries(NamedTuple):
+    """The map from features to columns, as compressed sparse rows."""
+
+    bounds: Array
+    columns: Array
+    values: Array
+
+    @property
+    def features(self) -> Array:
+        return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of one term."""
+
+    term: Term
+    first: int
+    width: int
+    codings: dict[int, Coding]  # by variable
+
+    @property
+    def range(self) -> range:
+        return range(self.first, self.first + self.width)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    spec: Spec
+    counts: tuple[int, ...]
+    slots: Array  # for each: first feature, product, and the stride of each factor
+    entries: Entries
+    products: Array  # of each column; each model's response comes after all the predictors
+    is_shifted: Array
+    spans: Spans
+    models: list[list[Columns]] = field(default_factory=list)  # with the intercept, if any, as a term
+
+    @property
+    def width(self) -> int:
+        return len(self.products)
+
+    @property
+    def terms(self) -> list[Columns]:
+        """Of the only model, without its intercept."""
+        return [columns for columns in self.models[0] if columns.term.variables]
+
+    def shifts(self, means: Array) -> Array:
+        """Each column's shift, from mean records."""
+        return np.where(self.is_shifted, means.take(self.products + 1, axis=1), 0.0)
+
+    def rounding(self) -> Array:
+        return _roundings(self.spec)[self.products]
+
+
+@lru_cache(maxsize=64)
+def _roundings(spec: Spec) -> Array:
+    return np.array([*map(spec.rounding, spec.products), 0.0])
+
+
+def check_size(spec: Spec, counts: Sequence[int]) -> None:
+    """Refuses a model with too many columns. `counts` has the number of levels of each coded factor."""
+    for model in spec.models:
+        total = model.intercept + sum(math.prod(_widths(spec, term, counts)) for term in model.terms)
+        if total > MOST_COLUMNS:
+            advice = "Use fewer terms."
+            if counts:
+                largest = spec.factor(int(np.argmax(counts)))
+                advice = (
+                    f"{largest.label} has at least {max(counts):,} levels: absorb it by ending the formula with "
+                    f"| {largest.argument if largest.argument.isidentifier() else 'f'}, or cast it if it is a number."
+                )
+            raise LmError(f"The model would have more than {MOST_COLUMNS:,} columns. {advice}")
+
+
+def _contrast(spec: Spec, term: Term, variable: int) -> str:
+    return "none" if variable in term.dummies else spec.factor(spec.factors.index(variable)).contrast
+
+
+def _widths(spec: Spec, term: Term, counts: Sequence[int]) -> list[int]:
+    return [
+        spec.numerics[i].width
+        if i in spec.numerics
+        else max(1, int(counts[spec.factors.index(i)]) - (_contrast(spec, term, i) != "none"))
+        for i in term.variables
+    ]
+
+
+def feature_count(spec: Spec, counts: Sequence[int]) -> int:
+    return sum(math.prod(int(counts[f]) for f in slot.factors) for slot in spec.slots)
+
+
+def _slot_table(spec: Spec, counts: tuple[int, ...]) -> Array:
+    table, first = np.zeros((len(spec.slots), 2 + len(counts)), np.int64), 0
+    for row, slot in zip(table, spec.slots, strict=True):
+        row[:2], size = (first, slot.product), 1
+        for f in slot.factors:
+            row[2 + f], size = size, size * counts[f]
+        first += size
+    return table
+
+
+def feature_design(spec: Spec, counts: tuple[int, ...]) -> Design:
+    """Every feature as a column of its own."""
+    slots, total = _slot_table(spec, counts), feature_count(spec, counts)
+    products = np.repeat(slots[:, 1], np.diff(slots[:, 0], append=total))
+    entries = Entries(np.arange(total + 1), np.arange(total), np.ones(total))
+    return Design(spec, counts, slots, entries, products, products != CONSTANT, NO_SPANS)
+
+
+@lru_cache(maxsize=64)
+def model_design(spec: Spec, counts: tuple[int, ...]) -> Design:
+    check_size(spec, counts)
+    slots, models, first = _slot_table(spec, counts), [], 0
+    for model in spec.models:
+        models.append(_place_terms(spec, model, counts, first))
+        first += sum(columns.width for columns in models[-1])
+    products = np.full(first + len(models), CONSTANT)
+    entries, spans = [], []
+    for response, (model, terms) in enumerate(zip(spec.models, models, strict=True), first):
+        constants: list[Columns] = []
+        for columns in terms:
+            pieces = _pieces(spec, columns)
+            for product, offset, strides in pieces:
+                slot = slots[spec.slots[Slot(spec.factors_of(columns.term), product)]]
+                feature, column, value = _kronecker(spec, columns, slot[2:], strides)
+                entries.append((slot[0] + feature, offset + column, value))
+                products[offset + _all_columns(columns, strides)] = product
+            if pieces[0][0] == CONSTANT:
+                constants.append(columns)
+            elif span := _span(spec, counts, constants, columns):
+                spans += [(span[0], offset + _all_columns(columns, strides)[span[1]], span[2]) for _, offset, strides in pieces]
+        products[response] = spec.products[spec.response_of(model)]
+        entries.append((slots[spec.slots[Slot((), products[response])], :1], np.array([response]), np.ones(1)))
+        if span := _span(spec, counts, constants, Columns(INTERCEPT, response, 1, {})):
+            spans.append((span[0], response + span[1], span[2]))
+    feature, column, value = (np.concatenate(part) for part in zip(*entries, strict=True))
+    order = np.argsort(feature, kind="stable")
+    bounds = np.searchsorted(feature[order], np.arange(feature_count(spec, counts) + 1))
+    joined = _join_spans(spans)
+    is_shifted = np.bincount(joined.shifted, minlength=len(products)) > 0
+    return Design(spec, counts, slots, Entries(bounds, column[order], value[order]), products, is_shifted, joined, models)
+
+
+def _place_terms(spec: Spec, model: Model, counts: tuple[int, ...], first: int) -> list[Columns]:
+    placed = []
+    for term in (INTERCEPT,) * model.intercept + model.terms:
+        factors = [i for i in term.variables if i not in spec.numerics]
+        codings = {i: coding(_contrast(spec, term, i), counts[spec.factors.index(i)]) for i in factors}
+        placed.append(Columns(term, first, math.prod(_widths(spec, term, counts)), codings))
+        first += placed[-1].width
+    return placed
+
+
+def _pieces(spec: Spec, columns: Columns) -> list[tuple[int, int, dict[int, int]]]:
+    """For each product of a term: its number, its first column, and each variable's stride in columns."""
+    strides, size = {}, 1
+    for i in columns.term.variables:  # the first varies fastest
+        strides[i], size = size, size * (columns.codings[i].width if i in columns.codings else spec.numerics[i].width)
+    return [
+        (spec.product_of(parts), columns.first + sum(strides[i] * k for i, k in parts), strides)
+        for parts in spec.parts(columns.term)
+    ]
+
+
+def _outer(total: Array, more: Array) -> Array:
+    return np.add.outer(more, total).ravel()
+
+
+def _all_columns(columns: Columns, strides: dict[int, int]) -> Array:
+    """Where the combinations of a term's contrast columns lie, from the first column of a product."""
+    found = np.zeros(1, np.int64)
+    for i, each in columns.codings.items():
+        found = _outer(found, np.arange(each.width) * strides[i])
+    return found
+
+
+def _kronecker(spec: Spec, columns: Columns, feature_strides: Array, strides: dict[int, int]) -> tuple[Array, Array, Array]:
+    feature, column, value = np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones(1)
+    for i, each in columns.codings.items():
+        feature = _outer(feature, each.level * feature_strides[spec.factors.index(i)])
+        column = _outer(column, each.column * strides[i])
+        value = np.outer(each.value, value).ravel()
+    return feature, column, value
+
+
+def _span(
+    spec: Spec, counts: tuple[int, ...], constants: list[Columns], target: Columns
+) -> tuple[Array, Array, Array] | None:
+    """The target's coding as combinations of earlier constant columns: (their column, its column, amount)."""
+    for earlier in constants:
+        if [(i, c.width) for i, c in earlier.codings.items()] == [(i, c.width) for i, c in target.codings.items()]:
+            return np.array(earlier.range), np.arange(earlier.width), np.ones(earlier.width)
+    # Without an intercept the constant is the sum of the first term that has dummies throughout.
+    factors = list(target.codings) or next((list(c.codings) for c in constants if c.term.dummies == set(c.codings)), [])
+    useful = [earlier for earlier in constants if set(earlier.codings) <= set(factors)]
+    sizes = [counts[spec.factors.index(i)] for i in factors]
+    if not any(set(earlier.codings) == set(factors) for earlier in useful) or math.prod(sizes) > MOST_COLUMNS:
+        return None
+    grid = dict(zip(factors, np.indices(sizes).reshape(len(sizes), -1), strict=True))
+    basis, wanted = np.hstack([_on_grid(earlier, grid) for earlier in useful]), _on_grid(target, grid)
+    amounts = np.linalg.lstsq(basis, wanted)[0]
+    if np.abs(basis @ amounts - wanted).max() > 1e-9:
+        return None
+    amounts = np.where(np.abs(amounts - amounts.round()) < 1e-12, amounts.round(), amounts)
+    source, column = np.nonzero(amounts)
+    return np.concatenate([earlier.range for earlier in useful])[source], column, amounts[source, column]
+
+
+def _on_grid(columns: Columns, grid: dict[int, Array]) -> Array:
+    result = np.ones((len(next(iter(grid.values()))), 1))
+    for i, each in columns.codings.items():
+        matrix = np.zeros((grid[i].max() + 1, each.width))
+        matrix[each.level, each.column] = each.value
+        result = (matrix[grid[i]][:, :, None] * result[:, None, :]).reshape(len(result), -1)
+    return result
+
+
+def _join_spans(spans: list[tuple[Array, Array, Array]]) -> Spans:
+    return Spans(*(np.concatenate(part) for part in zip(NO_SPANS, *spans, strict=True)))

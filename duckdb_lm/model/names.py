@@ -1,0 +1,68 @@
+"""R's names for coefficients, for all the groups of a block at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..linalg.lanes import Array
+from ..linalg.numbering import Numbering, Strings
+from .design import Columns
+from .fit import Block
+
+
+class Text(NamedTuple):
+    """A column of text, as indices into its values."""
+
+    codes: Array
+    values: pa.Array
+
+    @staticmethod
+    def each(values: list[str]) -> "Text":
+        return Text(np.arange(len(values)), pa.array(values, pa.string()))
+
+    def pick(self, items: Array | slice) -> "Text":
+        return Text(self.codes[..., items], self.values)
+
+
+def name_patterns(block: Block) -> tuple[Array, Array]:
+    """The names [pattern, column] for each distinct set of levels, and each group's pattern."""
+    levels = [block.levels(f) for f in range(block.spec.coded)]
+    pattern, firsts = np.zeros(len(block.groups), np.int32), np.zeros(1, np.int32)
+    if levels and len(block.groups) > 1:
+        distinct = Numbering()
+        pattern, firsts = distinct.add(Strings.of_rows(np.hstack(levels))), distinct.introduced
+    labels = {
+        block.spec.factors[f]: level_labels(block, f).take(ids[firsts].ravel()).to_numpy(False).reshape(len(firsts), -1)
+        for f, ids in enumerate(levels)
+    }
+    names = np.empty((len(firsts), block.design.width - 1), object)
+    for columns in block.design.models[0]:
+        names[:, columns.first : columns.first + columns.width] = _term_names(block, columns, labels)
+    return names, pattern
+
+
+def coefficient_names(block: Block) -> Text:
+    names, pattern = name_patterns(block)
+    codes = np.arange(names.shape[1]) + (pattern[:, None] * names.shape[1] if len(names) > 1 else 0)
+    return Text(codes, pa.array(names.ravel(), pa.string()))
+
+
+def level_labels(block: Block, factor: int) -> pa.Array:
+    return block.part.census.factors[factor].labels
+
+
+def _term_names(block: Block, columns: Columns, labels: dict[int, Array]) -> Array | str:
+    if columns.width == 1 and not columns.codings:
+        return block.spec.label(columns.term) or "(Intercept)"
+    names = np.array([[""]], object)
+    for position, i in enumerate(columns.term.variables):
+        if (coding := columns.codings.get(i)) is None:
+            width = block.spec.numerics[i].width
+            suffixes = np.array([[str(k + 1) if width > 1 else "" for k in range(width)]], object)
+        else:
+            suffixes = np.array([coding.suffixes], object) if coding.named_by is None else labels[i][:, coding.named_by]
+        own = np.array(":" * (position > 0) + block.spec.variables[i].label, object) + suffixes
+        joined = names[:, None, :] + own[:, :, None]
+        names = joined.reshape(len(joined), -1)
+    return names

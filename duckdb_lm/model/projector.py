@@ -1,0 +1,173 @@
+"""Applies fitted models to single rows: fitted values, leverage, and coordinates in the fit's orthonormal basis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..errors import LmError, brief
+from ..linalg import features
+from ..linalg.lanes import WIDTH, Array, tiled, tiles
+from .accumulator import check_memory
+from .fit import Block, Fit
+from .rows import Rows, addresses, products, screen
+from .spec import Factor, KeyType, Numeric, Spec
+
+ROUNDING_SLACK = 30.0  # how far a row's values may exceed their column's typical size and still round into its span
+
+
+@dataclass(frozen=True)
+class Projection:
+    group: Array  # -1 for a row that is incomplete, or has an unknown group or level
+    level: Array | None  # the code of the absorbed level
+    fitted: Array
+    residual: Array
+    leverage: Array  # at weight 1
+    estimable: Array
+    z: Array  # in tiles, if asked for
+
+
+class Projector:
+    """With `plain`, z is the row of the model matrix itself."""
+
+    def __init__(self, fit: Fit, scanned: Spec, kinds: Sequence[KeyType], memory_limit: float, plain: bool = False) -> None:
+        [self.part] = fit.parts
+        self._fit, self._scanned, self._kinds, self._plain = fit, scanned, kinds, plain
+        spec, census = self.part.spec, self.part.census
+        self._source = _match_variables(spec, scanned)
+        slots = list(spec.slots)[:-1]  # the last is the response
+        self._slots = np.array([[s.product, *(f in s.factors for f in range(spec.coded))] for s in slots], np.int64)
+        count = len(fit.groups) + 1  # the last entry answers for group -1
+        self._directory = np.full((count, features.COUNTS + spec.coded), -1, np.int64)
+        self._directory[:-1, features.COUNTS :] = census.counts[:, : spec.coded]
+        self._response_shift = np.zeros(count)
+        self.sigma, self.df, self.rank = np.full((3, count), np.nan)
+        tables, size = [], 0
+        for block in fit.blocks():
+            check_memory(8 * (size + len(block.design.entries.bounds) * block.design.width), memory_limit, "its rows")
+            starts, table = self._tabulate(block)
+            self._directory[block.groups, features.TABLE] = size + starts
+            tables.append(table)
+            size += len(table)
+        self._tables = tiled(1, size // WIDTH).ravel()
+        while tables:
+            size -= len(tables[-1])
+            self._tables[size : size + len(tables[-1])] = tables[-1]
+            tables.pop()
+        self.columns = self._directory[:, features.COLUMNS]
+        self.width = max(1, int(self.columns.max()))
+
+    def _tabulate(self, block: Block) -> tuple[Array, Array]:
+        """The tables of `features.project`, end to end, and where each starts."""
+        design, count, p = block.design, len(block.groups), block.design.width - 1
+        width, header = WIDTH * tiles(p + 1 + block.first_shown), WIDTH * tiles(len(self._slots))
+        bounds = design.entries.bounds[:-1]
+        tables, basis = np.zeros((count, header + width * len(bounds))), np.zeros((count, p, width))
+        has_aliased = np.zeros(count, bool)
+        if self._plain:
+            basis[:, :, :p] = np.eye(p)
+        else:
+            solution, means = block.solution, self.part.census.means[block.groups]
+            basis[:, :, : p + 1] = solution.vectors.transpose(0, 2, 1)
+            is_shifted = np.zeros(len(bounds), bool)
+            is_shifted[design.entries.features[design.is_shifted[design.entries.columns]]] = True
+            in_slot = np.logical_or.reduceat(is_shifted, design.slots[:, 0])[:-1]
+            tables[:, : len(in_slot)] = np.where(in_slot, means[:, self._slots[:, 0] + 1], 0.0)
+            tables[:, header : header + p] = np.where(solution.aliased, solution.limits, -1.0)
+            tables[:, header + p] = ROUNDING_SLACK / np.sqrt(means[:, 0])
+            has_aliased = solution.rank < p
+            self._response_shift[block.groups] = block.system.shift[:, -1]
+            self.sigma[block.groups], self.df[block.groups] = block.sigma(), block.residual()[0]
+            self.rank[block.groups] = solution.rank + block.absorbed_df
+        features.tabulate(bounds, *design.entries[1:], basis, tables, header + width)
+        for column, value in ((features.ROW_WIDTH, width), (features.COLUMNS, p), (features.HAS_ALIASED, has_aliased)):
+            self._directory[block.groups, column] = value
+        starts = np.arange(count) * tables.shape[1]
+        if not block.first_shown:
+            return starts, tables.ravel()
+        return _with_levels(block, basis, starts, tables)
+
+    def project(self, rows: Rows, with_z: bool = False) -> Projection:
+        spec, census = self.part.spec, self.part.census
+        group = self._fit.groups.find(rows.keys, self._kinds, rows.count)
+        used = set(self._source.values())
+        numbers, levels = ({i: x for i, x in each.items() if i in used} for each in (rows.numbers, rows.levels))
+        mask = screen(replace(rows, numbers=numbers, levels=levels), self._scanned)
+        known = np.ones(rows.count, bool) if mask.complete is None else mask.complete
+        if mask.infinite is not None:
+            known = known & (mask.infinite == 0)
+        codes = np.empty((rows.count, len(spec.factors)), np.int32)
+        for f, (i, factor) in enumerate(zip(spec.factors, census.factors, strict=True)):
+            scanned = self._scanned.variables[self._source[i]]
+            assert isinstance(scanned, Factor)
+            codes[:, f] = factor.codes(group, factor.levels.find(rows.levels[self._source[i]], scanned.type))
+            known = known & (codes[:, f] >= 0)
+        if mask.complete is not None or spec.factors:
+            group = np.where(known, group, np.int32(-1))
+        numbers = {i: rows.numbers[self._source[i]] for i in spec.numerics if i in self._source}
+        single = len(self._fit.groups) == 1
+        constants = {i: each if single else each.take(group, axis=0) for i, each in self.part.constants.items()}
+        columns = products(spec, numbers, constants, rows.count)
+        fitted, leverage, estimable = np.empty(rows.count), np.empty(rows.count), np.empty(rows.count, bool)
+        z = tiled(self.width, rows.count) if with_z else np.empty((0, 0, WIDTH))
+        spare = len(self._slots) + 1
+        features.project(
+            addresses(columns), group, codes, self._slots, self._directory, self._tables, spec.absorbed is not None,
+            fitted, leverage, estimable, z, np.empty(spare + WIDTH), np.empty(spare, np.int64),
+        )  # fmt: skip
+        shift = self.by_row(self._response_shift, group)
+        residual = (columns[-1] - shift) - fitted
+        fitted += shift
+        for i in spec.models[0].offsets:
+            fitted += numbers[i]
+        return Projection(group, codes[:, -1] if spec.absorbed is not None else None, fitted, residual, leverage, estimable, z)
+
+    def by_row(self, values: Array, group: Array) -> Array:
+        """Each row's value of something known for each group. Rows with no group may get any."""
+        return values[:1] if len(values) == 2 else values.take(group)
+
+
+def _with_levels(block: Block, basis: Array, starts: Array, tables: Array) -> tuple[Array, Array]:
+    """Follows each group's table with the projected means of its absorbed levels."""
+    (weight, mean), first = block.level_means(), block.expansion.level_starts
+    _, p, width = basis.shape
+    owner = np.repeat(np.arange(len(tables)), np.diff(first))
+    levels = np.zeros((len(mean), width))
+    for j in range(p):
+        levels += mean[:, j, None] * basis[owner if len(tables) > 1 else 0, j]
+    levels[:, p] -= mean[:, p]
+    levels[:, p + 1] = 1 / np.where(weight[:, 0] > 0, weight[:, 0], np.nan)
+    levels[weight[:, 0] == 0, p] = np.nan
+    joined = np.empty((tables.size + levels.size) // WIDTH * WIDTH).reshape(-1, WIDTH)
+    starts = starts + first[:-1] * width
+    is_table = np.zeros(len(joined), bool)
+    is_table[(starts[:, None] // WIDTH + np.arange(tables.shape[1] // WIDTH)).ravel()] = True
+    joined[is_table], joined[~is_table] = tables.reshape(-1, WIDTH), levels.reshape(-1, WIDTH)
+    return starts, joined.ravel()
+
+
+def _match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
+    """Where each of the fit's variables is among those read now, which may come from another table."""
+    if fitted.variables == scanned.variables:
+        return {i: i for i in range(len(fitted.variables))}
+    response, found = fitted.models[0].response, {}
+    places = {v.key: i for i, v in enumerate(scanned.variables) if i != scanned.models[0].response}
+    for i, variable in enumerate(fitted.variables):
+        place = scanned.models[0].response if i == response else places.get(variable.key)
+        if isinstance(variable, Numeric) and (variable.unit == "unused" or (place is None and i == response)):
+            continue
+        if place is None:
+            raise LmError(f"The rows have no column {brief(variable.label)}, which the model needs.")
+        if _kind(variable) != _kind(scanned.variables[place]):
+            raise LmError(
+                f"{brief(variable.label)} was {_kind(variable)} in the fit, but here it is "
+                f"{_kind(scanned.variables[place])}. Cast it to the type that it had."
+            )
+        found[i] = place
+    return found
+
+
+def _kind(variable: Numeric | Factor) -> str:
+    if isinstance(variable, Factor):
+        return "a factor"
+    return {"days": "a date", "seconds": "a time or timestamp", "unused": "of another type"}.get(variable.unit, "a number")

@@ -1,0 +1,171 @@
+"""What is fitted: formulas whose variables have been given kinds, and the layout of their state.
+
+In `y ~ x * f + z` every model column is a constant times 1, x or z once the level of f is known. So
+the state holds only the *products* x, z and y, for each *cell* (a group and a level of each factor).
+A *slot* pairs a set of factors with a product; it has one *feature* for each combination of levels.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product as choices
+from typing import NamedTuple
+
+from ..formula.variables import Transform
+
+# The relative rounding that a value of each type may carry.
+INTEGER_ROUNDING, DOUBLE_ROUNDING, FLOAT_ROUNDING = 2.0**-52, 2.0**-47, 2.0**-23
+CONSTANT = -1  # in place of a product
+
+_WORDS = ("integer", "boolean", "real", "date", "timestamp", "enum")
+
+
+@dataclass(frozen=True)
+class KeyType:
+    """How the values of a group key or factor are told apart, ordered and named."""
+
+    family: str  # one of _WORDS, "text", or for values that come with a label "sorted" or "ranked"
+    detail: str = ""  # the rest of what must agree for two values to be comparable
+    labels: tuple[str, ...] = field(default=(), compare=False)  # of an ENUM
+
+    @property
+    def is_word(self) -> bool:
+        return self.family in _WORDS
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.family in ("enum", "sorted", "ranked")
+
+
+@dataclass(frozen=True)
+class Numeric:
+    label: str
+    key: str
+    unit: str = "number"  # or "days", "seconds", or "unused" for a variable that only marks missing rows
+    rounding: float = field(default=DOUBLE_ROUNDING, compare=False)
+    transform: Transform | None = None
+    argument: str = ""  # the key of what the transform is applied to
+
+    @property
+    def width(self) -> int:
+        return self.transform.degree if self.transform else 1
+
+
+@dataclass(frozen=True)
+class Factor:
+    label: str
+    key: str
+    type: KeyType
+    contrast: str = "treatment"
+    reference: str | int | None = None
+    argument: str = ""  # the key of what is inside factor()
+    is_implicit: bool = False  # a factor by its type alone
+    is_column: bool = field(default=False, compare=False)  # and a bare column
+
+
+class Term(NamedTuple):
+    variables: tuple[int, ...]
+    dummies: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Model:
+    text: str = field(compare=False)
+    key: str
+    response: int | None
+    offsets: tuple[int, ...]
+    intercept: bool
+    terms: tuple[Term, ...]
+
+
+class Product(NamedTuple):
+    """Base columns, each a (variable, column of it), multiplied together, less some offsets."""
+
+    parts: tuple[tuple[int, int], ...]
+    less: tuple[int, ...] = ()
+    is_response: bool = False
+
+
+class Slot(NamedTuple):
+    factors: tuple[int, ...]  # positions in Spec.factors
+    product: int
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    variables: tuple[Numeric | Factor, ...]
+    models: tuple[Model, ...]  # more than one only in a comparison
+    absorbed: int | None = None
+    weights: str | None = None  # the key of their expression
+    is_windowed: bool = False
+
+    @cached_property
+    def factors(self) -> tuple[int, ...]:
+        """The variables that key the cells, the absorbed one last."""
+        plain = [i for i, v in enumerate(self.variables) if isinstance(v, Factor) and i != self.absorbed]
+        return (*plain, *([] if self.absorbed is None else [self.absorbed]))
+
+    @cached_property
+    def coded(self) -> int:
+        """How many of the factors become columns."""
+        return len(self.factors) - (self.absorbed is not None)
+
+    @cached_property
+    def numerics(self) -> dict[int, Numeric]:
+        return {i: v for i, v in enumerate(self.variables) if isinstance(v, Numeric)}
+
+    @cached_property
+    def learnt(self) -> dict[int, Transform]:
+        return {i: v.transform for i, v in self.numerics.items() if v.transform and v.transform.is_learnt}
+
+    def factor(self, position: int) -> Factor:
+        variable = self.variables[self.factors[position]]
+        assert isinstance(variable, Factor)
+        return variable
+
+    def label(self, term: Term) -> str:
+        return ":".join(self.variables[i].label for i in term.variables)
+
+    def parts(self, term: Term) -> list[tuple[tuple[int, int], ...]]:
+        """The numeric part of each of a term's columns."""
+        numerics = [i for i in term.variables if i in self.numerics]
+        return list(choices(*([(i, k) for k in range(self.numerics[i].width)] for i in numerics)))
+
+    def factors_of(self, term: Term) -> tuple[int, ...]:
+        return tuple(sorted(self.factors.index(i) for i in term.variables if i not in self.numerics))
+
+    def product_of(self, parts: tuple[tuple[int, int], ...]) -> int:
+        return self.products[Product(tuple(sorted(parts)))] if parts else CONSTANT
+
+    def response_of(self, model: Model) -> Product:
+        return Product(() if model.response is None else ((model.response, 0),), model.offsets, True)
+
+    @cached_property
+    def products(self) -> dict[Product, int]:
+        """Every product by its number. Each variable is also there alone, since marginal means need its mean."""
+        used = [parts for model in self.models for term in model.terms for parts in self.parts(term) if parts]
+        found = [Product(tuple(sorted(parts))) for parts in used]
+        found += [Product((part,)) for parts in used for part in parts]
+        found += [Product(((i, 0),)) for model in self.models for i in model.offsets]
+        found += [self.response_of(model) for model in self.models]
+        return {product: number for number, product in enumerate(dict.fromkeys(found))}
+
+    @cached_property
+    def slots(self) -> dict[Slot, int]:
+        """Every slot by its number. Each has a partner with no product, through which its shift can change."""
+        found = [
+            Slot(self.factors_of(term), self.product_of(parts))
+            for model in self.models
+            for term in model.terms
+            for parts in self.parts(term)
+        ]
+        found += [Slot((), self.products[self.response_of(model)]) for model in self.models]
+        partners = [Slot(slot.factors, CONSTANT) for slot in found]
+        return {slot: number for number, slot in enumerate(dict.fromkeys([Slot((), CONSTANT), *partners, *found]))}
+
+    @cached_property
+    def slope_factors(self) -> tuple[int, ...]:
+        """The factors that interact with numbers. Only they need triangles of their own."""
+        return tuple(sorted({f for slot in self.slots if slot.product != CONSTANT for f in slot.factors}))
+
+    def rounding(self, product: Product) -> float:
+        return sum(self.numerics[i].rounding for i, _ in product.parts)

@@ -1,0 +1,98 @@
+"""Least-squares problems held as triangles of [X y], one for each group, and their solutions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..linalg.lanes import Array
+from ..linalg.solve import column_norms, solve, triangulate, unshift
+from .design import Spans
+
+_EPSILON = 2.0**-52
+_PRINTED = 1e-9  # a sum of columns that were written out to ten digits is this close to dependent
+
+
+@dataclass(frozen=True)
+class System:
+    triangle: Array  # [group, row, column], of shifted columns
+    shift: Array  # [group, column]
+    spans: Spans
+    rounding: Array  # of each column's type
+    n: Array
+    hidden: Array | None = None  # the length of the part of each column that an absorbed factor explains
+
+    def plain(self, columns: Sequence[int], triangle: Array | None = None) -> Array:
+        """Some columns with their shifts undone."""
+        triangle = self.triangle if triangle is None else triangle
+        result = triangle[:, :, columns]
+        for position, column in enumerate(columns):
+            if len(chosen := np.flatnonzero(self.spans.shifted == column)):
+                coding = (triangle[:, :, self.spans.spanning[chosen]] * self.spans.amount[chosen]).sum(axis=2)
+                result[:, :, position] += coding * self.shift[:, column, None]
+        return result
+
+    def among(self, groups: Array | slice) -> "System":
+        hidden = None if self.hidden is None else self.hidden[groups]
+        return System(self.triangle[groups], self.shift[groups], self.spans, self.rounding, self.n[groups], hidden)
+
+    def reduce(self, columns: Sequence[int]) -> "System":
+        """The system of some columns, in a new order. The last of them is the response."""
+        spanning, shifted, amount = self.spans
+        place = np.full(self.shift.shape[1], len(columns))
+        place[columns] = np.arange(len(columns))
+        is_lost = np.bincount(shifted[place[spanning] >= place[shifted]], minlength=len(place)) > 0
+        lost = np.flatnonzero(is_lost[columns])
+        matrix, shift = self.triangle[:, :, columns], self.shift[:, columns]
+        matrix[:, :, lost], shift[:, lost] = self.plain([columns[i] for i in lost]), 0.0
+        kept = (place[shifted] < len(columns)) & ~is_lost[shifted]
+        spans = Spans(place[spanning[kept]], place[shifted[kept]], amount[kept])
+        hidden = None if self.hidden is None else self.hidden[:, columns]
+        return System(triangulate(matrix), np.ascontiguousarray(shift), spans, self.rounding[columns], self.n, hidden)
+
+    def solve(self) -> "Solution":
+        groups, size, _ = self.triangle.shape
+        norms = column_norms(self.triangle)
+        if self.hidden is not None:
+            norms = np.hypot(norms, self.hidden)
+        spanning, shifted, amount = self.spans
+        codings = np.zeros_like(norms)  # bounds on the lengths of what the shifts multiply
+        if len(shifted) and np.bincount(shifted).max() > 1:
+            np.add.at(codings, (slice(None), shifted), norms[:, spanning] * np.abs(amount))
+        else:
+            codings[:, shifted] = norms[:, spanning] * np.abs(amount)
+        noise = self.rounding * (norms + np.abs(self.shift) * codings) + _EPSILON * (8 + np.sqrt(self.n))[:, None] * norms
+        # The length of a numeric column that is not shifted says nothing about its spread.
+        limits = np.where((codings > 0) | (self.rounding == 0), _PRINTED * norms, 0.0)
+        triangle, aliased = self.triangle.copy(), np.zeros((groups, size - 1), bool)
+        vectors = np.zeros((groups, size, size - 1))
+        solve(triangle, norms, noise, limits, aliased, vectors)
+        return Solution(self, triangle, aliased, limits[:, :-1], vectors, size - 1 - aliased.sum(axis=1))
+
+
+@dataclass(frozen=True)
+class Solution:
+    system: System
+    triangle: Array  # with a row of zeros for each aliased column
+    aliased: Array
+    limits: Array  # the residual below which each column is aliased
+    vectors: Array  # for shifted columns: the inverse's columns or null vectors, then the coefficients
+    rank: Array
+
+    def effects(self) -> Array:
+        """Q'y: the square of each is what its column adds to the explained sum of squares."""
+        return self.system.plain([self.aliased.shape[1]], self.triangle)[:, :-1, 0]
+
+    def shifted_coefficients(self) -> Array:
+        """Of the plain response on the shifted columns."""
+        spanning, shifted, amount = self.system.spans
+        beta, chosen = self.vectors[:, -1].copy(), shifted == self.aliased.shape[1]
+        beta[:, spanning[chosen]] += self.system.shift[:, -1:] * amount[chosen]
+        return beta
+
+    def plain(self) -> tuple[Array, Array]:
+        """The coefficients, 0 where aliased, and a root M [group, basis, coefficient] of their covariance M'M / σ²."""
+        vectors = self.vectors.copy()
+        vectors[:, -1] = self.shifted_coefficients()
+        unshift(vectors, self.aliased, self.system.shift, *self.system.spans)
+        return vectors[:, -1], vectors[:, :-1]

@@ -1,0 +1,27 @@
+-- Tables with rows for each model.
+
+-- One row for each coefficient.
+CREATE OR REPLACE TEMP MACRO lm(
+    formula := NULL, data := NULL, group_by := NULL, weights := NULL, contrasts := NULL, level := 0.95,
+    prefix := NULL
+) AS TABLE FROM query(_lm_plan('lm', {
+    'formula': formula, 'data': data, 'group_by': group_by, 'weights': weights, 'contrasts': contrasts,
+    'level': level, 'prefix': prefix
+}, _lm_caller()));
+
+-- One row for each model.
+CREATE OR REPLACE TEMP MACRO lm_summary(
+    formula := NULL, data := NULL, group_by := NULL, weights := NULL, contrasts := NULL, prefix := NULL
+) AS TABLE FROM query(_lm_plan('lm_summary', {
+    'formula': formula, 'data': data, 'group_by': group_by, 'weights': weights, 'contrasts': contrasts,
+    'prefix': prefix
+}, _lm_caller()));
+
+-- One row for each term, then the residuals.
+CREATE OR REPLACE TEMP MACRO lm_anova(
+    formula := NULL, data := NULL, type := 1, group_by := NULL, weights := NULL, contrasts := NULL,
+    prefix := NULL
+) AS TABLE FROM query(_lm_plan('lm_anova', {
+    'formula': formula, 'data': data, 'type': type, 'group_by': group_by, 'weights': weights,
+    'contrasts': contrasts, 'prefix': prefix
+}, _lm_caller()));
