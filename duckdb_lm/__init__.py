@@ -1,6 +1,23 @@
 """R's linear models as SQL table functions in DuckDB."""
 
-from .errors import LmError
-from .register import connect, register
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["LmError", "connect", "register"]
+from .errors import LmError
+
+if TYPE_CHECKING:
+    from .api import LinearModel, lm
+    from .registration import connect, register
+
+__all__ = ["LinearModel", "LmError", "connect", "lm", "register"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `duckdb-lm --help` does not wait for numba."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(".registration" if name in ("connect", "register") else ".api", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -91,12 +91,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("give some SQL or a .sql file, or pipe SQL in")
     try:
         script = _script(options.sql)
-        from .register import connect  # after --help and --version, which need not wait for it
+        from .registration import connect  # after --help and --version, which need not wait for it
 
         with connect(options.db) as con:
             con.execute(f"SET enable_progress_bar = {sys.stdout.isatty()}")
             for statement in con.extract_statements(script):
-                if (relation := con.sql(statement)) is not None:
+                relation = con.sql(statement)
+                is_query = statement.type == duckdb.StatementType.SELECT
+                if relation is not None and (is_query or relation.columns not in (["Count"], ["Success"])):
                     _FORMATS[options.format](relation)
         sys.stdout.flush()
     except KeyboardInterrupt:

@@ -1,12 +1,13 @@
 """The direct feed: reads a steady source on a cursor of its own, in large batches and on all threads.
 
-A cursor has its own transaction, so it must be shown to see what the caller sees.
+A cursor has its own transaction, so it must be shown to see what the caller sees. Both evaluate one
+*witness*, and the in-query feed runs unless they agree.
 
-- DuckDB keeps undo records for every update, delete and catalog change until it is committed, and for
-  updates and catalog changes until no older transaction is left. If there are none once the cursor's
-  transaction has begun, no value or definition differs between the two.
-- That leaves inserted and deleted rows. Each table must have the same count and largest rowid on
-  both sides: a new row raises the largest, and without one a deleted row lowers the count.
+- DuckDB keeps undo records for each update and catalog change for as long as any transaction could
+  see otherwise. If there are none once the cursor's transaction has begun, only inserted and deleted
+  rows can differ. The witness is then each table's count and largest rowid: a new row raises the
+  largest, and without one a deleted row lowers the count.
+- Otherwise the witness is an order-free fingerprint of all the values read, which costs two scans.
 
 The transaction begins while the call is bound, because CREATE TABLE AS makes an undo record of its
 own as soon as it starts to run.
@@ -14,7 +15,8 @@ own as soon as it starts to run.
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -24,136 +26,158 @@ import pyarrow as pa
 from ..errors import brief
 from .pump import Pump, StreamError
 from .quoting import identifier, literal
+from .scan import Scan
 from .steadiness import Steady, Unsteady
 
-_SLICE = 0.1  # seconds between returns to DuckDB, which can interrupt only then
-_PATIENCE = 2.0  # seconds after which an idle cursor closes, as when its query was only bound, or was interrupted
+_SLICE = 0.05  # seconds between returns to DuckDB, which can interrupt only then
+_PATIENCE = 0.4  # seconds without a call, after which the query is taken to have been interrupted or never run
 _UNDO = "SELECT memory_usage_bytes + temporary_storage_bytes FROM duckdb_memory() WHERE tag = 'TRANSACTION'"
 _SETTINGS = (
     "SELECT map(list(name), list(value)) FROM duckdb_settings() "
     "WHERE NOT system.main.regexp_matches(name, 'progress|profil|explain|metrics|^schema$|invalidation_policy')"
 )
 
+Consume = Callable[[int, pa.RecordBatch], None]
+
 
 @cache
 def _reports_undo() -> bool:
-    """The proof above rests on this report, so a DuckDB that stopped giving it must not be trusted."""
+    """The cheap witness rests on this report, so a DuckDB that stopped giving it must not be trusted."""
     with duckdb.connect(config={"threads": 1}) as con:
         con.execute("CREATE TABLE t AS SELECT 1 AS x; BEGIN; UPDATE t SET x = 2").fetchall()
         return con.cursor().execute(_UNDO).fetchall() not in ([], [(0,)])
 
 
 def open_cursor(con: duckdb.DuckDBPyConnection | None, search_path: str) -> duckdb.DuckDBPyConnection:
+    if con is None:
+        raise Unsteady("the Python connection is gone")
     try:
-        if con is None:
-            raise Unsteady("the Python connection is gone")
         cursor = con.cursor()
         if search_path:
             cursor.execute(f"SET search_path = {literal(search_path)}")
-        return cursor
     except duckdb.Error:
         raise Unsteady("a cursor cannot have the caller's search path") from None
+    return cursor
 
 
-def _extents(steady: Steady) -> str:
-    extents = (f"(SELECT [count(*), max(rowid)] FROM {table})" for table in steady.tables)
-    return f"[{', '.join(extents)}]"
+def _extents(tables: list[str]) -> str:
+    # With equal counts, a row that only one side has lies at or past the count.
+    count = "(SELECT count(*) FROM {0})"
+    extent = f"[{count}, (SELECT max(rowid) FROM {{0}} WHERE rowid >= {count})]"
+    return f"[{', '.join(map(extent.format, tables))}]"
 
 
-def guard_sql(steady: Steady) -> str:
-    """What the calling query must evaluate for `DirectFeed.read`."""
-    hidden = ["false"]
-    if steady.temporary:
-        names = ", ".join(map(literal, steady.temporary))
-        for kind in ("table", "view"):
-            hidden.append(f"EXISTS (FROM duckdb_{kind}s() WHERE temporary AND NOT internal AND lower({kind}_name) IN ({names}))")
-    if steady.functions:
-        names = ", ".join(map(literal, steady.functions))
-        hidden.append(f"EXISTS (FROM duckdb_functions() WHERE NOT internal AND lower(function_name) IN ({names}))")
-    settings = f"({_SETTINGS})" if steady.needs_settings else "NULL"
-    return f"struct_pack(extents := {_extents(steady)}, is_hidden := {' OR '.join(hidden)}, settings := {settings})"
+def _fingerprint(source: str, scan: Scan) -> str:
+    # hash() follows collations, so text goes in as bytes; and its last argument is mixed in only by XOR.
+    values = [f"CASE WHEN typeof({name}) = 'VARCHAR' THEN hash(encode({name}::VARCHAR)) ELSE hash({name}) END" for name in scan.aliases]
+    return f"(SELECT [count(*), sum(hash(hash({', '.join(values)})))] FROM (SELECT {scan.select_list()} FROM {source}))"
 
 
 class DirectFeed:
-    def __init__(self, connect: Callable[[], duckdb.DuckDBPyConnection], steady: Steady, query: str, threads: int) -> None:
-        self._connect, self._steady, self._query, self._threads = connect, steady, query, threads
-        self._cursor: duckdb.DuckDBPyConnection | None = None
+    """Made while a call is bound. The calling query then evaluates `guard` and polls `read`."""
+
+    def __init__(
+        self, connect: Callable[[], duckdb.DuckDBPyConnection], steady: Steady, source: str, scan: Scan, threads: int, may_pin: bool
+    ) -> None:
+        self._connect, self._steady, self._threads = connect, steady, threads
+        self._columns, self._source = scan.select_list(), source
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._cursors: list[duckdb.DuckDBPyConnection] = []
         self._pump: Pump | None = None
-        self._timer: threading.Timer | None = None
-        self._is_checked = False
-        self._own_extents: list[Any] = []
-        self._lock = threading.RLock()
+        self._worker: threading.Thread | None = None
+        self._failure: BaseException | None = None
+        self._heard, self._is_checked = time.monotonic(), False
+        self.is_fingerprinted = steady.reads_catalog and not (may_pin and self._pin())
+        self._witness = _fingerprint(source, scan) if self.is_fingerprinted else _extents(steady.tables)
+
+    @property
+    def guard(self) -> str:
+        steady, hidden = self._steady, ["false"]
+        if names := ", ".join(map(literal, steady.temporary)):
+            for kind in ("table", "view"):
+                hidden.append(f"EXISTS (FROM duckdb_{kind}s() WHERE temporary AND NOT internal AND lower({kind}_name) IN ({names}))")
+        if names := ", ".join(map(literal, steady.functions)):
+            hidden.append(f"EXISTS (FROM duckdb_functions() WHERE NOT internal AND lower(function_name) IN ({names}))")
+        settings = f"({_SETTINGS})" if steady.needs_settings else "NULL"
+        return f"struct_pack(witness := {self._witness}, is_hidden := {' OR '.join(hidden)}, settings := {settings})"
 
     @property
     def progress(self) -> float:
         return self._pump.rows / max(1, self._steady.estimated_rows) if self._pump else 0.0
 
-    def pin(self) -> None:
-        """Begins the cursor's transaction, if it can see what the caller sees."""
-        with self._lock, self._refusing():
-            cursor = self._cursor = self._connect()
-            cursor.execute("BEGIN TRANSACTION READ ONLY")
-            self._own_extents = cursor.execute(f"SELECT {_extents(self._steady)}").fetchall()[0][0]
-            if not _reports_undo() or cursor.execute(_UNDO).fetchall() != [(0,)]:
-                raise Unsteady("there are uncommitted changes, or another connection is writing")
-
-    def read(self, guard: dict[str, Any] | None, consume: Callable[[int, pa.RecordBatch], None]) -> bool:
-        """Starts a pass when given the guard, reads for a moment, and returns whether the pass is done."""
-        with self._lock, self._refusing():
-            if guard is not None:
-                self._check(guard)
-                assert self._cursor
-                self._pump = Pump(self._cursor.sql(self._query), consume, self._threads)
-            if self._pump is None:
-                raise Unsteady("the query paused for too long")
-            return self._pump.run(_SLICE)
+    def read(self, guard: dict[str, Any] | None, consume: Consume) -> bool:
+        """Starts a pass when given the guard's value, waits a moment, and returns whether the pass is done."""
+        self._heard = time.monotonic()
+        if guard is not None:
+            if not self._cursors and not self._pin() and not self.is_fingerprinted and self._steady.reads_catalog:
+                raise Unsteady("the database changed after the query began")
+            self._worker = threading.Thread(target=self._work, args=(guard, consume))
+            self._worker.start()
+        assert self._worker
+        self._worker.join(_SLICE)
+        self._heard = time.monotonic()
+        if self._worker.is_alive():
+            return False
+        if isinstance(self._failure, duckdb.Error | StreamError):  # for the in-query feed to meet and report
+            raise Unsteady(f"reading on a cursor failed: {brief(self._failure)}")
+        if self._failure:
+            raise self._failure
+        return True
 
     def close(self) -> None:
         with self._lock:
-            if self._timer:
-                self._timer.cancel()
-            with contextlib.suppress(duckdb.Error, OSError):
-                if self._pump:
-                    self._pump.close()
-                if self._cursor:
-                    self._cursor.close()
-            self._cursor, self._pump, self._timer, self._is_checked = None, None, None, False
+            cursors, self._cursors, self._is_checked = self._cursors, [], False
+            self._closed.set()
+            with contextlib.suppress(duckdb.Error):
+                while self._worker and self._worker.is_alive() and self._worker is not threading.current_thread():
+                    for cursor in cursors:
+                        cursor.interrupt()
+                    self._worker.join(0.01)
+                for cursor in cursors:
+                    cursor.close()
+            self._pump = None
 
-    def _check(self, guard: dict[str, Any]) -> None:
-        if self._cursor is None:
-            self.pin()
-        if self._is_checked or self._cursor is None:
-            return
+    def _pin(self) -> bool:
+        """Begins the cursors' transactions, and returns whether the database has no undo records."""
+        try:
+            self._cursors = [self._connect() for _ in self._steady.parts[: self._threads]]
+            self._closed = threading.Event()
+            threading.Thread(target=self._watch, args=(self._closed,), daemon=True).start()
+            touches = "".join(f"FROM {table} LIMIT 0; " for table in self._steady.entries)  # each database begins on first use
+            for cursor in self._cursors:
+                cursor.execute(f"{touches and 'BEGIN; '}{touches}SELECT 1").fetchall()
+            return self._cursors[-1].execute(_UNDO).fetchall() == [(0,)] and _reports_undo()
+        except duckdb.Error as error:
+            raise Unsteady(f"a cursor could not be opened: {brief(error)}") from None
+
+    def _watch(self, closed: threading.Event) -> None:
+        """DuckDB does not say when a query ends, and an open transaction must not outlive it for long."""
+        while not closed.wait(_PATIENCE / 4):
+            if time.monotonic() - self._heard > _PATIENCE:
+                self.close()
+
+    def _work(self, guard: dict[str, Any], consume: Consume) -> None:
+        cursors, closed = self._cursors[-1:] if self.is_fingerprinted else self._cursors, self._closed
+        try:
+            if cursors and not self._is_checked:
+                self._check(cursors, guard)
+            parts = self._steady.parts if len(cursors) > 1 else [self._source]
+            if relations := [cursor.sql(f"SELECT {self._columns} FROM {part}") for cursor, part in zip(cursors, parts, strict=False)]:
+                pump = self._pump = Pump(relations, consume, self._threads)
+                pump.run(closed.is_set)
+            if closed.is_set():
+                raise Unsteady("the query paused for too long")
+        except BaseException as failure:
+            self._failure = failure
+
+    def _check(self, cursors: list[duckdb.DuckDBPyConnection], guard: dict[str, Any]) -> None:
         if guard["is_hidden"]:
             raise Unsteady("a temporary table or a macro hides a name")
-        if guard["extents"] != self._own_extents:
-            raise Unsteady("rows were inserted or deleted that only one connection can see")
-        if guard["settings"]:
-            own = self._cursor.execute(_SETTINGS).fetchall()[0][0]
-            for name, value in guard["settings"].items():
-                if own.get(name) != value:
-                    self._cursor.execute(f"SET SESSION {identifier(name)} = {literal(str(value))}")
+        own = cursors[0].execute(_SETTINGS).fetchall()[0][0] if guard["settings"] else {}
+        for name, value in (guard["settings"] or {}).items():
+            for cursor in cursors if own.get(name) != value else ():
+                cursor.execute(f"SET SESSION {identifier(name)} = {literal(str(value))}")
+        # The last cursor began last and reads the newest rows. If it sees no change, the one before saw none in its half.
+        if cursors[-1].execute(f"SELECT {self._witness}").fetchall()[0][0] != guard["witness"]:
+            raise Unsteady("a cursor sees other rows: there are uncommitted changes, or another connection wrote")
         self._is_checked = True
-
-    @contextlib.contextmanager
-    def _refusing(self) -> Iterator[None]:
-        """Any failure closes the cursor. DuckDB's own are left for the in-query feed to meet and report."""
-        try:
-            if self._timer:
-                self._timer.cancel()
-            yield
-        except BaseException as failure:
-            self.close()
-            if isinstance(failure, duckdb.Error | StreamError):
-                raise Unsteady(f"reading on a cursor failed: {brief(failure)}") from None
-            raise
-        if self._timer:
-            self._timer.cancel()
-        self._timer = threading.Timer(_PATIENCE, self._expire)
-        self._timer.daemon = True
-        self._timer.start()
-
-    def _expire(self) -> None:
-        with self._lock:
-            if self._timer is threading.current_thread() and not self._timer.finished.is_set():
-                self.close()

@@ -1,67 +1,87 @@
-"""Hands an Arrow stream's batches to a consumer, on several threads."""
+"""Hands the batches of queries to a consumer, on several threads."""
 
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
-_BATCH_BYTES = 3 << 19  # large enough to hide Python's share, small enough to stay in the cache
+VECTOR = 2048  # rows that DuckDB handles at a time
+_BATCH_BYTES = 1 << 21  # large enough to hide Python's share, small enough to stay in the cache
+
+
+def batch_vectors(columns: int) -> int:
+    _keep_batches_mapped()
+    return min(max(_BATCH_BYTES // (8 * columns * VECTOR), 1), 16)
+
+
+@cache
+def _keep_batches_mapped() -> None:
+    """glibc returns freed memory to the system, and faults it in again for the next batch, which doubles
+    the cost of a scan. It stops once it has seen a larger block freed. This one is never touched."""
+    np.empty(30 << 20, np.uint8)
 
 
 class StreamError(Exception):
-    """The query behind the stream failed."""
+    """The query behind a stream failed."""
+
+
+class _Stream:
+    def __init__(self, relation: duckdb.DuckDBPyRelation, size: int) -> None:
+        self.reader, self._lock = relation.to_arrow_reader(size), threading.Lock()
+        self.batches = self.rows = 0
+        self.is_drained = False
+
+    def take(self) -> tuple[int, pa.RecordBatch] | None:
+        with self._lock:
+            try:
+                batch = None if self.is_drained else next(self.reader, None)
+            except (OSError, pa.ArrowException) as error:
+                self.is_drained = True
+                raise StreamError(str(error)) from None
+            if batch is None:
+                self.is_drained = True
+                return None
+            self.batches, self.rows = self.batches + 1, self.rows + len(batch)
+            return self.batches - 1, batch
 
 
 class Pump:
-    def __init__(self, relation: duckdb.DuckDBPyRelation, consume: Callable[[int, pa.RecordBatch], None], threads: int) -> None:
-        self._size = min(max(_BATCH_BYTES // (8 * len(relation.columns)) // 2048, 1), 24) * 2048
-        self._reader = relation.to_arrow_reader(self._size)
-        self._consume, self._threads = consume, threads
-        self._lock = threading.Lock()
-        self._batches, self._is_drained = 0, False
-        self._failures: list[BaseException] = []
-        self.rows = 0
+    """`consume` gets each batch with its number in its own relation."""
 
-    def run(self, seconds: float = float("inf")) -> bool:
-        """Works for about that long, and returns whether the stream has ended. No thread outlives the call."""
-        deadline = time.monotonic() + seconds
-        while self.rows < self._size and self._step():  # small inputs are not worth a thread
-            pass
-        helpers = [threading.Thread(target=self._work, args=(deadline,)) for _ in range(self._threads - 1) if not self._is_drained]
+    def __init__(self, relations: Sequence[duckdb.DuckDBPyRelation], consume: Callable[[int, pa.RecordBatch], None], threads: int) -> None:
+        self._size = batch_vectors(len(relations[0].columns)) * VECTOR
+        self._streams = [_Stream(relation, self._size) for relation in relations]
+        self._consume, self._threads = consume, threads
+        self._failures: list[BaseException] = []
+
+    @property
+    def rows(self) -> int:
+        return sum(stream.rows for stream in self._streams)
+
+    def run(self, should_stop: Callable[[], bool] = lambda: False) -> None:
+        """The calling thread works too, and no other outlives the call."""
+        if len(self._streams) == 1:  # small inputs are not worth a thread
+            self._work(0, lambda: self.rows >= self._size or should_stop())
+        count = 1 if self._streams[-1].is_drained else self._threads
+        helpers = [threading.Thread(target=self._work, args=(first, should_stop)) for first in range(1, count)]
         for helper in helpers:
             helper.start()
-        self._work(deadline)
+        self._work(0, should_stop)
         for helper in helpers:
             helper.join()
+        for stream in self._streams:
+            stream.reader.close()
         if self._failures:
-            raise self._failures[0]
-        return self._is_drained
+            raise self._failures.pop(0)
 
-    def close(self) -> None:
-        with self._lock:
-            self._is_drained = True
-            self._reader.close()
-
-    def _work(self, deadline: float) -> None:
+    def _work(self, first: int, should_stop: Callable[[], bool]) -> None:
         try:
-            while not self._failures and self._step() and time.monotonic() < deadline:
-                pass
+            for turn in range(first, first + len(self._streams)):
+                stream = self._streams[turn % len(self._streams)]
+                while not self._failures and not should_stop() and (taken := stream.take()):
+                    self._consume(*taken)
         except BaseException as failure:  # Ctrl-C too: the other threads stop, and `run` raises it
             self._failures.append(failure)
-
-    def _step(self) -> bool:
-        with self._lock:
-            if self._is_drained:
-                return False
-            try:
-                batch = self._reader.read_next_batch()
-            except StopIteration:
-                self._is_drained = True
-                return False
-            except (OSError, pa.ArrowException) as error:
-                raise StreamError(str(error)) from None
-            number, self._batches, self.rows = self._batches, self._batches + 1, self.rows + len(batch)
-        self._consume(number, batch)
-        return True

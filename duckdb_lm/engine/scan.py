@@ -43,8 +43,12 @@ class Scan:
         """Whether it has a window, which may reorder the rows."""
         return self.spec.is_windowed or any(key.type.family == "ranked" for key in self.keyed)
 
+    @property
+    def aliases(self) -> list[str]:
+        return [f"_lm_{i}" for i in range(len(self.columns))]
+
     def select_list(self) -> str:
-        return ", ".join(f"{sql} AS _lm_{i}" for i, sql in enumerate(self.columns))
+        return ", ".join(map("{} AS {}".format, self.columns, self.aliases))
 
     def rows(self, arrays: Sequence[pa.Array]) -> Rows:
         remaining = iter(arrays)

@@ -7,6 +7,7 @@ runs goes into a guard: see `direct`.
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import duckdb
 
 from .builtins import builtins
+from .halves import halves
 from .quoting import identifier, literal
 from .scan import Scan
 from .schema import Asking, Question
@@ -31,10 +33,16 @@ class Unsteady(Exception):
 @dataclass(frozen=True)
 class Steady:
     estimated_rows: int
-    tables: list[str]  # qualified; every one that the source may read
+    entries: list[str]  # qualified: every table and view that the source may read
+    tables: list[str]
     temporary: list[str]  # names that no temporary table or view may have
     functions: list[str]  # names that no macro may have
     needs_settings: bool
+    parts: list[str]  # sources that together have its rows
+
+    @property
+    def reads_catalog(self) -> bool:
+        return bool(self.entries)
 
 
 @dataclass(frozen=True)
@@ -48,9 +56,19 @@ class _Entry:
         return ".".join(map(identifier, self.parts))
 
 
-def examine(cursor: duckdb.DuckDBPyConnection, source: Source, scan: Scan, least_rows: int) -> Asking[Steady]:
+def examine(connect: Callable[[], duckdb.DuckDBPyConnection], source: Source, scan: Scan, least_rows: int) -> Asking[Steady]:
     if scan.reorders:
         raise Unsteady("a variable has a window function")
+    with connect() as cursor:  # closed before asking, since a question may never be answered
+        try:
+            steady, named = _survey(cursor, source, scan, least_rows)
+        except duckdb.Error:
+            raise Unsteady("only the calling query can see the source") from None
+    yield from _check_names(named)
+    return steady
+
+
+def _survey(cursor: duckdb.DuckDBPyConnection, source: Source, scan: Scan, least_rows: int) -> tuple[Steady, list[_Entry]]:
     function, rows = _only_scan(cursor, source)
     if rows < least_rows:
         raise Unsteady(f"the source is small, about {rows:,} rows")
@@ -60,19 +78,19 @@ def examine(cursor: duckdb.DuckDBPyConnection, source: Source, scan: Scan, least
         if entry.view:
             texts.append(entry.view[entry.view.index(" AS ") :])
             entries += [each for each in _entries(cursor, _words(texts[-1])) if each not in entries]
+    if function == "seq_scan" and not entries:
+        raise Unsteady("the source's table could not be identified")
     functions = _functions([*texts, *scan.written])
-    yield from _check_names(top)
     inner = sorted({word for text in texts[1:] for word in _words(text)})
     is_plain = function == "seq_scan" and not source.is_query and len(texts) == 1 and not scan.written
     is_plain = is_plain and all(not key.type.is_labelled or key.type.family == "enum" for key in scan.keyed)
-    return Steady(rows, [entry.sql for entry in entries if not entry.view], inner, functions, not is_plain)
+    parts = halves(cursor, source, function, rows) if len(texts) == 1 else [source.sql]
+    tables = [entry.sql for entry in entries if not entry.view]
+    return Steady(rows, [entry.sql for entry in entries], tables, inner, functions, not is_plain, parts), top
 
 
 def _only_scan(cursor: duckdb.DuckDBPyConnection, source: Source) -> tuple[str, int]:
-    try:
-        plans = cursor.execute(f"EXPLAIN (FORMAT JSON) FROM {source.sql}").fetchall()
-    except duckdb.Error:
-        raise Unsteady("only the calling query can see the source") from None
+    plans = cursor.execute(f"EXPLAIN (FORMAT JSON) FROM {source.sql}").fetchall()
     [node] = json.loads(plans[-1][1])
     while node["name"] in ("PROJECTION", "FILTER"):
         [node] = node["children"]

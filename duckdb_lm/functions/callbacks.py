@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..engine.pump import VECTOR
 from ..engine.quoting import literal
 from ..engine.schema import Asking
 from ..errors import LmError
@@ -21,7 +22,6 @@ from .catalog import FUNCTIONS, Function
 from .jobs import Session, job_of
 from .passes import Limits
 from .planning import Caller, plan
-from .statements import VECTOR
 
 _CHANGES_ROWS = re.compile(r"\b(update|delete|merge|conflict|insert\s+or)\b", re.IGNORECASE)
 _MOST_UNANSWERED = 256  # a question is never answered if binding its source fails
@@ -85,9 +85,9 @@ def _reporting(handle: int, step: Callable[..., Any], *arguments: Any) -> str | 
         return str(error)
 
 
-def _arrays(packed: pa.ChunkedArray) -> tuple[int, list[pa.Array]]:
-    handle, *arrays = (packed.chunk(0) if packed.num_chunks == 1 else packed.combine_chunks()).flatten()
-    return handle[0].as_py(), arrays
+def _unpack(packed: pa.ChunkedArray) -> tuple[int, pa.StructArray]:
+    vector = packed.chunk(0) if packed.num_chunks == 1 else packed.combine_chunks()
+    return vector.field(0)[0].as_py(), vector
 
 
 @cache
@@ -96,8 +96,8 @@ def _no_errors(count: int) -> pa.Table:
 
 
 def _feed(packed: pa.ChunkedArray) -> pa.Table:
-    handle, arrays = _arrays(packed)
-    error = _reporting(handle, lambda job, stage: job.feed(stage, arrays))
+    handle, vector = _unpack(packed)
+    error = _reporting(handle, lambda job, stage: job.feed(stage, vector))
     return _no_errors(len(packed)) if error is None else pa.table([pa.repeat(error, len(packed))], ["error"])
 
 
@@ -113,6 +113,7 @@ def _end(handle: int, count: int) -> str | None:
 
 
 def _length(handle: int) -> int:
+    """Of the range that asks for a result: row i * VECTOR gets chunk i."""
     return max(0, (job_of(handle)[0].chunk_count - 1) * VECTOR + 1)
 
 
@@ -137,8 +138,8 @@ def _computed(function: Function, handles: pa.ChunkedArray, indices: pa.ChunkedA
 
 
 def _rowwise(packed: pa.ChunkedArray) -> pa.Table:
-    handle, arrays = _arrays(packed)
-    return pa.Table.from_arrays([job_of(handle)[0].compute(arrays)], ["row"])
+    handle, vector = _unpack(packed)
+    return pa.Table.from_arrays([job_of(handle)[0].compute(vector.flatten()[1:])], ["row"])
 
 
 def _feeds(session: int) -> list[dict[str, str]]:

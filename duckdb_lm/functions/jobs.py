@@ -15,6 +15,7 @@ import duckdb
 import pyarrow as pa
 
 from ..engine.direct import DirectFeed
+from ..engine.pump import batch_vectors
 from ..engine.steadiness import Unsteady
 from ..errors import LmError
 from ..model.rows import Rows
@@ -82,7 +83,8 @@ class Job:
         self._passes, self._rows, self._direct, self._reason = passes, rows, direct, reason
         self._lock = threading.Lock()
         self._stage = -1  # not started, or ended
-        self._fed: list[int] = []
+        self._fed = 0
+        self._waiting: list[pa.StructArray] = []
         self._was_direct = False
         self._steps: Any = None
         self._make: Any = None
@@ -102,7 +104,7 @@ class Job:
 
     def close(self) -> None:
         self._stage, self._steps, self._make, self._consumer, self._outcome = -1, None, None, None, None
-        self._chunks, self._ready = iter(()), {}
+        self._chunks, self._ready, self._waiting = iter(()), {}, []
         if self._direct:
             self._direct.close()
 
@@ -123,12 +125,22 @@ class Job:
             return self._consumer
 
     def _begin(self, stage: int, make: Callable[[], Consumer]) -> None:
-        self._stage, self._make, self._consumer, self._fed, self._was_direct = stage, make, make(), [], False
+        self._stage, self._make, self._consumer, self._fed, self._was_direct = stage, make, make(), 0, False
 
-    def feed(self, stage: int, arrays: list[pa.Array]) -> None:
+    def feed(self, stage: int, packed: pa.StructArray) -> None:
+        """Takes a vector of the handle and the scan's columns. They wait for others, to share Python's fixed costs."""
         consumer = self._enter(stage)
-        self._fed.append(len(arrays[0]))
-        consumer.add(self._rows(arrays))
+        with self._lock:
+            self._fed += len(packed)
+            self._waiting.append(packed)
+            if len(self._waiting) < batch_vectors(packed.type.num_fields):
+                return
+            waiting, self._waiting = self._waiting, []
+        self._hand_over(consumer, waiting)
+
+    def _hand_over(self, consumer: Consumer, vectors: list[pa.StructArray]) -> None:
+        if vectors:
+            consumer.add(self._rows((pa.concat_arrays(vectors) if len(vectors) > 1 else vectors[0]).flatten()[1:]))
 
     def read(self, stage: int, guard: dict[str, Any] | None) -> str:
         """One slice of the direct feed: 'more', 'done', or 'no' if the in-query feed must run."""
@@ -138,6 +150,7 @@ class Job:
         try:
             self._was_direct = self._direct.read(guard, lambda _, batch: consumer.add(self._rows(batch.columns)))
         except Unsteady as why:
+            self._direct.close()
             self._direct, self._reason = None, str(why)
             self._begin(stage, self._make)
             return "no"
@@ -145,9 +158,10 @@ class Job:
 
     def end(self, stage: int, count: int) -> None:
         consumer = self._enter(stage)
-        if count != sum(self._fed):
+        if count != self._fed:
             raise LmError("The call's data depends on another table in the query, which is not supported. Use group_by.")
-        self._consumer = None
+        self._hand_over(consumer, self._waiting)
+        self._consumer, self._waiting = None, []
         try:
             self._begin(stage + 1, self._steps.send(consumer))
         except StopIteration as finished:

@@ -1,19 +1,20 @@
 """From a call's arguments to a job, and to the SQL that runs it in the caller's own scope and transaction."""
 
-import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import duckdb
+
 from ..engine.binding import Request, bind, parse_formulas
-from ..engine.direct import DirectFeed, guard_sql, open_cursor
+from ..engine.direct import DirectFeed, open_cursor
 from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema, ask_schema
 from ..engine.sources import Source, read_source
 from ..engine.sqltypes import Key
-from ..engine.steadiness import Steady, Unsteady, examine
+from ..engine.steadiness import Unsteady, examine
 from ..errors import LmError
 from ..model.fit import Fit
 from . import statements
@@ -50,9 +51,9 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
     data = yield from _bind_data(request, given.get("data"))
     count = count_passes(data.scan, options.se)
     fit = partial(fitting, data.scan, options.se, caller.limits, data.source.reads_csv)
-    steady, reason = yield from _steadiness(data, caller)
+    direct, reason = yield from _direct_feed(data, caller)
     rereads = count > 1 or function.rowwise is not None
-    reading = Reading(data.source.sql, data.scan, function.rowwise is not None, rereads and not steady)
+    reading = Reading(data.source.sql, data.scan, function.rowwise is not None, rereads and not direct)
     if function.rowwise:
         kept = data.schema.names
         names = function.names(kept, options)
@@ -64,8 +65,8 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
         keys += [(label, None) for label in function.labels(options)]
         names = function.names((name for name, _ in keys), options)
         finish = partial(model_result, function=function, options=options)
-    job = _start(function, data, steady, reason, caller, partial(_then, fit, finish))
-    ctes, done = statements.passes(job.handle, count, reading, guard_sql(steady) if steady else None)
+    job = Job(caller.session, caller.query, name, caller.limits.threads, partial(_then, fit, finish), data.scan.rows, direct, reason)
+    ctes, done = statements.passes(job.handle, count, reading, direct.guard if direct else None)
     renamed = dict(zip(function.columns, names, strict=True))
     if function.rowwise:
         return statements.input_rows(name, ctes, done, reading, kept, renamed)
@@ -82,30 +83,20 @@ def _bind_data(request: Request, data: object) -> Asking[_Input]:
     return _Input(source, schema, (yield from bind(request, parse_formulas(request, schema), source.sql, schema)))
 
 
-def _steadiness(data: _Input, caller: Caller) -> Asking[tuple[Steady | None, str]]:
-    """Whether the source can be read directly, and again without being stored; and the reason."""
+def _direct_feed(data: _Input, caller: Caller) -> Asking[tuple[DirectFeed | None, str]]:
+    """The direct feed, if the source is steady, which also means that it can be read twice; and the reason."""
     choice = os.environ.get("DUCKDB_LM_FEED", "auto")
     if choice == "in_query":
         return None, "DUCKDB_LM_FEED asks for it"
     if choice not in _LEAST_DIRECT_ROWS:
         raise LmError(f"The environment variable DUCKDB_LM_FEED is '{choice}'. Use auto, direct or in_query.")
+
+    def connect() -> duckdb.DuckDBPyConnection:
+        return open_cursor(caller.session.connection(), caller.search_path)
+
     try:
-        with open_cursor(caller.session.connection(), caller.search_path) as cursor:
-            steady = yield from examine(cursor, data.source, data.scan, _LEAST_DIRECT_ROWS[choice])
+        steady = yield from examine(connect, data.source, data.scan, _LEAST_DIRECT_ROWS[choice])
+        direct = DirectFeed(connect, steady, data.source.sql, data.scan, caller.limits.threads, caller.may_pin)
     except Unsteady as why:
         return None, str(why)
-    return steady, "a cursor sees the same rows as the calling query"
-
-
-def _start(
-    function: Function, data: _Input, steady: Steady | None, reason: str, caller: Caller, passes: Callable[[], Passes[Any]]
-) -> Job:
-    direct = None
-    if steady:
-        connection = caller.session.connection
-        query = Reading(data.source.sql, data.scan).rows()
-        direct = DirectFeed(lambda: open_cursor(connection(), caller.search_path), steady, query, caller.limits.threads)
-        with contextlib.suppress(Unsteady):  # the job tries again when it runs, and reports why not
-            if caller.may_pin:
-                direct.pin()
-    return Job(caller.session, caller.query, function.name, caller.limits.threads, passes, data.scan.rows, direct, reason)
+    return direct, "a cursor sees the same rows" + ", by their fingerprint" * direct.is_fingerprinted

@@ -11,8 +11,6 @@ from ..engine.quoting import identifier
 from ..engine.scan import Scan
 from ..engine.sqltypes import Key
 
-VECTOR = 2048  # rows in one call of a function: chunk i is asked for by row i * VECTOR
-
 
 @dataclass(frozen=True)
 class Reading:
@@ -33,12 +31,8 @@ class Reading:
     def values(self) -> tuple[str, str]:
         """The scan's columns, and what to read them from."""
         if self.is_stored or self.scan.reorders:
-            return _aliases(self.scan), "_lm_rows" if self.is_stored else f"({self.rows()})"
+            return ", ".join(self.scan.aliases), "_lm_rows" if self.is_stored else f"({self.rows()})"
         return ", ".join(self.scan.columns), self.source
-
-
-def _aliases(scan: Scan) -> str:
-    return ", ".join(f"_lm_{i}" for i in range(len(scan.columns)))
 
 
 def passes(handle: int, count: int, reading: Reading, guard: str | None) -> tuple[list[str], str]:
@@ -82,7 +76,7 @@ def model_rows(
 def input_rows(function: str, ctes: list[str], done: str, reading: Reading, kept: Sequence[str], names: dict[str, str]) -> str:
     """The `kept` columns of each row of the reading, and the computed ones."""
     rows = "_lm_rows" if reading.is_stored else f"({reading.rows()})"
-    call = f"_{function}(row((FROM _lm_done)::BIGINT, {_aliases(reading.scan)}))"
+    call = f"_{function}(row((FROM _lm_done)::BIGINT, {', '.join(reading.scan.aliases)}))"
     order = " ORDER BY _lm_place" * reading.scan.reorders
     computed = [f"_lm_result.{old} AS {identifier(new)}" for old, new in names.items()]
     source = f"(SELECT *, {call} AS _lm_result FROM {rows}){order}"

@@ -25,7 +25,8 @@ WIDTH = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _DOUBLES = types.CPointer(types.float64)
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Without numba's runtime, passing an array costs no atomic reference count.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 kernel: Callable[[Any], Any] = njit(cache=True, **_OPTIONS)
 inlined: Callable[[Any], Any] = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
@@ -155,6 +156,7 @@ store_part = _operation(types.none(_DOUBLES, _LANES, types.UniTuple(_INT, 2)), _
 keep = _operation(
     _LANES(_LANES, _INT, _INT), lambda b, v, low, high: b.select(_between(b, low, high), v, ir.Constant(_VECTOR, None))
 )
+times_plus = _operation(_LANES(_LANES, _LANES, _LANES), lambda b, *xyz: _call(b, "llvm.fmuladd.v8f64", _VECTOR, *xyz))
 # transpose_eight(addresses, target, (row, width)) turns eight entries of `width` columns into eight rows.
 transpose_eight = _operation(types.none(_DOUBLES, _DOUBLES, types.UniTuple(_INT, 2)), _nothing(_transpose_eight))
 splat = _operation(_LANES(types.float64), _splat)

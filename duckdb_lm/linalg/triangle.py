@@ -24,6 +24,8 @@ from .lanes import (
     store,
     store_part,
     sub,
+    times_plus,
+    total,
 )
 
 PANEL = 128  # rows; a tile of them is 8 KB, so several stay in the first-level cache
@@ -227,9 +229,13 @@ def centre(mean: Pointer, m: int, rows: Pointer, stride: int, count: int, roots:
     This is the QR step for a constant first column: the rows that remain add to the scatter about
     the mean exactly what the run adds.
     """
-    weight = 0.0
-    for i in range(count):
-        weight += roots[i] * roots[i]
+    weight = roots[0] * roots[0]
+    if count > 1:
+        weights = splat(0.0)
+        for i in range(0, count, WIDTH):
+            part = load_part(at(roots, i), 0, count - i)
+            weights = times_plus(part, part, weights)
+        weight = total(weights)
     if weight == 0.0:
         return
     share = math.sqrt(mean[0] / (mean[0] + weight))

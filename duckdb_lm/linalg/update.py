@@ -6,6 +6,7 @@ Columns arrive as the addresses of arrays of doubles, so that one compiled kerne
 
 import numpy as np
 
+from . import narrow
 from .lanes import (
     WIDTH,
     Array,
@@ -30,6 +31,7 @@ from .triangle import PANEL, SCRATCH, centre, fold, join, merge, rotate
 _AHEAD = 16  # rows to fetch from memory before they are needed
 _CACHED = 1 << 17  # doubles that can be expected to stay in the cache
 _STRIDE = PANEL * WIDTH
+_ONES = np.ones(narrow.LONGEST)
 
 
 class Workspace:
@@ -38,6 +40,7 @@ class Workspace:
     def __init__(self, m: int) -> None:
         self.panel = tiled(m, PANEL)
         self.scratch = np.ones(SCRATCH + PANEL)  # ends with the roots of the weights of a panel
+        self.work = tiled(1, narrow.SIZE // WIDTH if m <= narrow.WIDEST else 0)
 
 
 @kernel
@@ -72,23 +75,40 @@ def transpose(columns: Array, chosen: Array, first: int, count: int, rows: Array
     _transpose(columns, chosen, first, count, at(start(rows), position * WIDTH), rows.shape[1] * WIDTH)
 
 
+@inlined
+def _run_length(ids: Array, first: int) -> int:
+    """Of equal ids, in whole steps of the narrow kernel."""
+    size, ahead = 0, ids[first:]
+    while size < narrow.LONGEST and size + narrow.STEP <= len(ahead):
+        differences = 0
+        for i in range(narrow.STEP):
+            differences |= ahead[np.uint64(size + i)] ^ ahead[0]
+        if differences:
+            break
+        size += narrow.STEP
+    return size
+
+
 @kernel
 def absorb_columns(
     columns: Array, chosen: Array, roots: Array, cell_of: Array, triangle_of: Array,
-    means: Array, triangles: Array, panel: Array, scratch: Array,
+    means: Array, triangles: Array, panel: Array, scratch: Array, work: Array,
 ) -> None:  # fmt: skip
     """Centres each row in its cell and folds what remains into its triangle, in the order given."""
-    m, x = len(columns), start(panel)
-    for done in range(0, len(cell_of), PANEL):
+    m, x, done, size = len(columns), start(panel), 0, 0
+    while done + size < len(cell_of):
+        done += size
+        run_roots = at(start(roots), done) if len(roots) else start(_ONES)
+        size = _run_length(cell_of, done) if work.size else 0
+        mean = at(start(means), cell_of[done] * means.shape[1])
+        r = at(start(triangles), triangle_of[done] * triangles.shape[1])
+        if size > 2 * narrow.STEP and narrow.absorb_run(columns, chosen, done, size, run_roots, mean, r, start(work)):
+            continue
         size = min(PANEL, len(cell_of) - done)
         _transpose(columns, chosen, done, size, x, _STRIDE)
-        run_roots = at(start(roots), done) if len(roots) else at(start(scratch), SCRATCH)
-        differences = 0
-        for i in range(size):
-            differences |= cell_of[done + i] ^ cell_of[done]
         first = folded = 0
         while first < size:
-            cell, triangle, last = cell_of[done + first], triangle_of[done + first], first + 1 if differences else size
+            cell, triangle, last = cell_of[done + first], triangle_of[done + first], first + 1
             while last < size and cell_of[done + last] == cell:
                 last += 1
             if means.size > _CACHED and done + last + _AHEAD < len(cell_of):

@@ -14,7 +14,7 @@ from ..linalg.triangle import packed_size
 from .design import Design, feature_design
 from .keys import Combinations, KeyColumn, Levels
 from .spec import CONSTANT, Factor, Slot
-from .state import Dense, State
+from .state import N_OBS, Dense, State
 
 _NO_IDS, _NO_ROWS = np.empty(0, np.int32), np.empty((0, 1))
 
@@ -96,6 +96,8 @@ class Census:
             update.merge_means(piece.means, owner, _NO_IDS, self.means, _NO_ROWS, panel)
             for dense in piece.dense:
                 update.merge_means(dense.mean[None], np.array([dense.group], np.int32), _NO_IDS, self.means, _NO_ROWS, panel)
+        if not spec.weights:
+            self.tally[:, N_OBS] = self.means[:, 0]
 
     def cells_in_groups(self) -> Array:
         return np.diff(self._cell_bounds)

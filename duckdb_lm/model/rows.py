@@ -35,7 +35,7 @@ class Screen:
 
 
 def addresses(columns: list[Array]) -> Array:
-    return np.array([column.__array_interface__["data"][0] for column in columns], np.int64)
+    return np.array([column.ctypes.data for column in columns], np.int64)
 
 
 def screen(rows: Rows, spec: Spec) -> Screen:

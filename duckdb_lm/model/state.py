@@ -101,8 +101,8 @@ class State:
             chosen = np.flatnonzero(screen.usable).astype(np.int32)
             group, weights = group[chosen], None if weights is None else weights[chosen]
             cell = cell[screen.usable[screen.complete]] if self.levels else group
-        update.add_at(self._tally, N_OBS, group, _NO_NUMBERS)
-        if weights is not None and len(weights):
+        if weights is not None and len(weights):  # without weights, the mean records count the rows
+            update.add_at(self._tally, N_OBS, group, _NO_NUMBERS)
             update.add_at(self._tally, LOG_WEIGHTS, group, np.log(weights))
         self._stage(addresses(columns), chosen, _NO_NUMBERS if weights is None else np.sqrt(weights), cell)
 
@@ -164,7 +164,7 @@ class State:
         return cell
 
     def _triangles_of(self, cell: Array) -> Array:
-        return self._triangle_of.take(cell) if self.levels else cell
+        return cell if not self.levels else self._triangle_of.take(cell) if self.triangle_count > 1 else np.zeros_like(cell)
 
     def _make_room(self) -> None:
         self._tally = grown(self._tally, self.groups)
@@ -178,10 +178,11 @@ class State:
     def _stage(self, columns: Array, chosen: Array, roots: Array, cell: Array) -> None:
         """Rows of long runs are absorbed now. Scattered ones wait until each triangle has a panel's worth."""
         triangle = self._triangles_of(cell)
-        if self.triangle_count == 1 or np.count_nonzero(triangle[1:] != triangle[:-1]) * 8 <= len(triangle):
+        sample = triangle[:512]
+        if self.triangle_count == 1 or np.count_nonzero(sample[1:] != sample[:-1]) * 8 <= len(sample):
             spare = self._spare
             update.absorb_columns(
-                columns, chosen, roots, cell, triangle, self._means, self._triangles, spare.panel, spare.scratch
+                columns, chosen, roots, cell, triangle, self._means, self._triangles, spare.panel, spare.scratch, spare.work
             )
             return
         largest = max(PANEL, _LARGEST_BUFFER // (64 * tiles(self.width)))

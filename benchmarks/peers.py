@@ -1,0 +1,154 @@
+"""Workloads timed beside the fastest other tool that gives the same answer."""
+
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+import polars_ds as pds
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from harness import Row, agree, best, column, formula, make, predictors, timed_sql, versus
+
+import duckdb_lm
+
+MILLION = 1_000_000
+
+
+def _frame(con: Any) -> pl.DataFrame:
+    return con.sql("FROM t").pl().rechunk()
+
+
+def _report(names: list[str], **options: Any) -> pl.Expr:
+    return pds.lin_reg_report(*names, target="y", add_bias=True, **options).alias("report")
+
+
+def _agree_with_report(con: Any, report: pl.DataFrame, where: str = "true") -> None:
+    """polars-ds lists the intercept last."""
+    report = report.unnest("report")
+    agree(column(con, "estimate", where), np.roll(report["beta"], 1))
+    agree(column(con, "std_error", where), np.roll(report.to_series(2), 1))
+
+
+def _statsmodels(frame: pl.DataFrame) -> Any:
+    x, y = sm.add_constant(frame.drop("y").to_numpy()), frame["y"].to_numpy()
+
+    def fit() -> Any:
+        result = sm.OLS(y, x).fit()
+        result.pvalues, result.conf_int()  # noqa: B018
+        return result
+
+    return fit
+
+
+def one_model(con: Any) -> Iterator[Row]:
+    make(con, 10 * MILLION, 5)
+    frame, call = _frame(con), f"FROM lm('{formula(5)}', t)"
+    theirs, report = best(lambda: frame.select(_report(predictors(5))))
+    yield versus("10M rows, 5 predictors", "polars-ds", timed_sql(con, call), theirs, 2)
+    _agree_with_report(con, report)
+    ours, rows = best(lambda: duckdb_lm.lm(formula(5), "t", con=con).coefficients().fetchall())
+    agree([row[1] for row in rows], column(con, "estimate"))
+    yield versus("the same through `duckdb_lm.lm`", "polars-ds", ours, theirs, 3)
+    ours, _ = best(lambda: duckdb_lm.lm(formula(5), frame, con=con).coefficients().fetchall())
+    yield versus("the same from the peer's own data frame", "polars-ds", ours, theirs, None)
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/t.parquet"
+        con.sql("FROM t").write_parquet(path)
+        theirs, report = best(lambda: pl.scan_parquet(path).select(_report(predictors(5))).collect())
+        yield versus("the same from Parquet", "polars-ds", timed_sql(con, f"FROM lm('{formula(5)}', '{path}')"), theirs, 2)
+        _agree_with_report(con, report)
+
+
+def in_query(con: Any) -> Iterator[Row]:
+    make(con, 10 * MILLION, 5)
+    frame = _frame(con)
+    theirs, result = best(_statsmodels(frame))
+    ours = timed_sql(con, f"WITH c AS (FROM t) FROM lm('{formula(5)}', c)")
+    agree(column(con, "std_error"), result.bse)
+    yield versus("the same from a CTE", "statsmodels", ours, theirs, 2)
+    fastest, _ = best(lambda: frame.select(_report(predictors(5))))
+    yield versus("the same from a CTE", "polars-ds", ours, fastest, None)
+    con.execute("BEGIN; UPDATE t SET y = y + 1e-12 WHERE rowid = 5")
+    ours = timed_sql(con, f"FROM lm('{formula(5)}', t)")
+    agree(column(con, "estimate"), result.params)
+    con.execute("ROLLBACK")
+    yield versus("the same with uncommitted changes", "statsmodels", ours, theirs, 2)
+
+
+def wide(con: Any) -> Iterator[Row]:
+    for rows, count, target in ((MILLION, 50, 1.5), (100_000, 500, None), (20_000, 2000, None)):
+        make(con, rows, count)
+        frame = _frame(con)
+        theirs, report = best(lambda frame=frame, count=count: frame.select(_report(predictors(count))), 3)
+        yield versus(f"{rows:,} rows, {count:,} predictors", "polars-ds", timed_sql(con, "FROM lm('y ~ .', t)", 3 if count > 50 else 5), theirs, target)
+        _agree_with_report(con, report)
+
+
+def _grouped(con: Any, groups: int, key: str, name: str, target: float) -> Row:
+    make(con, 10 * MILLION, 5, f"{key.format(f'(hash(i * 4099 - 7 - 1) % {groups})::INT')} AS g")
+    # polars-ds fails on a group with fewer rows than coefficients, so its side leaves those out.
+    frame = _frame(con).filter(pl.len().over("g") > 6)
+    theirs, report = best(lambda: frame.group_by("g").agg(_report(predictors(5))))
+    ours = timed_sql(con, f"FROM lm('{formula(5)}', t, group_by := g)")
+    for value in report["g"].sort()[:3]:
+        _agree_with_report(con, report.filter(g=value).explode("report").drop("g"), f"g = '{value}'")
+    return versus(f"10M rows in {groups:,} shuffled groups, {name} keys", "polars-ds", ours, theirs, target)
+
+
+def groups(con: Any) -> Iterator[Row]:
+    yield _grouped(con, 10_000, "{}", "integer", 5)
+    yield _grouped(con, 10_000, "'store ' || {}", "text", 5)
+
+
+def million_groups(con: Any) -> Iterator[Row]:
+    yield _grouped(con, MILLION, "{}", "integer", 20)
+
+
+def factors(con: Any) -> Iterator[Row]:
+    make(con, 2 * MILLION, 3, "'a' || (10 + hash(i * 4099 - 1 - 1) % 50) AS a, 'b' || (10 + hash(i * 4099 - 2 - 1) % 12) AS b")
+
+    def peer() -> pl.DataFrame:
+        frame = con.sql("FROM t").pl().to_dummies(["a", "b"]).drop("a_a10", "b_b10")
+        return frame.select(_report([name for name in frame.columns if name != "y"]))
+
+    theirs, report = best(peer)
+    ours = timed_sql(con, f"FROM lm('{formula(3, ' + a + b')}', t)")
+    _agree_with_report(con, report)
+    yield versus("2M rows, 3 numbers, factors of 50 and 12 levels", "polars-ds", ours, theirs, 10)
+
+
+def residuals(con: Any) -> Iterator[Row]:
+    make(con, 10 * MILLION, 5)
+    fit = _statsmodels(_frame(con))
+
+    def peer() -> Any:
+        influence = fit().get_influence()
+        return influence.hat_matrix_diag, influence.resid_studentized_internal
+
+    theirs, (leverage, standardised) = best(peer)
+    ours = timed_sql(con, f"FROM lm_residuals('{formula(5)}', t)")
+    agree(column(con, "leverage"), leverage)
+    agree(column(con, "std_residual"), standardised)
+    yield versus("`lm_residuals`, 10M rows", "statsmodels", ours, theirs, 2)
+
+
+def small(con: Any) -> Iterator[Row]:
+    make(con, 100, 5)
+    frame = con.sql("FROM t").df()
+
+    def peer() -> Any:
+        result = smf.ols(formula(5), frame).fit()
+        return result.pvalues, result.conf_int()
+
+    theirs, (p, _) = best(peer, 50)
+    ours, rows = best(lambda: con.execute(f"FROM lm('{formula(5)}', t)").fetchall(), 50)
+    agree([row[4] for row in rows], p)
+    yield versus("100 rows, 5 predictors, fetched", "statsmodels", ours, theirs, 2)
+    yield versus("the same, stored as a table", "statsmodels", timed_sql(con, f"FROM lm('{formula(5)}', t)", 50), theirs, 2)
+    ours, _ = best(lambda: duckdb_lm.lm(formula(5), "t", con=con).coefficients().fetchall(), 50)
+    yield versus("the same through `duckdb_lm.lm`", "statsmodels", ours, theirs, None)
+
+
+WORKLOADS = [one_model, in_query, wide, groups, million_groups, factors, residuals, small]

@@ -1,0 +1,69 @@
+"""Memory, start-up, growth and threads. Each is measured in a process of its own where that matters."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from harness import Row, best, bounded, formula, make, rows_sql, timed_sql
+
+MILLION = 1_000_000
+_PRELUDE = """
+import duckdb_lm
+con = duckdb_lm.connect()
+def megabytes(field):
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(field)) / 1024
+"""
+
+
+def _run(code: str, **environment: str) -> str:
+    command = [sys.executable, "-c", _PRELUDE + code]
+    return subprocess.run(command, check=True, capture_output=True, text=True, env=os.environ | environment).stdout
+
+
+def _peak(query: str, setup: str = "") -> float:
+    before = f"con.execute({setup!r}).fetchall(); before = megabytes('VmRSS')" if setup else "before = 0"
+    return float(_run(f"{before}; con.execute({query!r}).fetchall(); print(megabytes('VmHWM') - before)"))
+
+
+def memory(_: Any) -> Iterator[Row]:
+    for rows in (10, 100):
+        peak = _peak(f"WITH c AS ({rows_sql(rows * MILLION, 5)}) FROM lm('{formula(5)}', c)")
+        yield bounded(f"peak memory, {rows}M streamed rows", peak, 600, " MB")
+    crossed = ", ".join(f"'l' || hash(i * 4099 - {k} - 1) % 10 AS f{k}" for k in range(8))
+    peak = _peak(f"WITH c AS ({rows_sql(10 * MILLION, 1, crossed)}) FROM lm('y ~ .', c)")
+    yield bounded("peak memory, 10M streamed rows, 8 crossed factors of 10 levels", peak, 600, " MB")
+    setup = f"CREATE TABLE t AS {rows_sql(10 * MILLION, 5, f'(hash(i * 4099 - 7 - 1) % {MILLION})::INT AS g')}"
+    peak = _peak(f"CREATE TABLE result AS FROM lm('{formula(5)}', t, group_by := g)", setup)
+    yield bounded("peak memory above the table's, 1,000,000 groups", peak, 1500, " MB", "with the result")
+
+
+def start_up(_: Any) -> Iterator[Row]:
+    query = f"FROM lm('{formula(5)}', '{rows_sql(100, 5)}')"
+    code = f"con.execute({query!r}).fetchall()"
+    with tempfile.TemporaryDirectory() as cache:
+        yield bounded("new process to first result, compiling", best(lambda: _run(code, NUMBA_CACHE_DIR=cache), 1)[0], 20, " s")
+        yield bounded("new process to first result", best(lambda: _run(code, NUMBA_CACHE_DIR=cache))[0], 2.5, " s")
+
+
+def growth(con: Any) -> Iterator[Row]:
+    for what, sizes in (("rows", ((4, 1), (40, 1))), ("groups", ((10, 100_000), (10, MILLION))), ("rows and groups", ((1, 100_000), (10, MILLION)))):
+        times = []
+        for millions, count in sizes:
+            make(con, millions * MILLION, 5, f"(hash(i * 4099 - 7 - 1) % {count})::INT AS g")
+            times.append(timed_sql(con, f"FROM lm('{formula(5)}', t{', group_by := g' * (count > 1)})", 3))
+        yield bounded(f"time for ten times the {what}", times[1] / times[0], 11, "x", f"from {sizes[0][0]}M rows")
+
+
+def threads(con: Any) -> Iterator[Row]:
+    make(con, 10 * MILLION, 5, "(hash(i * 4099 - 7 - 1) % 100000)::INT AS g")
+    con.execute("SET threads = 1")
+    used, start = time.process_time(), time.perf_counter()
+    timed_sql(con, f"FROM lm('{formula(5)}', t, group_by := g)", 3)
+    yield bounded("cores busy with `threads = 1`", (time.process_time() - used) / (time.perf_counter() - start), 1.05, "")
+
+
+WORKLOADS = [memory, start_up, growth, threads]

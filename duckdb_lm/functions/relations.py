@@ -1,0 +1,122 @@
+"""Runs calls from Python, on relations: the same binding, passes and results as in SQL, with no planned query."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike, fspath
+from typing import Any, TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from ..engine.pump import Pump, StreamError
+from ..engine.quoting import identifier
+from ..engine.scan import Scan
+from ..engine.schema import Asking, Schema
+from ..engine.sources import read_source
+from ..engine.sqltypes import Key
+from .catalog import Function
+from .options import Options
+from .passes import Limits, Passes
+from .results import Result
+
+T = TypeVar("T")
+Connection, Relation = duckdb.DuckDBPyConnection, duckdb.DuckDBPyRelation
+
+
+def limits_of(con: Connection) -> Limits:
+    return Limits.of_settings(*con.execute("SELECT current_setting('threads'), current_setting('memory_limit')").fetchall()[0])
+
+
+@dataclass(frozen=True)
+class Data:
+    relation: Relation
+    role: str
+    is_csv: bool = False
+
+    @staticmethod
+    def of(data: Any, con: Connection, role: str = "data") -> "Data":
+        if isinstance(data, Relation):
+            return Data(data, role)
+        if isinstance(data, str | PathLike) or data is None:
+            source = read_source(data and fspath(data), role)
+            return Data(_query(con, f"FROM {source.sql}"), role, source.reads_csv)
+        return Data(_scan_frame(con, data), role)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema(tuple(zip(self.relation.columns, map(str, self.relation.types), strict=True)), self.role)
+
+    def answer(self, asking: Asking[T]) -> T:
+        """Answers the binder's questions on one row of NULLs."""
+        try:
+            question = next(asking)
+            while True:
+                nulls = self.relation.limit(0).aggregate("any_value(COLUMNS(*))")
+                question = asking.send(list(nulls.project(", ".join(question.expressions)).fetchall()[0]))
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+
+    def run(self, passes: Passes[T], scan: Scan, limits: Limits) -> T:
+        try:
+            make = next(passes)
+            while True:
+                consumer = make()
+                _drain(self.relation.project(scan.select_list()), lambda _, batch: consumer.add(scan.rows(batch.columns)), limits)  # noqa: B023
+                make = passes.send(consumer)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+
+    def map(self, scan: Scan, kept: Sequence[str], compute: Callable[[list[pa.Array]], pa.Array], limits: Limits) -> list[list[pa.Array]]:
+        """Batches, in the input's order, of the `kept` columns and the computed struct."""
+        relation, columns = self.relation, ", ".join([*map(identifier, kept), scan.select_list()])
+        if scan.reorders:
+            numbered = relation.project("*, row_number() OVER () AS _lm_place").project(f"{columns}, _lm_place")
+            relation, columns = numbered.order("_lm_place ASC"), "* EXCLUDE (_lm_place)"
+        batches: dict[int, list[pa.Array]] = {}
+
+        def consume(number: int, batch: pa.RecordBatch) -> None:
+            batches[number] = [*batch.columns[: len(kept)], compute(batch.columns[len(kept) :])]
+
+        _drain(relation.project(columns), consume, limits)
+        return [batches[number] for number in range(len(batches))]
+
+
+def _query(_lm_con: Connection, _lm_sql: str) -> Relation:
+    """DuckDB looks for unknown tables among the calling function's variables, so these have odd names."""
+    return _lm_con.sql(_lm_sql)
+
+
+def _scan_frame(_lm_con: Connection, _lm_frame: Any) -> Relation:
+    return _lm_con.sql("FROM _lm_frame")
+
+
+def _drain(relation: Relation, consume: Callable[[int, pa.RecordBatch], None], limits: Limits) -> None:
+    try:
+        Pump([relation], consume, limits.threads).run()
+    except StreamError as error:
+        raise (duckdb.InterruptException if "interrupt" in str(error).lower() else duckdb.Error)(str(error)) from None
+
+
+def as_relation(
+    con: Connection, chunks: list[list[pa.Array]], leading: Sequence[tuple[str, Callable[[str], str]]], function: Function, options: Options
+) -> Relation:
+    """Each leading column has a name, and SQL that restores its type."""
+    names = function.names((name for name, _ in leading), options)
+    kinds = [pa.null()] * len(leading) + [kind for _, kind in function.columns.values()]
+    columns = list(zip(*chunks, strict=True)) or [[pa.array([], kind)] for kind in kinds]
+    arrays = [pa.chunked_array(parts) for parts in columns]
+    if not leading:
+        return con.from_arrow(pa.table(arrays, names))
+    table = pa.table(arrays, [f"_lm_{i}" for i in range(len(arrays))])
+    restored = [restore(f"_lm_{i}") for i, (_, restore) in enumerate(leading)] + table.column_names[len(leading) :]
+    every = [*(name for name, _ in leading), *names]
+    return con.from_arrow(table).project(", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(restored, every, strict=True)))
+
+
+def result_relation(
+    con: Connection, result: Result, keys: Sequence[tuple[str, Key]], function: Function, options: Options, limits: Limits
+) -> Relation:
+    leading: list[tuple[str, Callable[[str], str]]] = [(name, key.restore) for name, key in keys]
+    leading += [(label, "CAST({} AS VARCHAR)".format) for label in function.labels(options)]
+    return as_relation(con, list(result.chunks(limits.threads)), leading, function, options)
