@@ -45,7 +45,9 @@ def versus(workload: str, peer: str, ours: float, theirs: float, target: float |
 
 
 def bounded(what: str, value: float, limit: float, unit: str, note: str = "") -> Row:
-    return Row((what, f"{value:,.{0 if value > 50 else 2}f}{unit}", note, "", f"at most {limit:,g}{unit}"), value <= limit)
+    return Row(
+        (what, f"{value:,.{0 if value > 50 else 2}f}{unit}", note, "", f"at most {limit:,g}{unit}"), value <= limit
+    )
 
 
 def agree(ours: Any, theirs: Any, tolerance: float = 1e-6) -> None:

@@ -36,7 +36,7 @@ def _statsmodels(frame: pl.DataFrame) -> Any:
 
     def fit() -> Any:
         result = sm.OLS(y, x).fit()
-        result.pvalues, result.conf_int()  # noqa: B018
+        result.pvalues, result.conf_int()
         return result
 
     return fit
@@ -57,7 +57,9 @@ def one_model(con: Any) -> Iterator[Row]:
         path = f"{folder}/t.parquet"
         con.sql("FROM t").write_parquet(path)
         theirs, report = best(lambda: pl.scan_parquet(path).select(_report(predictors(5))).collect())
-        yield versus("the same from Parquet", "polars-ds", timed_sql(con, f"FROM lm('{formula(5)}', '{path}')"), theirs, 2)
+        yield versus(
+            "the same from Parquet", "polars-ds", timed_sql(con, f"FROM lm('{formula(5)}', '{path}')"), theirs, 2
+        )
         _agree_with_report(con, report)
 
 
@@ -82,7 +84,13 @@ def wide(con: Any) -> Iterator[Row]:
         make(con, rows, count)
         frame = _frame(con)
         theirs, report = best(lambda frame=frame, count=count: frame.select(_report(predictors(count))), 3)
-        yield versus(f"{rows:,} rows, {count:,} predictors", "polars-ds", timed_sql(con, "FROM lm('y ~ .', t)", 3 if count > 50 else 5), theirs, target)
+        yield versus(
+            f"{rows:,} rows, {count:,} predictors",
+            "polars-ds",
+            timed_sql(con, "FROM lm('y ~ .', t)", 3 if count > 50 else 5),
+            theirs,
+            target,
+        )
         _agree_with_report(con, report)
 
 
@@ -107,7 +115,12 @@ def million_groups(con: Any) -> Iterator[Row]:
 
 
 def factors(con: Any) -> Iterator[Row]:
-    make(con, 2 * MILLION, 3, "'a' || (10 + hash(i * 4099 - 1 - 1) % 50) AS a, 'b' || (10 + hash(i * 4099 - 2 - 1) % 12) AS b")
+    make(
+        con,
+        2 * MILLION,
+        3,
+        "'a' || (10 + hash(i * 4099 - 1 - 1) % 50) AS a, 'b' || (10 + hash(i * 4099 - 2 - 1) % 12) AS b",
+    )
 
     def peer() -> pl.DataFrame:
         frame = con.sql("FROM t").pl().to_dummies(["a", "b"]).drop("a_a10", "b_b10")
@@ -146,7 +159,9 @@ def small(con: Any) -> Iterator[Row]:
     ours, rows = best(lambda: con.execute(f"FROM lm('{formula(5)}', t)").fetchall(), 50)
     agree([row[4] for row in rows], p)
     yield versus("100 rows, 5 predictors, fetched", "statsmodels", ours, theirs, 2)
-    yield versus("the same, stored as a table", "statsmodels", timed_sql(con, f"FROM lm('{formula(5)}', t)", 50), theirs, 2)
+    yield versus(
+        "the same, stored as a table", "statsmodels", timed_sql(con, f"FROM lm('{formula(5)}', t)", 50), theirs, 2
+    )
     ours, _ = best(lambda: duckdb_lm.lm(formula(5), "t", con=con).coefficients().fetchall(), 50)
     yield versus("the same through `duckdb_lm.lm`", "statsmodels", ours, theirs, None)
 

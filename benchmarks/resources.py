@@ -14,6 +14,7 @@ MILLION = 1_000_000
 _PRELUDE = """
 import duckdb_lm
 con = duckdb_lm.connect()
+con.execute("SET enable_progress_bar = false")
 def megabytes(field):
     return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(field)) / 1024
 """
@@ -45,12 +46,18 @@ def start_up(_: Any) -> Iterator[Row]:
     query = f"FROM lm('{formula(5)}', '{rows_sql(100, 5)}')"
     code = f"con.execute({query!r}).fetchall()"
     with tempfile.TemporaryDirectory() as cache:
-        yield bounded("new process to first result, compiling", best(lambda: _run(code, NUMBA_CACHE_DIR=cache), 1)[0], 20, " s")
+        yield bounded(
+            "new process to first result, compiling", best(lambda: _run(code, NUMBA_CACHE_DIR=cache), 1)[0], 20, " s"
+        )
         yield bounded("new process to first result", best(lambda: _run(code, NUMBA_CACHE_DIR=cache))[0], 2.5, " s")
 
 
 def growth(con: Any) -> Iterator[Row]:
-    for what, sizes in (("rows", ((4, 1), (40, 1))), ("groups", ((10, 100_000), (10, MILLION))), ("rows and groups", ((1, 100_000), (10, MILLION)))):
+    for what, sizes in (
+        ("rows", ((4, 1), (40, 1))),
+        ("groups", ((10, 100_000), (10, MILLION))),
+        ("rows and groups", ((1, 100_000), (10, MILLION))),
+    ):
         times = []
         for millions, count in sizes:
             make(con, millions * MILLION, 5, f"(hash(i * 4099 - 7 - 1) % {count})::INT AS g")
@@ -63,7 +70,9 @@ def threads(con: Any) -> Iterator[Row]:
     con.execute("SET threads = 1")
     used, start = time.process_time(), time.perf_counter()
     timed_sql(con, f"FROM lm('{formula(5)}', t, group_by := g)", 3)
-    yield bounded("cores busy with `threads = 1`", (time.process_time() - used) / (time.perf_counter() - start), 1.05, "")
+    yield bounded(
+        "cores busy with `threads = 1`", (time.process_time() - used) / (time.perf_counter() - start), 1.05, ""
+    )
 
 
 WORKLOADS = [memory, start_up, growth, threads]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from .errors import LmError
 
 if TYPE_CHECKING:
-    from .api import LinearModel, lm
+    from .api import LinearModel, lm, load
     from .registration import connect, register
 
-__all__ = ["LinearModel", "LmError", "connect", "lm", "register"]
+__all__ = ["LinearModel", "LmError", "connect", "lm", "load", "register"]
 
 
 def __getattr__(name: str) -> Any:

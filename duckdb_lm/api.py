@@ -1,18 +1,26 @@
 """The Python interface: fit once, then ask for any table."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import reduce
+from os import PathLike, fspath
 from typing import Any
 
 import duckdb
 
-from .engine.binding import Request, bind, parse_formulas
+from .engine.binding import Request, parse_formulas
+from .engine.quoting import identifier, literal
 from .engine.scan import Scan
+from .engine.sqltypes import Key
+from .errors import LmError, listing
+from .formula.parser import Formula
+from .functions import passes
 from .functions.catalog import FUNCTIONS
+from .functions.inputs import as_requested, bind_models, bind_window, check_storable, model_keys, named_keys
 from .functions.options import read_options, read_request
-from .functions.passes import fitting
-from .functions.relations import Connection, Data, Relation, as_relation, limits_of, result_relation
-from .functions.results import model_result, row_function
+from .functions.relations import Connection, Data, Relation, limits_of, matrix_relation, result_relation, rows_relation
+from .functions.results import model_result, rolling_result
+from .inference.hypothesis import of_matrix
 from .model.fit import Fit
 
 Names = str | Sequence[str] | None
@@ -25,38 +33,292 @@ def lm(
     group_by: Names = None,
     weights: str | None = None,
     contrasts: str | Mapping[str, str] | None = None,
+    se: str | None = None,
+    cluster: str | None = None,
     con: Connection | None = None,
 ) -> "LinearModel":
+    """Fits a model, or one for each group. The arguments are those of the SQL function `lm`.
+
+    `data` is a relation, a pandas or Polars data frame, an Arrow table, or text as in SQL: a name, a
+    path or a query. Text is read on `con`, and results are relations on it. The default is DuckDB's own.
+    """
+    given = {
+        "formula": formula,
+        "group_by": group_by,
+        "weights": weights,
+        "contrasts": contrasts,
+        "se": se,
+        "cluster": cluster,
+    }
+    request, se, con = read_request("lm", given), read_options("lm", given).se, con or duckdb.default_connection()
+    model = fit_part(request, Data.of(data, con), con)
+    model._fit.require_rows()
+    model._se = se
+    model._with_errors(None)
+    return model
+
+
+def fit_part(request: Request, data: Data, con: Connection) -> "LinearModel":
+    """A fit that may have no usable rows, as one part of a larger table may."""
+    formulas, limits = parse_formulas(request, data.schema), limits_of(con)
+    scan = data.bind(request, formulas)
+    fit = data.run(passes.accumulating(scan, limits), scan, limits)
+    return LinearModel(
+        con, limits, request, fit, named_keys(request.group_by, data.schema, scan), _Origin(data, scan, formulas)
+    )
+
+
+def load(
+    models: Any, formula: str | None = None, *, weights: str | None = None, con: Connection | None = None
+) -> "LinearModel":
+    """Opens the rows of `lm_fit`, `lm_merge` or `LinearModel.save`: a path, name, query, relation or table.
+
+    Stored text is never run, so reading rows needs `formula`, and any `weights`, again. Models with
+    the same keys are merged.
+    """
     con = con or duckdb.default_connection()
-    given = {"formula": formula, "group_by": group_by, "weights": weights, "contrasts": contrasts}
-    request, rows, limits = read_request("lm", given), Data.of(data, con), limits_of(con)
-    scan = rows.answer(bind(request, parse_formulas(request, rows.schema), "", rows.schema))
-    return LinearModel(con, request, rows, scan, rows.run(fitting(scan, "classical", limits, rows.is_csv), scan, limits))
+    data = Data.of(models, con, "models")
+    given = {"formula": formula, "weights": weights, "group_by": model_keys(data.schema), "models": models}
+    return _loaded(read_request("lm", given), data, con)
+
+
+def _loaded(request: Request, data: Data, con: Connection) -> "LinearModel":
+    scan, limits = data.answer(bind_models(request.group_by, "", data.schema, each_row_apart=False)), limits_of(con)
+    fit = as_requested(
+        data.run(passes.loading(scan, len(scan.keys), True, limits), scan, limits), request, needs_weights=False
+    )
+    return LinearModel(con, limits, request, fit, named_keys(request.group_by, data.schema, scan), None)
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """The rows that a model was fitted on."""
+
+    data: Data
+    scan: Scan
+    formulas: tuple[Formula, ...]
 
 
 class LinearModel:
-    def __init__(self, con: Connection, request: Request, data: Data, scan: Scan, fit: Fit) -> None:
-        self._con, self._request, self._data, self._scan, self._fit = con, request, data, scan, fit
-        self._limits = limits_of(con)
+    """A fitted model, or one for each group. Methods return the columns of the SQL function that they name."""
 
-    def coefficients(self, *, level: float = 0.95, prefix: str = "") -> Relation:
-        return self._table("lm", level=level, prefix=prefix)
+    def __init__(
+        self,
+        con: Connection,
+        limits: passes.Limits,
+        request: Request,
+        fit: Fit,
+        keys: list[tuple[str, Key]],
+        origin: _Origin | None,
+    ) -> None:
+        self._con, self._limits, self._request, self._fit, self._keys, self._origin = (
+            con,
+            limits,
+            request,
+            fit,
+            keys,
+            origin,
+        )
+        self._se = "classical"
+        self._robust: dict[str, Fit] = {}
+
+    @property
+    def formula(self) -> str:
+        return " | ".join(dict.fromkeys(part.spec.models[0].text for part in self._fit.parts))
+
+    @property
+    def group_by(self) -> list[str]:
+        return [name for name, _ in self._keys]
+
+    @property
+    def errors(self) -> str:
+        """The kind of standard error that results have by default, in words."""
+        return f"clustered by {self._request.cluster}" if self._request.cluster else self._se
+
+    def __repr__(self) -> str:
+        from .display import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from .display import as_html
+
+        return as_html(self)
+
+    def coefficients(self, *, level: float = 0.95, se: str | None = None, prefix: str = "") -> Relation:
+        """`lm`"""
+        return self._table("lm", self._with_errors(se), level=level, prefix=prefix)
 
     def summary(self, *, prefix: str = "") -> Relation:
-        return self._table("lm_summary", prefix=prefix)
+        """`lm_summary`"""
+        return self._table("lm_summary", self._fit, prefix=prefix)
 
     def anova(self, type: int | str = 1, *, prefix: str = "") -> Relation:
-        return self._table("lm_anova", type=type, prefix=prefix)
+        """`lm_anova`"""
+        return self._table("lm_anova", self._fit, type=type, prefix=prefix)
 
-    def residuals(self, *, prefix: str = "") -> Relation:
-        function, options, schema = FUNCTIONS["lm_residuals"], read_options({"prefix": prefix}), self._data.schema
-        function.names(schema.names, options)
-        compute = row_function(self._fit, function, options, self._scan, self._limits)
-        batches = self._data.map(self._scan, schema.names, compute, self._limits)
-        leading = [(name, partial("CAST({1} AS {0})".format, kind)) for name, kind in schema.columns]
-        return as_relation(self._con, [[*batch[:-1], *batch[-1].flatten()] for batch in batches], leading, function, options)
+    def vcov(self, *, se: str | None = None, prefix: str = "") -> Relation:
+        """`lm_vcov`"""
+        return self._table("lm_vcov", self._with_errors(se), prefix=prefix)
 
-    def _table(self, name: str, **given: Any) -> Relation:
-        function, options = FUNCTIONS[name], read_options(given)
-        keys = [(self._data.schema.column(each, "")[0], key) for each, key in zip(self._request.group_by, self._scan.keys, strict=True)]
-        return result_relation(self._con, model_result(self._fit, function, options), keys, function, options, self._limits)
+    def vif(self, *, prefix: str = "") -> Relation:
+        """`lm_vif`"""
+        return self._table("lm_vif", self._fit, prefix=prefix)
+
+    def hypothesis(
+        self, hypothesis: Any, c: Any = None, *, level: float = 0.95, se: str | None = None, prefix: str = ""
+    ) -> Relation:
+        """`lm_hypothesis`, for equations or for the matrix L and the vector c of Lb = c."""
+        is_text = isinstance(hypothesis, str) or all(isinstance(each, str) for each in hypothesis)
+        if is_text and c is not None:
+            raise LmError("c goes with a matrix L. In an equation, write the constant after the equals sign.")
+        hypothesis = hypothesis if is_text else of_matrix(hypothesis, c)
+        return self._table("lm_hypothesis", self._with_errors(se), hypothesis=hypothesis, level=level, prefix=prefix)
+
+    def means(
+        self,
+        factors: Names,
+        *,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        se: str | None = None,
+        prefix: str = "",
+    ) -> Relation:
+        """`lm_means`"""
+        return self._table("lm_means", self._with_errors(se), factors=factors, at=at, level=level, prefix=prefix)
+
+    def pairs(
+        self, factor: str, *, within: Names = None, adjust: str = "tukey", at: Mapping[str, Any] | None = None,
+        level: float = 0.95, se: str | None = None, prefix: str = "",
+    ) -> Relation:  # fmt: skip
+        """`lm_pairs`"""
+        given = {"factors": factor, "within": within, "adjust": adjust, "at": at, "level": level, "prefix": prefix}
+        return self._table("lm_pairs", self._with_errors(se), **given)
+
+    def compare(self, *others: "str | LinearModel | Sequence[str]", prefix: str = "") -> Relation:
+        """`lm_compare`, of this model and then the others. It reads the data again, for the rows complete in all."""
+        listed = [each for other in others for each in ([other] if isinstance(other, str | LinearModel) else other)]
+        formulas = [each if isinstance(each, str) else each.formula for each in (self, *listed)]
+        request = replace(self._request, formulas=read_request("lm_compare", {"formula": formulas}).formulas)
+        fit = fit_part(request, self._rows("compare").data, self._con)._fit
+        fit.require_rows()
+        return self._table("lm_compare", fit, prefix=prefix)
+
+    def rolling(self, order_by: str, span: Any = None, *, min_obs: int | None = None, prefix: str = "") -> Relation:
+        """`lm_rolling`. `span` is a number of rows, a timedelta, or an interval's text such as '1 month'."""
+        options = read_options("lm_rolling", {"order_by": order_by, "span": span, "min_obs": min_obs, "prefix": prefix})
+        data, request, function = (
+            self._rows("rolling").data,
+            replace(self._request, order_by=order_by),
+            FUNCTIONS["lm_rolling"],
+        )
+        scan, window, order = bind_window(
+            request, options, data.schema, data.bind(request, parse_formulas(request, data.schema))
+        )
+        result = rolling_result(*data.run(passes.rolling(scan, window, self._limits), scan, self._limits), function)
+        return result_relation(self._con, result, [*self._keys, order], function, options, self._limits)
+
+    def residuals(self, data: Any = None, *, columns: Sequence[str] | None = None, prefix: str = "") -> Relation:
+        """`lm_residuals`, for the fitted rows, which are read again, or for `data`. `columns` limits the input's."""
+        return self._rowwise("lm_residuals", data, columns, prefix=prefix)
+
+    def predict(self, newdata: Any = None, *, level: float = 0.95, prefix: str = "") -> Relation:
+        """`lm_predict`"""
+        return self._rowwise("lm_predict", newdata, None, level=level, prefix=prefix)
+
+    def model_matrix(self, data: Any = None) -> Relation:
+        """`lm_model_matrix`, but wide: any group keys, `row_number`, and a column for each coefficient."""
+        return matrix_relation(
+            self._con, self._fit, *self._bind_rows("model_matrix", data), self._limits, self.group_by
+        )
+
+    def models(self, *, prefix: str = "") -> Relation:
+        """`lm_fit`: the keys, and each model as a BLOB."""
+        if self._origin:
+            check_storable(self._origin.scan)
+        return self._table("lm_fit", self._fit, prefix=prefix)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes `models()` as a Parquet file, for `duckdb_lm.load` or `models :=`."""
+        self.models().write_parquet(fspath(path))
+
+    def merge(self, *others: "LinearModel", group_by: Names = None) -> "LinearModel":
+        """A new model, as if fitted on the rows of all. `group_by` keeps only some keys, and `[]` none."""
+        names = self.group_by if group_by is None else read_request("lm_merge", {"group_by": group_by}).group_by
+        if self._se != "classical" or any(other._se != "classical" for other in others):
+            raise LmError("se and cluster need a second pass over the rows, so models that have them cannot be merged.")
+        if group_by is None and any(
+            sorted(map(str.lower, other.group_by)) != sorted(map(str.lower, names)) for other in others
+        ):
+            raise LmError(f"These models have different keys. Say which to keep, with group_by: {listing(names)}.")
+        tables = [model._stored_on(self._con, names) for model in (self, *others)]
+        return _loaded(
+            replace(self._request, group_by=tuple(names)), Data(reduce(Relation.union, tables), "models"), self._con
+        )
+
+    def update(self, more_rows: Any) -> "LinearModel":
+        """Takes more rows into this model, and returns it."""
+        merged = self.merge(fit_part(self._request_for_rows("update"), Data.of(more_rows, self._con), self._con))
+        self._fit, self._keys, self._origin = merged._fit, merged._keys, None
+        return self
+
+    def _stored_on(self, con: Connection, names: Sequence[str]) -> Relation:
+        function, options = FUNCTIONS["lm_fit"], read_options("lm_fit", {})
+        if self._origin:
+            check_storable(self._origin.scan)
+        stored = result_relation(
+            con, model_result(self._fit, function, options), self._keys, function, options, self._limits
+        )
+        schema = Data(stored, "the models").schema
+        return stored.project(", ".join(identifier(schema.column(name, "group_by")[0]) for name in (*names, "fit")))
+
+    def _table(self, name: str, fit: Fit, **given: Any) -> Relation:
+        function, options = FUNCTIONS[name], read_options(name, given)
+        return result_relation(
+            self._con, model_result(fit, function, options), self._keys, function, options, self._limits
+        )
+
+    def _with_errors(self, se: str | None) -> Fit:
+        se = read_options("lm", {"se": se or self._se, "cluster": self._request.cluster}).se
+        if se != "classical" and se not in self._robust:
+            origin = self._rows(f"se = {literal(se)}")
+            self._robust[se] = origin.data.run(
+                passes.scoring(self._fit, origin.scan, se, self._limits), origin.scan, self._limits
+            )
+        return self._robust.get(se, self._fit) if self._origin else self._fit
+
+    def _rows(self, purpose: str) -> _Origin:
+        if self._origin is None:
+            raise LmError(f"{purpose} needs the fitted rows, which a loaded, merged or updated model does not have.")
+        return self._origin
+
+    def _request_for_rows(self, purpose: str) -> Request:
+        if not self._request.formulas:
+            raise LmError(
+                f"{purpose} reads rows, and stored text is never run. Give load() the formula: '{self.formula}'."
+            )
+        return self._request
+
+    def _bind_rows(self, purpose: str, given: Any) -> tuple[Data, Scan]:
+        is_new = purpose == "predict"
+        if given is None and not is_new:
+            origin = self._rows(f"Without data, {purpose}")
+            return origin.data, origin.scan
+        data = (
+            self._rows("Without newdata, predict").data
+            if given is None
+            else Data.of(given, self._con, "newdata" if is_new else "data")
+        )
+        request = replace(self._request_for_rows(purpose), cluster=None)
+        as_requested(self._fit, request, needs_weights=purpose == "residuals")
+        formulas = (
+            self._origin.formulas if self._origin else parse_formulas(request, data.schema, with_response=not is_new)
+        )
+        return data, data.bind(request, formulas, is_new)
+
+    def _rowwise(self, name: str, given: Any, columns: Sequence[str] | None, **options: Any) -> Relation:
+        data, scan = self._bind_rows(name.removeprefix("lm_"), given)
+        kept = data.schema.names if columns is None else [data.schema.column(each, "columns")[0] for each in columns]
+        return rows_relation(
+            self._con, self._fit, data, scan, FUNCTIONS[name], read_options(name, options), self._limits, kept
+        )

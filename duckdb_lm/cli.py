@@ -59,7 +59,9 @@ def _json(relation: duckdb.DuckDBPyRelation) -> None:
         f"CASE WHEN isfinite(#{i}) THEN #{i} END" if str(kind) in ("DOUBLE", "FLOAT") else f"#{i}"
         for i, kind in enumerate(relation.types, 1)
     ]
-    named = relation.project(", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(finite, relation.columns, strict=True)))
+    named = relation.project(
+        ", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(finite, relation.columns, strict=True))
+    )
     before = "["
     for (row,) in _rows(named, "to_json(struct_pack(*COLUMNS(*)))::VARCHAR"):
         sys.stdout.write(before + row)

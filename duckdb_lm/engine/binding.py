@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from ..errors import LmError, brief, nearest
+from ..errors import LmError, brief, listing, nearest
 from ..formula.coding import with_dummies
 from ..formula.parser import Formula, Sides, parse, split_sides
 from ..formula.tokens import Span, named, tokenize
 from ..formula.variables import Variable, plain
 from ..model.contrasts import contrast_name
-from ..model.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Spec, Term
+from ..model.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Spec, Term, answers_to
 from .quoting import identifier
 from .scan import Scan
 from .schema import Asking, Question, Schema
@@ -58,7 +58,18 @@ def _weights(request: Request, schema: Schema) -> Span | None:
 
 @lru_cache(maxsize=64)
 def parse_formulas(request: Request, schema: Schema, with_response: bool = True) -> tuple[Formula, ...]:
-    return tuple(_parse(split_sides(text, request.needs_response), request, schema, with_response) for text in request.formulas)
+    """Without `with_response`, the schema need not have the response's columns."""
+    formulas = tuple(
+        _parse(split_sides(text, request.needs_response), request, schema, with_response) for text in request.formulas
+    )
+    for what, variables in (
+        ("response", [each.response for each in formulas]),
+        ("absorbed factor", [each.absorbed for each in formulas]),
+    ):
+        if len({variable and variable.key for variable in variables}) > 1:
+            shown = listing(dict.fromkeys(variable.label if variable else "none" for variable in variables))
+            raise LmError(f"The formulas to compare must have the same {what}, and these have: {shown}.")
+    return formulas
 
 
 def _parse(sides: Sides, request: Request, schema: Schema, with_response: bool) -> Formula:
@@ -85,7 +96,9 @@ class _Draft:
     is_new: bool
 
 
-def bind(request: Request, formulas: tuple[Formula, ...], source: str, schema: Schema, is_new: bool = False) -> Asking[Scan]:
+def bind(
+    request: Request, formulas: tuple[Formula, ...], source: str, schema: Schema, is_new: bool = False
+) -> Asking[Scan]:
     """With `is_new` the rows are only predicted for, and need no response, weights or cluster."""
     draft = _draft(request, formulas, schema, is_new)
     unknown = [each.sql for each in draft.expressions if each.type is None]
@@ -94,11 +107,6 @@ def bind(request: Request, formulas: tuple[Formula, ...], source: str, schema: S
     texts = [each.sql for each, kind in zip(draft.expressions, types, strict=True) if kind == "VARCHAR"]
     answers = iter((yield Question(source, tuple(map(collation_question, texts)))) if texts else ())
     return _finish(draft, types, tuple(next(answers) if kind == "VARCHAR" else "0000" for kind in types))
-
-
-def bind_keys(names: Sequence[str], source: str, schema: Schema) -> Asking[tuple[Key, ...]]:
-    request = Request((), tuple(names))
-    return (yield from bind(request, (), source, schema)).keys
 
 
 @lru_cache(maxsize=64)
@@ -121,6 +129,8 @@ def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_n
     spans = [variable.expression for variable in variables.values()] + [named(name) for name in partition]
     if request.cluster and not is_new:
         spans.append(named(schema.column(request.cluster, "cluster")[0]))
+    if request.order_by:
+        spans.append(named(schema.column(request.order_by, "order_by")[0]))
     if (weights := _weights(request, schema)) and not is_new:
         spans.append(weights)
     return _Draft(request, formulas, schema, variables, [expression(span, schema, partition) for span in spans], is_new)
@@ -131,7 +141,9 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     request, typed = draft.request, iter(zip(draft.expressions, types, collations, strict=True))
     variables: list[Numeric | Factor] = []
     numbers, levels = {}, {}
-    for i, (((role, _), variable), (bound, kind, collation)) in enumerate(zip(draft.variables.items(), typed, strict=False)):
+    for i, (((role, _), variable), (bound, kind, collation)) in enumerate(
+        zip(draft.variables.items(), typed, strict=False)
+    ):
         is_factor = variable.is_factor or (base(kind) in FACTORS and not variable.transform and not variable.is_offset)
         if is_factor and role in ("predictor", "absorbed"):
             levels[i] = as_key(bound.sql, kind, collation, is_factor=True)
@@ -142,13 +154,25 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
         has_float = bound.type is None and any(draft.schema.column(name, "")[1] == "FLOAT" for name in bound.columns)
         transform = None if is_ignored else variable.transform
         rounding = FLOAT_ROUNDING if has_float and kind == "DOUBLE" else number.rounding
-        variables.append(Numeric(variable.label, variable.key, number.unit, rounding, transform, variable.expression.key * bool(transform)))
+        variables.append(
+            Numeric(
+                variable.label,
+                variable.key,
+                number.unit,
+                rounding,
+                transform,
+                variable.expression.key * bool(transform),
+            )
+        )
         numbers[i] = number.sql
     keys = tuple(as_key(bound.sql, *rest) for _, (bound, *rest) in zip(request.group_by, typed, strict=False))
-    cluster = weights = None
+    cluster = order = weights = None
     if request.cluster and not draft.is_new:
         bound, kind, collation = next(typed)
         cluster = as_key(bound.sql, kind, collation, is_factor=True)
+    if request.order_by:
+        bound, kind, collation = next(typed)
+        order = as_key(bound.sql, kind, collation)
     if (span := _weights(request, draft.schema)) and not draft.is_new:
         weights = _number(plain(span), "weights", *next(typed)[:2]).sql
     place = {name: i for i, name in enumerate(draft.variables)}
@@ -159,7 +183,7 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     is_windowed = any(each.is_windowed for each in draft.expressions)
     spec = Spec(tuple(variables), models, absorbed, span.key if span and weights else None, is_windowed)
     written = tuple(each.sql for each in draft.expressions if each.type is None)
-    return Scan(spec, keys, numbers, levels, weights, cluster, written=written)
+    return Scan(spec, keys, numbers, levels, weights, cluster, order, written=written)
 
 
 def _number(variable: Variable, role: str, bound: _Expression, kind: str) -> Number:
@@ -171,24 +195,20 @@ def _number(variable: Variable, role: str, bound: _Expression, kind: str) -> Num
         place = {"response": "the response", "weights": "a weight"}.get(role, "this")
         problem = f"{name} has type {brief(kind, 60)}, but {place} must be a number."
         if base(kind) == "VARCHAR":
-            problem += f" If it holds numbers, use try_cast({name} AS DOUBLE), or read_csv()'s nullstr and decimal_separator."
+            problem += (
+                f" If it holds numbers, use try_cast({name} AS DOUBLE), or read_csv()'s nullstr and decimal_separator."
+            )
     raise variable.expression.error(problem)
 
 
-def names_factor(name: str, factor: Factor) -> bool:
-    """A factor answers to its label, and `factor(cyl)` also to `cyl`."""
-    squeezed = {"".join(text.lower().split()) for text in (factor.label, factor.key, factor.argument)}
-    return "".join(name.lower().split()) in squeezed
-
-
 def chosen_contrast(contrasts: Sequence[tuple[str | None, str]], factor: Factor, default: str) -> str:
-    return next((choice for name, choice in contrasts if name is None or names_factor(name, factor)), default)
+    return next((choice for name, choice in contrasts if name is None or answers_to(factor, name)), default)
 
 
 def check_contrasts(contrasts: Sequence[tuple[str | None, str]], variables: Sequence[Numeric | Factor]) -> None:
     factors = [variable for variable in variables if isinstance(variable, Factor)]
     for name, _ in contrasts:
-        if name is not None and not any(names_factor(name, factor) for factor in factors):
+        if name is not None and not any(answers_to(factor, name) for factor in factors):
             advice = nearest(name, (factor.label for factor in factors), "factors")
             raise LmError(f"contrasts: {brief(name)} is not a factor of the model. {advice}")
 
@@ -196,7 +216,9 @@ def check_contrasts(contrasts: Sequence[tuple[str | None, str]], variables: Sequ
 def _factor(variable: Variable, key: Key, request: Request) -> Factor:
     is_implicit = not variable.is_factor
     is_column = is_implicit and variable.expression.column is not None
-    factor = Factor(variable.label, variable.key, key.type, "", variable.reference, variable.expression.key, is_implicit, is_column)
+    factor = Factor(
+        variable.label, variable.key, key.type, "", variable.reference, variable.expression.key, is_implicit, is_column
+    )
     contrast = chosen_contrast(request.contrasts, factor, "poly" if variable.is_ordered else "treatment")
     return replace(factor, contrast=contrast_name(variable.contrast or contrast))
 

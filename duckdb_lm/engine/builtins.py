@@ -27,8 +27,12 @@ def builtins() -> Builtins:
         ).fetchall()
         words = con.execute("SELECT keyword_name FROM duckdb_keywords() UNION SELECT type_name FROM duckdb_types()")
         syntax = {word.lower() for (word,) in words.fetchall()}
-    unsteady = {name for name, _, stability, _ in functions if stability == "VOLATILE" or _OF_THE_SESSION.fullmatch(name)}
-    macros = [(name, set(re.findall(r"\w+", (body or "").lower()))) for name, kind, _, body in functions if kind == "macro"]
+    unsteady = {
+        name for name, _, stability, _ in functions if stability == "VOLATILE" or _OF_THE_SESSION.fullmatch(name)
+    }
+    macros = [
+        (name, set(re.findall(r"\w+", (body or "").lower()))) for name, kind, _, body in functions if kind == "macro"
+    ]
     while more := {name for name, used in macros if used & (unsteady | {"select"})} - unsteady:
         unsteady |= more
     scalars = {name for name, kind, _, _ in functions if kind in ("scalar", "macro")}

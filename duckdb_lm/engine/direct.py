@@ -69,7 +69,10 @@ def _extents(tables: list[str]) -> str:
 
 def _fingerprint(source: str, scan: Scan) -> str:
     # hash() follows collations, so text goes in as bytes; and its last argument is mixed in only by XOR.
-    values = [f"CASE WHEN typeof({name}) = 'VARCHAR' THEN hash(encode({name}::VARCHAR)) ELSE hash({name}) END" for name in scan.aliases]
+    values = [
+        f"CASE WHEN typeof({name}) = 'VARCHAR' THEN hash(encode({name}::VARCHAR)) ELSE hash({name}) END"
+        for name in scan.aliases
+    ]
     return f"(SELECT [count(*), sum(hash(hash({', '.join(values)})))] FROM (SELECT {scan.select_list()} FROM {source}))"
 
 
@@ -77,7 +80,13 @@ class DirectFeed:
     """Made while a call is bound. The calling query then evaluates `guard` and polls `read`."""
 
     def __init__(
-        self, connect: Callable[[], duckdb.DuckDBPyConnection], steady: Steady, source: str, scan: Scan, threads: int, may_pin: bool
+        self,
+        connect: Callable[[], duckdb.DuckDBPyConnection],
+        steady: Steady,
+        source: str,
+        scan: Scan,
+        threads: int,
+        may_pin: bool,
     ) -> None:
         self._connect, self._steady, self._threads = connect, steady, threads
         self._columns, self._source = scan.select_list(), source
@@ -95,7 +104,9 @@ class DirectFeed:
         steady, hidden = self._steady, ["false"]
         if names := ", ".join(map(literal, steady.temporary)):
             for kind in ("table", "view"):
-                hidden.append(f"EXISTS (FROM duckdb_{kind}s() WHERE temporary AND NOT internal AND lower({kind}_name) IN ({names}))")
+                hidden.append(
+                    f"EXISTS (FROM duckdb_{kind}s() WHERE temporary AND NOT internal AND lower({kind}_name) IN ({names}))"
+                )
         if names := ", ".join(map(literal, steady.functions)):
             hidden.append(f"EXISTS (FROM duckdb_functions() WHERE NOT internal AND lower(function_name) IN ({names}))")
         settings = f"({_SETTINGS})" if steady.needs_settings else "NULL"
@@ -143,7 +154,9 @@ class DirectFeed:
             self._cursors = [self._connect() for _ in self._steady.parts[: self._threads]]
             self._closed = threading.Event()
             threading.Thread(target=self._watch, args=(self._closed,), daemon=True).start()
-            touches = "".join(f"FROM {table} LIMIT 0; " for table in self._steady.entries)  # each database begins on first use
+            touches = "".join(
+                f"FROM {table} LIMIT 0; " for table in self._steady.entries
+            )  # each database begins on first use
             for cursor in self._cursors:
                 cursor.execute(f"{touches and 'BEGIN; '}{touches}SELECT 1").fetchall()
             return self._cursors[-1].execute(_UNDO).fetchall() == [(0,)] and _reports_undo()
@@ -162,7 +175,9 @@ class DirectFeed:
             if cursors and not self._is_checked:
                 self._check(cursors, guard)
             parts = self._steady.parts if len(cursors) > 1 else [self._source]
-            if relations := [cursor.sql(f"SELECT {self._columns} FROM {part}") for cursor, part in zip(cursors, parts, strict=False)]:
+            if relations := [
+                cursor.sql(f"SELECT {self._columns} FROM {part}") for cursor, part in zip(cursors, parts, strict=False)
+            ]:
                 pump = self._pump = Pump(relations, consume, self._threads)
                 pump.run(closed.is_set)
             if closed.is_set():

@@ -24,7 +24,19 @@ _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Pow, exp.Neg, exp.Mod)
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE)
 _NEEDS_INTEGERS = (exp.IntDiv, exp.Bracket, exp.Interval, exp.WindowSpec, exp.Subquery, exp.Order, exp.DPipe)
 _BITWISE = (exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseLeftShift, exp.BitwiseRightShift)
-_TAKES_DOUBLES = (exp.Sqrt, exp.Abs, exp.Exp, exp.Ln, exp.Sign, exp.Floor, exp.Ceil, exp.Case, exp.If, exp.Cast, exp.Coalesce)
+_TAKES_DOUBLES = (
+    exp.Sqrt,
+    exp.Abs,
+    exp.Exp,
+    exp.Ln,
+    exp.Sign,
+    exp.Floor,
+    exp.Ceil,
+    exp.Case,
+    exp.If,
+    exp.Cast,
+    exp.Coalesce,
+)
 _R_AGGREGATES = ("sd", "var", "iqr", "rank", "cumsum", "diff")
 
 
@@ -86,7 +98,12 @@ def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Transla
     """`partition` has the group keys, which every window is also partitioned by."""
     try:
         tree = sqlglot.parse_one(f"SELECT {_respell(span, schema)} AS v", read="duckdb")
-        if not isinstance(tree, exp.Select) or len(tree.expressions) != 1 or tree.args.get("from") or tree.args.get("from_"):
+        if (
+            not isinstance(tree, exp.Select)
+            or len(tree.expressions) != 1
+            or tree.args.get("from")
+            or tree.args.get("from_")
+        ):
             raise sqlglot.errors.ParseError("not one expression")
         translator = _Translator(span, schema, partition)
         sql = translator.write(tree.expressions[0].this)
@@ -107,10 +124,15 @@ def _respell(span: Span, schema: Schema) -> str:
         if token.kind == "name" and after == "(" and before != ".":
             call = span[i : i + 1 + tokens[i + 1].length]
             if lower in _OUTERMOST:
-                raise call.error(f"{word}() must stand alone as a predictor, not inside an expression or as the response.")
+                raise call.error(
+                    f"{word}() must stand alone as a predictor, not inside an expression or as the response."
+                )
             if called(call) == "scale":
                 argument, transform = read_transform(call)
-                word, i = f"({_scale(f'({_respell(argument, schema)})', transform.center, transform.scale)})", i + len(call.tokens) - 1
+                word, i = (
+                    f"({_scale(f'({_respell(argument, schema)})', transform.center, transform.scale)})",
+                    i + len(call.tokens) - 1,
+                )
             elif lower == "c" and before == "%in%":
                 word = ""
             elif lower in _R_FUNCTIONS:
@@ -167,12 +189,16 @@ class _Translator:
                 hint = " Text goes in single quotes, doubled inside the formula's own." * bool(first.args.get("quoted"))
                 raise self._error(self._schema.missing(name) + hint, name)
         elif isinstance(node, exp.Bracket) and self._type(node.this) in (*NUMBERS, "DATE", "TIMESTAMP", "BOOLEAN"):
-            raise self._error("Rows have no positions in SQL. For the previous row, write lag(x) OVER (ORDER BY time).", "[")
+            raise self._error(
+                "Rows have no positions in SQL. For the previous row, write lag(x) OVER (ORDER BY time).", "["
+            )
         elif isinstance(node, exp.BitwiseAnd | exp.BitwiseOr) and (
             any(self._is_condition(side) for side in (node.left, node.right))
             or (isinstance(node.parent, _COMPARISONS) and isinstance(node.parent.parent, _COMPARISONS))
         ):
-            raise self._error("In SQL, conditions are joined by AND and OR.", "&" if isinstance(node, exp.BitwiseAnd) else "|")
+            raise self._error(
+                "In SQL, conditions are joined by AND and OR.", "&" if isinstance(node, exp.BitwiseAnd) else "|"
+            )
         elif isinstance(node, exp.Placeholder | exp.Parameter | exp.Columns):
             raise self._error("A formula cannot hold parameters or COLUMNS(). Use . for all columns.")
         elif isinstance(node, exp.Func) and not self._is_window_function(node):
@@ -218,7 +244,9 @@ class _Translator:
         for side in sides:
             wider = "INTEGER" if self._is_condition(side) else None
             if may_widen and isinstance(node, exp.Add | exp.Sub | exp.Neg):
-                wider = "BIGINT" if self._type(side) in NARROW else "HUGEINT" if self._type(side) == "UBIGINT" else wider
+                wider = (
+                    "BIGINT" if self._type(side) in NARROW else "HUGEINT" if self._type(side) == "UBIGINT" else wider
+                )
             if wider:
                 side.replace(exp.cast(side.copy(), wider))
         if may_widen and isinstance(node, exp.Mul | exp.Div) and "DOUBLE" not in map(self._type, sides):
@@ -231,7 +259,11 @@ class _Translator:
                 return False
             if isinstance(node, exp.Add | exp.Sub) and any(map(self._is_date, (node.left, node.right))):
                 return False
-            if isinstance(node, exp.Func) and not isinstance(node, (*_TAKES_DOUBLES, exp.Binary)) and not _r_function(node):
+            if (
+                isinstance(node, exp.Func)
+                and not isinstance(node, (*_TAKES_DOUBLES, exp.Binary))
+                and not _r_function(node)
+            ):
                 return False
             node = node.parent
         return True

@@ -51,7 +51,9 @@ class _Stream:
 class Pump:
     """`consume` gets each batch with its number in its own relation."""
 
-    def __init__(self, relations: Sequence[duckdb.DuckDBPyRelation], consume: Callable[[int, pa.RecordBatch], None], threads: int) -> None:
+    def __init__(
+        self, relations: Sequence[duckdb.DuckDBPyRelation], consume: Callable[[int, pa.RecordBatch], None], threads: int
+    ) -> None:
         self._size = batch_vectors(len(relations[0].columns)) * VECTOR
         self._streams = [_Stream(relation, self._size) for relation in relations]
         self._consume, self._threads = consume, threads

@@ -22,12 +22,14 @@ class Scan:
     levels: dict[int, Key]
     weights: str | None = None
     cluster: Key | None = None
+    order: Key | None = None
     extra: tuple[str, ...] = ()
     written: tuple[str, ...] = ()  # the expressions that the user wrote
+    is_csv: bool = False
 
     @property
     def keyed(self) -> list[Key]:
-        return [*self.keys, *self.levels.values(), *([self.cluster] if self.cluster else [])]
+        return [*self.keys, *self.levels.values(), *filter(None, (self.cluster, self.order))]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -58,10 +60,10 @@ class Scan:
 
         keys = [keyed(key) for key in self.keys]
         levels = {i: keyed(key) for i, key in self.levels.items()}
-        cluster = keyed(self.cluster) if self.cluster else None
+        cluster, order = (key and keyed(key) for key in (self.cluster, self.order))
         numbers = {i: _doubles(next(remaining)) for i in self.numbers}
         weights = _doubles(next(remaining)) if self.weights else None
-        return Rows(len(arrays[0]), keys, numbers, levels, weights, cluster, list(remaining))
+        return Rows(len(arrays[0]), keys, numbers, levels, weights, cluster, order, list(remaining))
 
 
 def _doubles(array: pa.Array) -> Array:

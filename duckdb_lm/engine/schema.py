@@ -33,7 +33,9 @@ class Schema:
 
     @cached_property
     def _by_name(self) -> dict[str, tuple[str, str]]:
-        return {name.lower(): (name, kind) for name, kind in self.columns} | {column[0]: column for column in self.columns}
+        return {name.lower(): (name, kind) for name, kind in self.columns} | {
+            column[0]: column for column in self.columns
+        }
 
     @property
     def names(self) -> list[str]:

@@ -12,9 +12,12 @@ _QUERY = re.compile(
     rf"{_COMMENTS}(?:\(|(?:select|from|with|values|table|pivot|unpivot|summarize)[\s(*'\"])", re.IGNORECASE | re.DOTALL
 )
 _CALL = re.compile(r"\s*\w+\s*\(.*\)\s*", re.DOTALL)
-_FILE = re.compile(r".*\.(parquet|csv|tsv|txt|json|jsonl|ndjson|xlsx)(\.gz|\.zst)?(\?.*)?|.*[/\\*].*", re.IGNORECASE | re.DOTALL)
+_FILE = re.compile(
+    r".*\.(parquet|csv|tsv|txt|json|jsonl|ndjson|xlsx)(\.gz|\.zst)?(\?.*)?|.*[/\\*].*", re.IGNORECASE | re.DOTALL
+)
 _LEXEME = re.compile(
-    r"""--[^\n]*|/\*.*?\*/|\$(\w*)\$.*?\$\1\$|\b[eE]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|"(?:[^"]|"")*"|\w+|\S""", re.DOTALL
+    r"""--[^\n]*|/\*.*?\*/|\$(\w*)\$.*?\$\1\$|\b[eE]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|"(?:[^"]|"")*"|\w+|\S""",
+    re.DOTALL,
 )
 
 
@@ -34,8 +37,12 @@ def lexemes(sql: str) -> list[str]:
 
 
 def read_source(text: object, argument: str) -> Source:
+    if text is None:
+        raise LmError(f"{argument} is missing. Give the name of a table, a file's path or the text of a query.")
     if not isinstance(text, str) or not text.strip():
-        raise LmError(f"{argument} must be the name of a table, a file's path or the text of a query, not {brief(text)}.")
+        raise LmError(
+            f"{argument} must be the name of a table, a file's path or the text of a query, not {brief(text)}."
+        )
     is_name = re.fullmatch(rf"(?:{_PART})(?:\.(?:{_PART})){{0,2}}", text) is not None
     is_file = _FILE.fullmatch(text) is not None and not (is_name and '"' in text)
     looks_like_path = is_file and re.search(r"\.\w+$", text) and not re.search(r"(?i)\bfrom\s", text)

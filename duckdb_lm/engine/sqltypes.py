@@ -15,7 +15,11 @@ TIMES = ("DATE", "TIMESTAMP", "TIME", "INTERVAL")
 FACTORS = ("VARCHAR", "ENUM", "UUID", "BOOLEAN")
 
 # What a collation does shows only in how constants of the column's type compare.
-_FOLDS = (("'a'", "= 'A'", "lower"), ("chr(233)", "= 'e'", "strip_accents"), ("chr(233)", "= 'e' || chr(769)", "nfc_normalize"))
+_FOLDS = (
+    ("'a'", "= 'A'", "lower"),
+    ("chr(233)", "= 'e'", "strip_accents"),
+    ("chr(233)", "= 'e' || chr(769)", "nfc_normalize"),
+)
 _IN_A_LOCALE = ("'_'", "< '1'")
 
 
@@ -34,7 +38,9 @@ class Number:
 def as_number(sql: str, kind: str) -> Number | None:
     name = base(kind)
     if name in NUMBERS or name == "BOOLEAN":
-        rounding = {"FLOAT": FLOAT_ROUNDING, "DOUBLE": DOUBLE_ROUNDING, "DECIMAL": DOUBLE_ROUNDING}.get(name, INTEGER_ROUNDING)
+        rounding = {"FLOAT": FLOAT_ROUNDING, "DOUBLE": DOUBLE_ROUNDING, "DECIMAL": DOUBLE_ROUNDING}.get(
+            name, INTEGER_ROUNDING
+        )
         return Number(sql if name == "DOUBLE" else f"CAST({sql} AS DOUBLE)", "number", rounding)
     if name not in TIMES:
         return None
@@ -101,7 +107,11 @@ def as_key(sql: str, kind: str, collation: str = "0000", is_factor: bool = False
     if kind == "TIMESTAMP" or (kind == "TIMESTAMP WITH TIME ZONE" and not is_factor):
         return key("timestamp", sql, detail=kind)
     if name == "ENUM":
-        return key("enum", f"CAST(system.main.enum_code({sql}) AS INTEGER)", detail=hashlib.sha256(kind.encode()).hexdigest()[:16])
+        return key(
+            "enum",
+            f"CAST(system.main.enum_code({sql}) AS INTEGER)",
+            detail=hashlib.sha256(kind.encode()).hexdigest()[:16],
+        )
     if name == "UUID" or (name == "VARCHAR" and collation == "0000"):
         return key("text", text if name == "UUID" else sql)
     # SQL cannot name a locale's collation or one inside a nested type, so there only a window can apply it.

@@ -56,7 +56,9 @@ class _Entry:
         return ".".join(map(identifier, self.parts))
 
 
-def examine(connect: Callable[[], duckdb.DuckDBPyConnection], source: Source, scan: Scan, least_rows: int) -> Asking[Steady]:
+def examine(
+    connect: Callable[[], duckdb.DuckDBPyConnection], source: Source, scan: Scan, least_rows: int
+) -> Asking[Steady]:
     if scan.reorders:
         raise Unsteady("a variable has a window function")
     with connect() as cursor:  # closed before asking, since a question may never be answered
@@ -68,7 +70,9 @@ def examine(connect: Callable[[], duckdb.DuckDBPyConnection], source: Source, sc
     return steady
 
 
-def _survey(cursor: duckdb.DuckDBPyConnection, source: Source, scan: Scan, least_rows: int) -> tuple[Steady, list[_Entry]]:
+def _survey(
+    cursor: duckdb.DuckDBPyConnection, source: Source, scan: Scan, least_rows: int
+) -> tuple[Steady, list[_Entry]]:
     function, rows = _only_scan(cursor, source)
     if rows < least_rows:
         raise Unsteady(f"the source is small, about {rows:,} rows")

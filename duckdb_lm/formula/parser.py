@@ -71,7 +71,9 @@ def parse(sides: Sides, dot: Sequence[str] = ()) -> Formula:
         for offset in (variables[i] for i in term if variables[i].is_offset and len(term) > 1):
             raise offset.expression.error("An offset cannot be part of an interaction. Add it with +.")
     itself = response.key if response else None
-    terms = [term for term in terms if not variables[term[0]].is_offset and [variables[i].key for i in term] != [itself]]
+    terms = [
+        term for term in terms if not variables[term[0]].is_offset and [variables[i].key for i in term] != [itself]
+    ]
     absorbed = _absorbed(sides.absorbed) if sides.absorbed else None
     intercept = reader.intercept or absorbed is not None
     return Formula(sides.whole.source, sides.whole.key, response, variables, tuple(terms), intercept, absorbed)
@@ -198,7 +200,9 @@ class _Reader:
             self._at += 1
             exponent = self._peek()
             if not (exponent.isascii() and exponent.isdigit() and 0 < len(exponent.lstrip("0")) < 5):
-                raise self._span.error("Here ^ crosses terms, and takes a whole number. For a power, use I().", self._at)
+                raise self._span.error(
+                    "Here ^ crosses terms, and takes a whole number. For a power, use I().", self._at
+                )
             self._at += 1
             terms = _power(terms, int(exponent))
         return terms

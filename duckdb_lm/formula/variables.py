@@ -18,7 +18,7 @@ class Transform:
 
     @property
     def is_learnt(self) -> bool:
-        return self.name != "raw"
+        return self.name == "poly" or (self.name == "scale" and (self.center is True or self.scale is True))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ as text for SQL's error() to raise, because an exception would reach the user wi
 """
 
 import itertools
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -23,7 +22,6 @@ from .jobs import Session, job_of
 from .passes import Limits
 from .planning import Caller, plan
 
-_CHANGES_ROWS = re.compile(r"\b(update|delete|merge|conflict|insert\s+or)\b", re.IGNORECASE)
 _MOST_UNANSWERED = 256  # a question is never answered if binding its source fails
 _questions = itertools.count()
 _unanswered: dict[int, Asking[str]] = {}
@@ -52,12 +50,14 @@ def _advance(planner: Asking[str], answers: list[str] | None) -> str:
     )
 
 
-def _plan(function: str, given: dict[str, Any], context: dict[str, Any]) -> str:
-    if (session := Session.numbered(context["session"])) is None:
+def _plan(function: str, given: dict[str, Any], context: str) -> str:
+    number, query, threads, memory_limit, _, search_path, text = context.split("|", 6)
+    if (session := Session.numbered(int(number))) is None:
         return "FROM query(error('The connection that duckdb_lm was registered on is gone. Keep a reference to it.'))"
-    limits = Limits.of_settings(context["threads"], context["memory_limit"])
-    may_pin = context["text"] is not None and not _CHANGES_ROWS.search(context["text"])
-    return _advance(plan(function, given, Caller(session, context["query"], limits, context["search_path"], may_pin)), None)
+    caller = Caller(
+        session, int(query), Limits.of_settings(int(threads), memory_limit), bytes.fromhex(search_path).decode(), text
+    )
+    return _advance(plan(function, given, caller), None)
 
 
 def _answer(number: int, answers: list[str]) -> str:
@@ -117,7 +117,9 @@ def _length(handle: int) -> int:
     return max(0, (job_of(handle)[0].chunk_count - 1) * VECTOR + 1)
 
 
-def _as_lists(handles: pa.ChunkedArray, indices: pa.ChunkedArray, pick: Callable[[list[pa.Array]], pa.Array]) -> pa.Table:
+def _as_lists(
+    handles: pa.ChunkedArray, indices: pa.ChunkedArray, pick: Callable[[list[pa.Array]], pa.Array]
+) -> pa.Table:
     """A chunk as the list of the one row that asks for it, which bounds the memory of a call."""
     job, first, count = job_of(handles[0].as_py())[0], indices[0].as_py(), len(indices)
     asking = -first % VECTOR
@@ -133,8 +135,12 @@ def _key(handles: pa.ChunkedArray, indices: pa.ChunkedArray, columns: pa.Chunked
 
 
 def _computed(function: Function, handles: pa.ChunkedArray, indices: pa.ChunkedArray) -> pa.Table:
-    names = list(function.columns)
-    return _as_lists(handles, indices, lambda chunk: pa.StructArray.from_arrays(chunk[-len(names) :], names))
+    kind = function.arrow_type
+    return _as_lists(
+        handles,
+        indices,
+        lambda chunk: pa.Array.from_buffers(kind, len(chunk[0]), [None], 0, children=chunk[-kind.num_fields :]),
+    )
 
 
 def _rowwise(packed: pa.ChunkedArray) -> pa.Table:
@@ -158,8 +164,10 @@ class Callback:
 
 def _result_callback(function: Function) -> Callback:
     if function.rowwise:
-        return Callback(_rowwise, None, function.sql_type + "[]" * (function.name == "lm_model_matrix"), True)
-    return Callback(lambda handles, indices: _computed(function, handles, indices), ["BIGINT"] * 2, f"{function.sql_type}[]", True)
+        return Callback(_rowwise, None, function.sql_type + "[]" * function.lists_cells, True)
+    return Callback(
+        lambda handles, indices: _computed(function, handles, indices), ["BIGINT"] * 2, f"{function.sql_type}[]", True
+    )
 
 
 CALLBACKS = {

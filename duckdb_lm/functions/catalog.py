@@ -1,13 +1,13 @@
 """One entry for each table function: its columns, and the statistic that fills them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import pyarrow as pa
 
 from ..errors import LmError, brief
-from ..inference import anova, coefficients, rowwise, summary
+from ..inference import anova, coefficients, comparison, hypothesis, inflation, matrix, means, rowwise, summary
 from ..inference.table import Table
 from ..linalg.lanes import Array
 from ..model.fit import Block, Fit, Part
@@ -15,7 +15,12 @@ from ..model.projector import Projector
 from ..model.rows import Rows
 from .options import Options
 
-_TYPES = {"": ("DOUBLE", pa.float64()), "int": ("BIGINT", pa.int64()), "text": ("VARCHAR", pa.string()), "blob": ("BLOB", pa.binary())}
+_TYPES = {
+    "": ("DOUBLE", pa.float64()),
+    "int": ("BIGINT", pa.int64()),
+    "text": ("VARCHAR", pa.string()),
+    "blob": ("BLOB", pa.binary()),
+}
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,12 @@ class Function:
     # For functions with rows for each model:
     table: Callable[[Block, Options], Table] | None = None
     unfitted: Callable[[Part, Array], Table] | None = None  # by default, one row of NULLs
-    check: Callable[[Fit, Options], None] | None = None  # raises what is wrong for every group
+    prepare: Callable[[Fit, Options], Options] = lambda _, options: options  # raises what is wrong for every group
+    stores: bool = False  # whether its one column is the model itself
     labels: Callable[[Options], tuple[str, ...]] = lambda _: ()  # columns of text that come before the rest
     # For functions with rows for each row:
-    rowwise: Callable[[Projector, Options], Callable[[Rows], list[Array]]] | None = None
+    rowwise: Callable[[Projector, Options], Callable[[Rows], Array | pa.Array]] | None = None
+    lists_cells: bool = False  # of the model matrix, in place of one value a column
 
     @cached_property
     def columns(self) -> dict[str, tuple[str, pa.DataType]]:
@@ -38,6 +45,14 @@ class Function:
     @cached_property
     def sql_type(self) -> str:
         return f"STRUCT({', '.join(f'{name} {kind}' for name, (kind, _) in self.columns.items())})"
+
+    @cached_property
+    def arrow_type(self) -> pa.DataType:
+        return pa.struct([(name, kind) for name, (_, kind) in self.columns.items()])
+
+    @property
+    def arrow_types(self) -> list[pa.DataType]:
+        return [kind for _, kind in self.columns.values()]
 
     def names(self, taken: Iterable[str], options: Options) -> list[str]:
         """The computed columns' names, which must differ from those of the columns before them."""
@@ -53,6 +68,11 @@ class Function:
             if name in lowered[:position]:
                 raise LmError(f"The result would have two columns named {brief(name)}. Name it only once.")
         return names
+
+
+def _checked_means(fit: Fit, options: Options) -> Options:
+    means.check_means(fit, [*options.factors, *options.within], options.at)
+    return options
 
 
 _TEST = "t_value p_value conf_low conf_high"
@@ -78,9 +98,56 @@ FUNCTIONS = {
             lambda block, options: anova.anova_table(block, options.type),
         ),
         Function(
+            "lm_vcov",
+            "term_1:text term_2:text covariance correlation",
+            lambda block, _: coefficients.covariance_table(block),
+        ),
+        Function("lm_vif", "term:text df:int gvif adjusted_gvif", lambda block, _: inflation.inflation_table(block)),
+        Function(
+            "lm_compare",
+            "formula:text df_residual:int rss df:int sum_sq f_value p_value aic bic",
+            lambda block, _: comparison.comparison_table(block),
+        ),
+        Function(
+            "lm_hypothesis",
+            "df:int df_residual:int sum_sq f_value p_value estimate std_error conf_low conf_high",
+            lambda block, options: hypothesis.hypothesis_table(block, options.hypothesis, options.level),
+            prepare=lambda fit, options: replace(
+                options, hypothesis=hypothesis.read_hypothesis(fit, options.hypothesis)
+            ),
+        ),
+        Function(
+            "lm_means",
+            "estimate std_error df:int conf_low conf_high",
+            lambda block, options: means.means_table(block, options.factors, options.at, options.level),
+            prepare=_checked_means,
+            labels=lambda options: options.factors,
+        ),
+        Function(
+            "lm_pairs",
+            f"level_1:text level_2:text estimate std_error df:int {_TEST}",
+            lambda block, o: means.pairs_table(block, o.factors[0], o.within, o.at, o.adjust, o.level),
+            prepare=_checked_means,
+            labels=lambda options: options.within,
+        ),
+        Function(
             "lm_residuals",
             "fitted residual leverage std_residual student_residual cooks_distance",
             rowwise=lambda projector, _: partial(rowwise.residual_columns, projector),
         ),
+        Function(
+            "lm_predict",
+            "predicted std_error conf_low conf_high pred_low pred_high",
+            rowwise=lambda projector, options: rowwise.Prediction(projector, options.level),
+        ),
+        Function(
+            "lm_model_matrix",
+            "row_number:int term:text value",
+            rowwise=lambda projector, _: matrix.Cells(projector),
+            lists_cells=True,
+        ),
+        Function("lm_rolling", "n_obs:int term:text estimate std_error t_value p_value r_squared"),
+        Function("lm_fit", "fit:blob", stores=True),
+        Function("lm_merge", "fit:blob", stores=True),
     )
 }

@@ -5,7 +5,9 @@ runs one query at a time, so a job that starts to run clears away those of earli
 """
 
 import itertools
+import math
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,6 +26,7 @@ from .results import Chunk, Result
 
 STAGES = 8  # a handle is a job's number times this, plus a pass
 _MOST_WAITING = 32  # jobs of other queries that were bound and never ran
+_A_MOMENT = 0.01  # seconds: too short for a source to have grown much
 _numbers = itertools.count(1)
 _jobs: dict[int, "Job"] = {}
 _sessions: dict[int, "Session"] = {}
@@ -46,6 +49,7 @@ class Session:
         self.number, self.connection = next(_numbers), weakref.ref(con)
         self.jobs: dict[int, Job] = {}
         self.reports: list[FeedReport] = []
+        self.last_read = ("", 0, 0.0)  # the source, its rows, and when
         _sessions[self.number] = self
         weakref.finalize(con, self._end)
 
@@ -57,6 +61,11 @@ class Session:
     @staticmethod
     def numbered(number: int) -> "Session | None":
         return _sessions.get(number)
+
+    def rows_just_read(self, source: str) -> float:
+        """Spares a loop of small fits from sizing up their source each time, which would be a sixth of their cost."""
+        name, rows, when = self.last_read
+        return rows if name == source and time.monotonic() - when < _A_MOMENT else math.inf
 
     def sweep(self, query: int | None, spare: int = 0) -> None:
         """Drops the jobs of all other queries, but for the newest `spare`."""
@@ -74,14 +83,14 @@ class Session:
 
 class Job:
     def __init__(
-        self, session: Session, query: int, function: str, threads: int,
+        self, session: Session, query: int, function: str, source: str, threads: int,
         passes: Callable[[], Passes[Result | RowFunction]], rows: Callable[[list[pa.Array]], Rows],
         direct: DirectFeed | None, reason: str,
     ) -> None:  # fmt: skip
         self.number, self.query = next(_numbers), query
         self._session, self._function, self._threads = session, function, threads
         self._passes, self._rows, self._direct, self._reason = passes, rows, direct, reason
-        self._lock = threading.Lock()
+        self._source, self._lock = source, threading.Lock()
         self._stage = -1  # not started, or ended
         self._fed = 0
         self._waiting: list[pa.StructArray] = []
@@ -115,13 +124,17 @@ class Job:
     def _enter(self, stage: int) -> Consumer:
         with self._lock:
             if stage == 0 and self._stage == -1:  # again, if the call is in a recursive CTE
-                if not any(job._steps or job._outcome for job in list(self._session.jobs.values()) if job.query == self.query):
+                if not any(
+                    job._steps or job._outcome for job in list(self._session.jobs.values()) if job.query == self.query
+                ):
                     self._session.reports = []
                 self._session.sweep(self.query)
                 self._steps = self._passes()
                 self._begin(0, next(self._steps))
             if stage != self._stage or self._consumer is None:
-                raise LmError("The call's passes ran out of order. Its data must not depend on another table in the query.")
+                raise LmError(
+                    "The call's passes ran out of order. Its data must not depend on another table in the query."
+                )
             return self._consumer
 
     def _begin(self, stage: int, make: Callable[[], Consumer]) -> None:
@@ -159,13 +172,19 @@ class Job:
     def end(self, stage: int, count: int) -> None:
         consumer = self._enter(stage)
         if count != self._fed:
-            raise LmError("The call's data depends on another table in the query, which is not supported. Use group_by.")
+            raise LmError(
+                "The call's data depends on another table in the query, which is not supported. Use group_by."
+            )
         self._hand_over(consumer, self._waiting)
         self._consumer, self._waiting = None, []
         try:
             self._begin(stage + 1, self._steps.send(consumer))
         except StopIteration as finished:
-            self._session.reports.append(FeedReport(self._function, "direct" if self._was_direct else "in_query", self._reason))
+            self._session.reports.append(
+                FeedReport(self._function, "direct" if self._was_direct else "in_query", self._reason)
+            )
+            if not self._direct:
+                self._session.last_read = (self._source, count, time.monotonic())
             self.close()
             self._outcome = finished.value
             if isinstance(self._outcome, Result):
@@ -194,5 +213,7 @@ class Job:
 
 def job_of(handle: int) -> tuple[Job, int]:
     if (job := _jobs.get(handle // STAGES)) is None:
-        raise LmError("This query's model is gone, because its connection was dropped or ran another query. Run it again.")
+        raise LmError(
+            "This query's model is gone, because its connection was dropped or ran another query. Run it again."
+        )
     return job, handle % STAGES

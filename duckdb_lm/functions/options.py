@@ -39,7 +39,7 @@ def read_request(function: str, given: Mapping[str, Any]) -> Request:
         formulas = _names(formulas, "formulas")
         if len(formulas) < 2:
             raise LmError("lm_compare takes a list of two or more formulas, as in ['y ~ x', 'y ~ x + z'].")
-    elif formulas is None and given.get("models") is not None:
+    elif formulas is None and (given.get("models") is not None or function == "lm_merge"):
         formulas = ()
     elif isinstance(formulas, str):
         formulas = (formulas,)
@@ -57,12 +57,25 @@ def read_contrasts(given: Any) -> tuple[tuple[str | None, str], ...]:
     return () if given is None else ((None, contrast_name(given)),)
 
 
-def read_options(given: Mapping[str, Any]) -> Options:
+def read_options(function: str, given: Mapping[str, Any]) -> Options:
     found = {name: read(given[name], name) for name, read in _READERS.items() if given.get(name) is not None}
     if given.get("cluster") is not None:
         if found.setdefault("se", "HC1") != "HC1":
             raise LmError(f"Clustered errors always have the HC1 correction, so se := '{found['se']}' cannot apply.")
-    return Options(**found)
+    options = Options(**found)
+    if function == "lm_hypothesis" and options.hypothesis is None:
+        raise LmError("lm_hypothesis needs a hypothesis, as in lm_hypothesis('y ~ x + z', my_table, 'x = z').")
+    if function == "lm_means" and given.get("factors") is None:
+        raise LmError("lm_means needs the factors to give means for, as in lm_means('y ~ a * b', my_table, 'a').")
+    if function == "lm_pairs" and len(options.factors) != 1:
+        raise LmError(
+            "lm_pairs compares the levels of one factor, as in lm_pairs('y ~ a * b', my_table, 'a', within := 'b')."
+        )
+    if function == "lm_rolling" and given.get("order_by") is None:
+        raise LmError("lm_rolling needs the column that orders the rows, as in order_by := day.")
+    if isinstance(options.span, int) and (options.min_obs or 0) > options.span:
+        raise LmError(f"min_obs is {options.min_obs:,}, but a window has at most span = {options.span:,} rows.")
+    return options
 
 
 def _name(value: Any, argument: str) -> str | None:
@@ -110,9 +123,15 @@ def _span(value: Any, argument: str) -> int | str:
         value = float(value) if value.count(".") < 2 and value.strip("+-.") else value
     if is_number(value):
         return _count(value, argument)
-    text = f"{value.days} days {value.seconds} seconds {value.microseconds} microseconds" if hasattr(value, "days") else str(value)
+    text = (
+        f"{value.days} days {value.seconds} seconds {value.microseconds} microseconds"
+        if hasattr(value, "days")
+        else str(value)
+    )
     if "-" in text or "ago" in text.lower() or not re.search("[1-9]", text):
-        raise LmError(f"span must be a number of rows or a positive interval, such as INTERVAL 30 DAY, not {brief(value)}.")
+        raise LmError(
+            f"span must be a number of rows or a positive interval, such as INTERVAL 30 DAY, not {brief(value)}."
+        )
     return text
 
 

@@ -2,14 +2,21 @@
 
 import re
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from ..engine.scan import Scan
+from ..errors import LmError
+from ..inference.rolling import Recorder, Rolling, Window
+from ..inference.sandwich import Scores
 from ..model.accumulator import Accumulator, Learner
 from ..model.fit import Fit
+from ..model.projector import Projector
 from ..model.rows import Rows
+from ..storage.merger import Merger
 
 T = TypeVar("T")
 
@@ -39,11 +46,54 @@ def count_passes(scan: Scan, se: str) -> int:
     return bool(scan.spec.learnt) + 1 + (se != "classical")
 
 
-def fitting(scan: Scan, se: str, limits: Limits, from_csv: bool) -> Passes[Fit]:
-    learner = None
-    if scan.spec.learnt:
-        learner = yield partial(Learner, scan.spec, scan.kinds)
-        learner.check()
-    fit: Fit = (yield partial(Accumulator, scan.spec, scan.kinds, limits.memory, learner, from_csv)).finish()
+def _learning(scan: Scan) -> Passes[Learner | None]:
+    if not scan.spec.learnt:
+        return None
+    learner: Learner = yield partial(Learner, scan.spec, scan.kinds)
+    learner.check()
+    return learner
+
+
+def accumulating(scan: Scan, limits: Limits) -> Passes[Fit]:
+    """A fit that may have no usable rows."""
+    learner = yield from _learning(scan)
+    accumulator: Accumulator = yield partial(Accumulator, scan.spec, scan.kinds, limits.memory, learner, scan.is_csv)
+    return accumulator.finish()
+
+
+def fitting(scan: Scan, se: str, limits: Limits) -> Passes[Fit]:
+    fit = yield from accumulating(scan, limits)
     fit.require_rows()
-    return fit
+    return (yield from scoring(fit, scan, se, limits))
+
+
+def scoring(fit: Fit, scan: Scan, se: str, limits: Limits) -> Passes[Fit]:
+    """The fit with robust errors, if they are asked for."""
+    if se == "classical":
+        return fit
+    with np.errstate(all="ignore"):
+        projector = Projector(fit, scan.spec, scan.kinds, limits.memory)
+    cluster = scan.cluster.type if scan.cluster else None
+    scores: Scores = yield partial(Scores, fit, projector, se, cluster, limits.threads, limits.memory)
+    return replace(fit, sandwich=scores.finish())
+
+
+def rolling(scan: Scan, window: Window, limits: Limits) -> Passes[tuple[Fit, Rolling]]:
+    learner = yield from _learning(scan)
+    recorder: Recorder = yield lambda: Recorder(
+        Accumulator(scan.spec, scan.kinds, limits.memory, learner, scan.is_csv), limits.memory
+    )
+    fit = recorder.finish()
+    fit.require_rows()
+    with np.errstate(all="ignore"):
+        projector = Projector(fit, scan.spec, scan.kinds, limits.memory, plain=True)
+        return fit, Rolling(projector, recorder.batches, window, limits.memory)
+
+
+def loading(scan: Scan, shown_keys: int, may_merge: bool, limits: Limits) -> Passes[Fit]:
+    merger: Merger = yield partial(Merger, scan.kinds, limits.memory)
+    if merger.has_merged and not may_merge:
+        raise LmError(
+            "Some rows would have more than one stored model. Name all the keys in group_by, or use lm_merge first."
+        )
+    return merger.finish(shown_keys)

@@ -1,8 +1,9 @@
 """From a call's arguments to a job, and to the SQL that runs it in the caller's own scope and transaction."""
 
 import os
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,12 +20,14 @@ from ..errors import LmError
 from ..model.fit import Fit
 from . import statements
 from .catalog import FUNCTIONS, Function
+from .inputs import as_requested, bind_models, bind_window, check_storable, model_keys, named_keys
 from .jobs import Job, RowFunction, Session
 from .options import Options, read_options, read_request
-from .passes import Limits, Passes, count_passes, fitting
-from .results import Result, model_result, row_function
+from .passes import Limits, Passes, count_passes, fitting, loading, rolling
+from .results import Result, model_result, rolling_result, row_function
 from .statements import Reading
 
+_CHANGES_ROWS = re.compile(r"\b(update|delete|merge|conflict|insert\s+or)\b", re.IGNORECASE)
 _LEAST_DIRECT_ROWS = {"auto": 40_000, "direct": 0}  # below this, setting up the direct feed costs more than it saves
 
 
@@ -36,7 +39,7 @@ class Caller:
     query: int
     limits: Limits
     search_path: str
-    may_pin: bool  # it is about to run, and does not itself change rows
+    text: str  # empty if it is only being described
 
 
 @dataclass(frozen=True)
@@ -46,41 +49,113 @@ class _Input:
     scan: Scan
 
 
+@dataclass(frozen=True)
+class _Fitting:
+    """Where a call's models come from."""
+
+    input: _Input
+    passes: Callable[[], Passes[Any]]
+    count: int
+    keys: list[tuple[str, Key]]
+
+
 def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
-    function, request, options = FUNCTIONS[name], read_request(name, given), read_options(given)
-    data = yield from _bind_data(request, given.get("data"))
-    count = count_passes(data.scan, options.se)
-    fit = partial(fitting, data.scan, options.se, caller.limits, data.source.reads_csv)
-    direct, reason = yield from _direct_feed(data, caller)
-    rereads = count > 1 or function.rowwise is not None
-    reading = Reading(data.source.sql, data.scan, function.rowwise is not None, rereads and not direct)
-    if function.rowwise:
-        kept = data.schema.names
-        names = function.names(kept, options)
-        finish: Any = partial(row_function, function=function, options=options, scan=data.scan, limits=caller.limits)
-    else:
-        keys: list[tuple[str, Key | None]] = [
-            (data.schema.column(name, "group_by")[0], key) for name, key in zip(request.group_by, data.scan.keys, strict=True)
-        ]
-        keys += [(label, None) for label in function.labels(options)]
-        names = function.names((name for name, _ in keys), options)
-        finish = partial(model_result, function=function, options=options)
-    job = Job(caller.session, caller.query, name, caller.limits.threads, partial(_then, fit, finish), data.scan.rows, direct, reason)
-    ctes, done = statements.passes(job.handle, count, reading, direct.guard if direct else None)
-    renamed = dict(zip(function.columns, names, strict=True))
-    if function.rowwise:
-        return statements.input_rows(name, ctes, done, reading, kept, renamed)
-    return statements.model_rows(name, job.handle, ctes, done, keys, renamed)
+    function, request, options = FUNCTIONS[name], read_request(name, given), read_options(name, given)
+    is_stored = given.get("models") is not None or name == "lm_merge"
+    origin = yield from (_from_models if is_stored else _from_data)(function, request, options, given, caller.limits)
+    rows = (
+        (yield from _rows_input(function, request, given, None if is_stored else origin.input))
+        if function.rowwise
+        else None
+    )
+    leading: list[tuple[str, Key | None]] = [*origin.keys, *((label, None) for label in function.labels(options))]
+    kept = rows.schema.names if rows and not function.lists_cells else [column for column, _ in leading]
+    names = dict(zip(function.columns, function.names(kept, options), strict=True))
+
+    def passes() -> Passes[Result | RowFunction]:
+        outcome = yield from origin.passes()
+        if rows:
+            return row_function(outcome, function, options, rows.scan, caller.limits)
+        return (
+            rolling_result(outcome[0], outcome[1], function)
+            if name == "lm_rolling"
+            else model_result(outcome, function, options)
+        )
+
+    source, scan = origin.input.source.sql, origin.input.scan
+    direct, reason = yield from _direct_feed(origin.input, caller)
+    job = Job(caller.session, caller.query, name, source, caller.limits.threads, passes, scan.rows, direct, reason)
+    is_shared = rows is origin.input
+    reading = Reading(source, scan, is_shared, (is_shared or origin.count > 1) and not direct)
+    ctes, done = statements.passes(job.handle, origin.count, reading, direct.guard if direct else None)
+    if not rows:
+        return statements.model_rows(name, job.handle, ctes, done, leading, names)
+    return statements.input_rows(
+        name, ctes, done, reading if is_shared else Reading(rows.source.sql, rows.scan, True), kept, names
+    )
 
 
-def _then(fit: Callable[[], Passes[Fit]], finish: Callable[[Fit], Result | RowFunction]) -> Passes[Result | RowFunction]:
-    return finish((yield from fit()))
+def _open(given: dict[str, Any], argument: str) -> Asking[tuple[Source, Schema]]:
+    source = read_source(given.get(argument), argument)
+    return source, (yield from ask_schema(source.sql, argument))
 
 
-def _bind_data(request: Request, data: object) -> Asking[_Input]:
-    source = read_source(data, "data")
-    schema = yield from ask_schema(source.sql, "data")
-    return _Input(source, schema, (yield from bind(request, parse_formulas(request, schema), source.sql, schema)))
+def _from_data(
+    function: Function, request: Request, options: Options, given: dict[str, Any], limits: Limits
+) -> Asking[_Fitting]:
+    source, schema = yield from _open(given, "data")
+    scan = yield from bind(request, parse_formulas(request, schema), source.sql, schema)
+    scan = replace(scan, is_csv=True) if source.reads_csv else scan
+    keys = named_keys(request.group_by, schema, scan)
+    if function.stores:
+        check_storable(scan)
+    passes: Callable[[], Passes[Any]] = partial(fitting, scan, options.se, limits)
+    if request.order_by:
+        scan, window, order = bind_window(request, options, schema, scan)
+        passes, keys = partial(rolling, scan, window, limits), [*keys, order]
+    return _Fitting(_Input(source, schema, scan), passes, count_passes(scan, options.se), keys)
+
+
+def _from_models(
+    function: Function, request: Request, options: Options, given: dict[str, Any], limits: Limits
+) -> Asking[_Fitting]:
+    if options.se != "classical":
+        raise LmError("se and cluster need a second pass over the rows, so they cannot be used with stored models.")
+    if given.get("data") is not None and (not function.rowwise or given.get("newdata") is not None):
+        raise LmError("Stored models take the place of data. Give one or the other.")
+    source, schema = yield from _open(given, "models")
+    names, is_listing = request.group_by, not function.rowwise and not function.stores
+    if is_listing and sorted(map(str.lower, names)) != sorted(map(str.lower, model_keys(schema))):
+        if names:
+            raise LmError(
+                "Every column of models but fit is already a key. To pool models, use lm_merge with group_by first."
+            )
+        names = model_keys(schema)
+    scan = yield from bind_models(names, source.sql, schema, each_row_apart=is_listing)
+
+    def passes() -> Passes[Fit]:
+        fit = yield from loading(scan, len(names), function.stores, limits)
+        return as_requested(fit, request, needs_weights=function.name == "lm_residuals")
+
+    return _Fitting(_Input(source, schema, scan), passes, 1, named_keys(names, schema, scan))
+
+
+def _rows_input(function: Function, request: Request, given: dict[str, Any], fitted: _Input | None) -> Asking[_Input]:
+    """The rows that get results: the fitted ones, or others."""
+    is_new = function.name == "lm_predict"
+    if fitted and not is_new:
+        return fitted
+    if not request.formulas:
+        raise LmError(
+            f"With stored models, {function.name} needs their formula again, to know what to read from the rows."
+        )
+    source, schema = yield from _open(
+        given, "newdata" if is_new and (given["newdata"] or not given["data"]) else "data"
+    )
+    formulas = (
+        parse_formulas(request, fitted.schema) if fitted else parse_formulas(request, schema, with_response=not is_new)
+    )
+    return _Input(source, schema, (yield from bind(request, formulas, source.sql, schema, is_new)))
 
 
 def _direct_feed(data: _Input, caller: Caller) -> Asking[tuple[DirectFeed | None, str]]:
@@ -91,12 +166,16 @@ def _direct_feed(data: _Input, caller: Caller) -> Asking[tuple[DirectFeed | None
     if choice not in _LEAST_DIRECT_ROWS:
         raise LmError(f"The environment variable DUCKDB_LM_FEED is '{choice}'. Use auto, direct or in_query.")
 
+    if choice == "auto" and (rows := caller.session.rows_just_read(data.source.sql)) < _LEAST_DIRECT_ROWS[choice] // 4:
+        return None, f"the source was small a moment ago, {rows:,} rows"
+
     def connect() -> duckdb.DuckDBPyConnection:
         return open_cursor(caller.session.connection(), caller.search_path)
 
     try:
         steady = yield from examine(connect, data.source, data.scan, _LEAST_DIRECT_ROWS[choice])
-        direct = DirectFeed(connect, steady, data.source.sql, data.scan, caller.limits.threads, caller.may_pin)
+        may_pin = bool(caller.text) and not _CHANGES_ROWS.search(caller.text)
+        direct = DirectFeed(connect, steady, data.source.sql, data.scan, caller.limits.threads, may_pin)
     except Unsteady as why:
         return None, str(why)
     return direct, "a cursor sees the same rows" + ", by their fingerprint" * direct.is_fingerprinted

@@ -1,31 +1,40 @@
 """Runs calls from Python, on relations: the same binding, passes and results as in SQL, with no planned query."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from os import PathLike, fspath
 from typing import Any, TypeVar
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ..engine.binding import Request, bind
 from ..engine.pump import Pump, StreamError
 from ..engine.quoting import identifier
 from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema
 from ..engine.sources import read_source
 from ..engine.sqltypes import Key
-from .catalog import Function
+from ..formula.parser import Formula
+from ..model.fit import Fit
+from ..model.names import all_names
+from .catalog import FUNCTIONS, Function
 from .options import Options
 from .passes import Limits, Passes
-from .results import Result
+from .results import Result, row_function, to_arrow
 
 T = TypeVar("T")
-Connection, Relation = duckdb.DuckDBPyConnection, duckdb.DuckDBPyRelation
+Connection = duckdb.DuckDBPyConnection
+Relation = duckdb.DuckDBPyRelation
 
 
 def limits_of(con: Connection) -> Limits:
-    return Limits.of_settings(*con.execute("SELECT current_setting('threads'), current_setting('memory_limit')").fetchall()[0])
+    return Limits.of_settings(
+        *con.execute("SELECT current_setting('threads'), current_setting('memory_limit')").fetchall()[0]
+    )
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,9 @@ class Data:
     def schema(self) -> Schema:
         return Schema(tuple(zip(self.relation.columns, map(str, self.relation.types), strict=True)), self.role)
 
+    def bind(self, request: Request, formulas: tuple[Formula, ...], is_new: bool = False) -> Scan:
+        return replace(self.answer(bind(request, formulas, "", self.schema, is_new)), is_csv=self.is_csv)
+
     def answer(self, asking: Asking[T]) -> T:
         """Answers the binder's questions on one row of NULLs."""
         try:
@@ -62,12 +74,18 @@ class Data:
             make = next(passes)
             while True:
                 consumer = make()
-                _drain(self.relation.project(scan.select_list()), lambda _, batch: consumer.add(scan.rows(batch.columns)), limits)  # noqa: B023
+                _drain(
+                    self.relation.project(scan.select_list()),
+                    lambda _, batch: consumer.add(scan.rows(batch.columns)),
+                    limits,
+                )
                 make = passes.send(consumer)
         except StopIteration as finished:
             return finished.value  # type: ignore[no-any-return]
 
-    def map(self, scan: Scan, kept: Sequence[str], compute: Callable[[list[pa.Array]], pa.Array], limits: Limits) -> list[list[pa.Array]]:
+    def map(
+        self, scan: Scan, kept: Sequence[str], compute: Callable[[list[pa.Array]], pa.Array], limits: Limits
+    ) -> list[list[pa.Array]]:
         """Batches, in the input's order, of the `kept` columns and the computed struct."""
         relation, columns = self.relation, ", ".join([*map(identifier, kept), scan.select_list()])
         if scan.reorders:
@@ -99,11 +117,14 @@ def _drain(relation: Relation, consume: Callable[[int, pa.RecordBatch], None], l
 
 
 def as_relation(
-    con: Connection, chunks: list[list[pa.Array]], leading: Sequence[tuple[str, Callable[[str], str]]], function: Function, options: Options
+    con: Connection,
+    chunks: list[list[pa.Array]],
+    leading: Sequence[tuple[str, Callable[[str], str]]],
+    names: list[str],
+    kinds: list[pa.DataType],
 ) -> Relation:
     """Each leading column has a name, and SQL that restores its type."""
-    names = function.names((name for name, _ in leading), options)
-    kinds = [pa.null()] * len(leading) + [kind for _, kind in function.columns.values()]
+    kinds = [pa.null()] * len(leading) + kinds
     columns = list(zip(*chunks, strict=True)) or [[pa.array([], kind)] for kind in kinds]
     arrays = [pa.chunked_array(parts) for parts in columns]
     if not leading:
@@ -111,12 +132,74 @@ def as_relation(
     table = pa.table(arrays, [f"_lm_{i}" for i in range(len(arrays))])
     restored = [restore(f"_lm_{i}") for i, (_, restore) in enumerate(leading)] + table.column_names[len(leading) :]
     every = [*(name for name, _ in leading), *names]
-    return con.from_arrow(table).project(", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(restored, every, strict=True)))
+    return con.from_arrow(table).project(
+        ", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(restored, every, strict=True))
+    )
 
 
 def result_relation(
-    con: Connection, result: Result, keys: Sequence[tuple[str, Key]], function: Function, options: Options, limits: Limits
+    con: Connection,
+    result: Result,
+    keys: Sequence[tuple[str, Key]],
+    function: Function,
+    options: Options,
+    limits: Limits,
 ) -> Relation:
     leading: list[tuple[str, Callable[[str], str]]] = [(name, key.restore) for name, key in keys]
     leading += [(label, "CAST({} AS VARCHAR)".format) for label in function.labels(options)]
-    return as_relation(con, list(result.chunks(limits.threads)), leading, function, options)
+    names = function.names((name for name, _ in leading), options)
+    return as_relation(con, list(result.chunks(limits.threads)), leading, names, function.arrow_types)
+
+
+def rows_relation(
+    con: Connection,
+    fit: Fit,
+    data: Data,
+    scan: Scan,
+    function: Function,
+    options: Options,
+    limits: Limits,
+    kept: Sequence[str],
+) -> Relation:
+    """The `kept` columns of each row, and the computed ones."""
+    function.names(kept, options)
+    batches = data.map(scan, kept, row_function(fit, function, options, scan, limits), limits)
+    chunks = [[*batch[:-1], *batch[-1].flatten()] for batch in batches]
+    return as_relation(con, chunks, _restoring(data, kept), function.names(kept, options), function.arrow_types)
+
+
+def matrix_relation(con: Connection, fit: Fit, data: Data, scan: Scan, limits: Limits, keys: Sequence[str]) -> Relation:
+    """The model matrix with a column for each coefficient, NULL for groups that do not have it."""
+    batches = data.map(scan, keys, row_function(fit, FUNCTIONS["lm_model_matrix"], Options(), scan, limits), limits)
+    values, _ = all_names(fit)
+    names = list(dict.fromkeys(values.to_pylist()[1:])) if scan.keys else values.to_pylist()[1:]
+    chunks, done = [], 0
+    for *kept, cells in batches:
+        counts, (_, terms, numbers) = np.diff(cells.offsets), cells.values.flatten()
+        complete = np.flatnonzero(counts)
+        columns = (
+            pc.index_in(terms, pa.array(names, pa.string()))
+            if scan.keys
+            else np.arange(len(terms)) % max(1, len(names))
+        )
+        matrix = np.full((len(names), len(complete)), np.nan)
+        matrix[np.asarray(columns), np.repeat(np.arange(len(complete)), counts[complete])] = numbers
+        chunks.append(
+            [
+                *(each.take(complete) for each in kept),
+                pa.array(done + complete + 1),
+                *(to_arrow(row, pa.float64()) for row in matrix),
+            ]
+        )
+        done += len(counts)
+    return as_relation(
+        con, chunks, _restoring(data, keys), ["row_number", *names], [pa.int64()] + [pa.float64()] * len(names)
+    )
+
+
+def _restoring(data: Data, names: Sequence[str]) -> list[tuple[str, Callable[[str], str]]]:
+    """Arrow does not keep every SQL type."""
+    return [
+        (name, partial("CAST({1} AS {0})".format, kind))
+        for name, kind in (data.schema.column(each, "") for each in names)
+    ]

@@ -8,16 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from ..engine.scan import Scan
+from ..inference.rolling import Rolling
 from ..inference.table import Table
-from ..linalg.lanes import Array
-from ..model.fit import Block, Fit
+from ..linalg.lanes import Array, brief_kernel
+from ..model.fit import Block, Fit, Part
 from ..model.names import Text
 from ..model.projector import Projector
+from ..storage.body import write_blobs
 from .catalog import Function
 from .options import Options
 from .passes import Limits
 
 Chunk = list[pa.Array]
+_DOUBLE = pa.float64()
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,30 @@ class Result:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
+@brief_kernel
+def _known(values: Array, bits: Array) -> int:
+    """Fills Arrow's validity bitmap, unless no value is NaN. Returns how many are."""
+    missing = 0
+    for i in range(len(values)):
+        missing += values[i] != values[i]
+    for i in range(len(values) if missing else 0):
+        bits[i >> 3] = (bits[i >> 3] if i & 7 else 0) | (values[i] == values[i]) << (i & 7)
+    return missing
+
+
 def to_arrow(values: Array, kind: pa.DataType) -> pa.Array:
     """With NULL for NaN."""
-    known = values == values
-    bits = None if known.all() else pa.py_buffer(np.packbits(known, bitorder="little"))
-    if kind != pa.float64():
-        values = (values if bits is None else np.where(known, values, 0)).astype(np.int64)
-    return pa.Array.from_buffers(kind, len(values), [bits, pa.py_buffer(np.ascontiguousarray(values))])
+    missing, bits = 0, np.empty((len(values) + 7) // 8, np.uint8)
+    if values.dtype.kind == "f":
+        values = values if values.flags.carray else values.copy()
+        missing = _known(values, bits)
+    elif kind.id == _DOUBLE.id:
+        values = values.astype(float)
+    if kind.id != _DOUBLE.id:
+        values = (np.nan_to_num(values) if missing else values).astype(np.int64)
+    return pa.Array.from_buffers(
+        kind, len(values), [pa.py_buffer(bits) if missing else None, pa.py_buffer(values)], missing
+    )
 
 
 def flatten(table: Table, groups: int, kinds: list[pa.DataType]) -> tuple[Array, Chunk]:
@@ -57,11 +77,20 @@ def flatten(table: Table, groups: int, kinds: list[pa.DataType]) -> tuple[Array,
 
     def flat(values: Array) -> Array:
         if values.shape != (groups, table.rows):
-            values = values[None] if values.shape == (table.rows,) and groups == 1 else np.broadcast_to(values, (groups, table.rows))
+            values = (
+                values[None]
+                if values.shape == (table.rows,) and groups == 1
+                else np.broadcast_to(values, (groups, table.rows))
+            )
         return values.ravel() if table.keep is None else values[table.keep]
 
+    def text(column: Text) -> pa.Array:
+        codes = flat(column.codes)
+        is_whole = len(codes) == len(column.values) and (codes[1:] > codes[:-1]).all()
+        return column.values if is_whole else column.values.take(to_arrow(codes, pa.int64()))
+
     columns = [
-        column.values.take(to_arrow(flat(column.codes), pa.int64())) if isinstance(column, Text) else to_arrow(flat(column), kind)
+        text(column) if isinstance(column, Text) else to_arrow(flat(column), kind)
         for column, kind in zip(table.columns, kinds, strict=True)
     ]
     return flat(np.arange(groups)[:, None]), columns
@@ -74,29 +103,40 @@ def key_columns(fit: Fit) -> Callable[[Array], Chunk]:
 
 
 def model_result(fit: Fit, function: Function, options: Options) -> Result:
-    assert function.table
-    if function.check:
-        function.check(fit, options)
-    compute, chunks, keys = function.table, fit.chunks(), key_columns(fit)
-    kinds = [pa.string()] * len(function.labels(options)) + [kind for _, kind in function.columns.values()]
+    options, chunks, keys = function.prepare(fit, options), fit.chunks(), key_columns(fit)
+    kinds = [pa.string()] * len(function.labels(options)) + function.arrow_types
+
+    def rows_of(part: Part, groups: Array, counts: tuple[int, ...] | None) -> tuple[Array, Chunk]:
+        if function.stores:
+            return np.arange(len(groups)), [write_blobs(part, groups)]
+        if counts is not None and function.table:
+            return flatten(function.table(Block(fit, part, groups, counts), options), len(groups), kinds)
+        if function.unfitted:
+            return flatten(function.unfitted(part, groups), len(groups), kinds)
+        return np.arange(len(groups)), [pa.nulls(len(groups), kind) for kind in kinds]
 
     def chunk(index: int) -> Chunk:
         groups, pieces = chunks[index], []
         for part, positions, counts in fit.split(groups):
-            if counts is None and not function.unfitted:
-                pieces.append((positions, [pa.nulls(len(positions), kind) for kind in kinds]))
-                continue
             with np.errstate(all="ignore"):
-                if counts is not None:
-                    table = compute(Block(fit, part, groups[positions], counts), options)
-                elif function.unfitted:
-                    table = function.unfitted(part, groups[positions])
-            owner, columns = flatten(table, len(positions), kinds)
+                owner, columns = rows_of(part, groups[positions], counts)
             pieces.append((positions[owner], columns))
         owner, columns = in_order(pieces)
         return keys(groups[owner]) + columns
 
     return Result(len(chunks), chunk)
+
+
+def rolling_result(fit: Fit, rolling: Rolling, function: Function) -> Result:
+    keys, order, size = key_columns(fit), rolling.order.values(), rolling.chunk_rows
+
+    def chunk(index: int) -> Chunk:
+        rows = slice(index * size, (index + 1) * size)
+        with np.errstate(all="ignore"):
+            owner, columns = flatten(rolling.table(rows), len(rolling.groups[rows]), function.arrow_types)
+        return [*keys(rolling.groups[rows][owner]), order.take(rolling.orders[rows][owner]), *columns]
+
+    return Result(-(-len(rolling.groups) // size), chunk)
 
 
 def in_order(pieces: list[tuple[Array, Chunk]]) -> tuple[Array, Chunk]:
@@ -108,16 +148,19 @@ def in_order(pieces: list[tuple[Array, Chunk]]) -> tuple[Array, Chunk]:
     return places[order], [pa.concat_arrays(parts).take(order) for parts in zip(*(c for _, c in pieces), strict=True)]
 
 
-def row_function(fit: Fit, function: Function, options: Options, scan: Scan, limits: Limits) -> Callable[[list[pa.Array]], pa.Array]:
+def row_function(
+    fit: Fit, function: Function, options: Options, scan: Scan, limits: Limits
+) -> Callable[[list[pa.Array]], pa.Array]:
     """From a batch of the scan's columns to a struct of the computed ones."""
     assert function.rowwise
     with np.errstate(all="ignore"):
-        compute = function.rowwise(Projector(fit, scan.spec, scan.kinds, limits.memory), options)
-    fields, double = [pa.field(name, kind) for name, (_, kind) in function.columns.items()], pa.float64()
+        compute = function.rowwise(Projector(fit, scan.spec, scan.kinds, limits.memory, function.lists_cells), options)
+    struct = function.arrow_type
 
     def apply(arrays: list[pa.Array]) -> pa.Array:
-        with np.errstate(all="ignore"):
-            columns = compute(scan.rows(arrays))
-        return pa.StructArray.from_arrays([to_arrow(column, double) for column in columns], fields=fields)
+        if function.lists_cells:
+            return compute(scan.rows(arrays))
+        columns = [to_arrow(column, _DOUBLE) for column in compute(scan.rows(arrays))]
+        return pa.Array.from_buffers(struct, len(arrays[0]), [None], 0, children=columns)
 
     return apply

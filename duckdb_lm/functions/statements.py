@@ -25,7 +25,9 @@ class Reading:
         """A query of any input columns, and the scan's columns as _lm_0, _lm_1, ..."""
         if not self.with_input:
             return f"SELECT {self.scan.select_list()} FROM {self.source}"
-        source = f"(SELECT *, row_number() OVER () AS _lm_place FROM {self.source})" if self.scan.reorders else self.source
+        source = (
+            f"(SELECT *, row_number() OVER () AS _lm_place FROM {self.source})" if self.scan.reorders else self.source
+        )
         return f"SELECT *, {self.scan.select_list()} FROM {source}"
 
     def values(self) -> tuple[str, str]:
@@ -60,28 +62,44 @@ def _with(ctes: list[str], query: str) -> str:
 
 
 def model_rows(
-    function: str, handle: int, ctes: list[str], done: str, keys: Sequence[tuple[str, Key | None]], names: dict[str, str]
+    function: str,
+    handle: int,
+    ctes: list[str],
+    done: str,
+    keys: Sequence[tuple[str, Key | None]],
+    names: dict[str, str],
 ) -> str:
     """`keys` are the leading columns, which are text if they have no Key. `names` renames the computed ones."""
-    leading = [f"unnest(_lm_{key.comes_back_as if key else 'text'}({handle}, i, {k})) AS _lm_{k}" for k, (_, key) in enumerate(keys)]
+    leading = [
+        f"unnest(_lm_{key.comes_back_as if key else 'text'}({handle}, i, {k})) AS _lm_{k}"
+        for k, (_, key) in enumerate(keys)
+    ]
     computed = f"unnest(_{function}({handle}, i), recursive := true)"
     query = f"SELECT {', '.join([*leading, computed])} FROM (SELECT unnest(range(_lm_length(h))) AS i FROM ({done}))"
     if keys or any(old != new for old, new in names.items()):
-        restored = [f"{key.restore(f'_lm_{k}') if key else f'_lm_{k}'} AS {identifier(name)}" for k, (name, key) in enumerate(keys)]
+        restored = [
+            f"{key.restore(f'_lm_{k}') if key else f'_lm_{k}'} AS {identifier(name)}"
+            for k, (name, key) in enumerate(keys)
+        ]
         renamed = [f"_lm_result.{old} AS {identifier(new)}" for old, new in names.items()]
         query = f"SELECT {', '.join(restored + renamed)} FROM ({query}) AS _lm_result"
     return _with(ctes, query)
 
 
-def input_rows(function: str, ctes: list[str], done: str, reading: Reading, kept: Sequence[str], names: dict[str, str]) -> str:
+def input_rows(
+    function: str, ctes: list[str], done: str, reading: Reading, kept: Sequence[str], names: dict[str, str]
+) -> str:
     """The `kept` columns of each row of the reading, and the computed ones."""
     rows = "_lm_rows" if reading.is_stored else f"({reading.rows()})"
     call = f"_{function}(row((FROM _lm_done)::BIGINT, {', '.join(reading.scan.aliases)}))"
     order = " ORDER BY _lm_place" * reading.scan.reorders
     computed = [f"_lm_result.{old} AS {identifier(new)}" for old, new in names.items()]
     source = f"(SELECT *, {call} AS _lm_result FROM {rows}){order}"
-    if function == "lm_model_matrix":  # many rows for each, which carry its number
+    if "row_number" in names:  # many rows for each, which carry its number
         number = "_lm_place" if reading.scan.reorders else "row_number() OVER ()"
         computed[0] = f"_lm_number AS {identifier(names['row_number'])}"
         source = f"(SELECT *, unnest(_lm_cells) AS _lm_result FROM (SELECT *, {number} AS _lm_number, {call} AS _lm_cells FROM {rows}{order}))"
-    return _with([*ctes, f"_lm_done AS MATERIALIZED ({done})"], f"SELECT {', '.join([*map(identifier, kept), *computed])} FROM {source}")
+    return _with(
+        [*ctes, f"_lm_done AS MATERIALIZED ({done})"],
+        f"SELECT {', '.join([*map(identifier, kept), *computed])} FROM {source}",
+    )

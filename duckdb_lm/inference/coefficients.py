@@ -13,7 +13,9 @@ def coefficient_table(block: Block, level: float) -> Table:
     found = coefficients(block).pick(shown)
     value, error = found.value, found.std_error
     names = coefficient_names(block).pick(shown)
-    return Table(value.shape[1], [names, value, error, *t_test(value, error, found.df), *interval(value, error, found.df, level)])
+    return Table(
+        value.shape[1], [names, value, error, *t_test(value, error, found.df), *interval(value, error, found.df, level)]
+    )
 
 
 def covariance_table(block: Block) -> Table:

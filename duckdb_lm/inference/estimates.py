@@ -24,10 +24,6 @@ class Estimates:
     def std_error(self) -> Array:
         return np.where(self.value == self.value, column_norms(self.root), np.nan)
 
-    def combine(self, weights: Array) -> "Estimates":
-        """For weights [group, item, new item]. Items that are NaN must have weight zero."""
-        return Estimates((np.nan_to_num(self.value)[:, None] @ weights)[:, 0], self.root @ weights, self.df)
-
     def pick(self, items: slice) -> "Estimates":
         return Estimates(self.value[:, items], self.root[:, :, items], self.df)
 

@@ -1,8 +1,14 @@
-"""Statistics for single rows: residuals and their diagnostics, predictions, and the model matrix."""
+"""Statistics for single rows: residuals and their diagnostics, and predictions.
+
+SQL asks for 2,048 rows at a time from several threads. Each NumPy operation would hand over the GIL,
+so the arithmetic is in kernels.
+"""
+
+import math
 
 import numpy as np
 
-from ..linalg.lanes import Array
+from ..linalg.lanes import Array, brief_kernel
 from ..model.projector import Projector
 from ..model.rows import Rows
 from .distributions import t_critical
@@ -10,31 +16,54 @@ from .distributions import t_critical
 NEARLY_ONE = 1 - 1e-11  # a leverage above this is 1 but for rounding
 
 
-def residual_columns(projector: Projector, rows: Rows) -> list[Array]:
-    found = projector.project(rows)
-    sigma, df, rank = (projector.by_row(each, found.group) for each in (projector.sigma, projector.df, projector.rank))
-    leverage, scaled = found.leverage, found.residual / sigma
-    if rows.weights is not None:
-        weights = np.where(rows.weights > 0, rows.weights, np.nan)
-        leverage, scaled = leverage * weights, scaled * np.sqrt(weights)
-    rest = 1 - leverage
-    if (is_one := leverage > NEARLY_ONE).any():
-        leverage[is_one & (leverage < 2 - NEARLY_ONE)], rest[is_one] = 1.0, np.nan
-    standardised = scaled / np.sqrt(rest)
-    square = standardised * standardised
-    student = standardised * np.sqrt(np.where(df > 1, df - 1, np.nan) / np.maximum(df - square, 0.0))
-    return [found.fitted, found.residual, leverage, standardised, student, square * leverage / (rest * rank)]
+@brief_kernel
+def _spread(scales: Array, group: Array, out: Array) -> None:
+    for k in range(scales.shape[1]):
+        for i in range(len(group)):
+            out[k, i] = scales[group[i], k]
+
+
+@brief_kernel
+def _diagnose(results: Array, out: Array) -> None:
+    """Each row's sigma, residual degrees of freedom, rank and weight come in the last four rows of `out`."""
+    for i in range(out.shape[1]):
+        sigma, df, rank, weight = out[2, i], out[3, i], out[4, i], out[5, i] if out[5, i] > 0.0 else math.nan
+        leverage = results[2, i] * weight
+        rest = math.nan if leverage > NEARLY_ONE else 1.0 - leverage
+        standardised = results[1, i] / sigma * math.sqrt(weight / rest)
+        square = standardised * standardised
+        out[0, i], out[1, i] = results[0, i], results[1, i]
+        out[2, i], out[3, i] = 1.0 if abs(leverage - 1.0) < 1.0 - NEARLY_ONE else leverage, standardised
+        out[4, i] = standardised * math.sqrt((df - 1.0 if df > 1.0 else math.nan) / max(df - square, 0.0))
+        out[5, i] = square * leverage / (rest * rank)
+
+
+def residual_columns(projector: Projector, rows: Rows) -> Array:
+    found, out = projector.project(rows), np.empty((6, rows.count))
+    _spread(projector.scales, found.group, out[2:])
+    out[5] = 1.0 if rows.weights is None else rows.weights
+    _diagnose(found.results, out)
+    return out
+
+
+@brief_kernel
+def _intervals(results: Array, out: Array) -> None:
+    """Each row's sigma and critical t come in the first two rows of `out`."""
+    for i in range(out.shape[1]):
+        sigma, critical, leverage = out[0, i], out[1, i], results[2, i]
+        predicted, error = results[0, i] + results[3, i], sigma * math.sqrt(leverage) + results[3, i]
+        narrow, wide = critical * error, critical * sigma * math.sqrt(1.0 + leverage)
+        out[0, i], out[1, i], out[2, i], out[3, i] = predicted, error, predicted - narrow, predicted + narrow
+        out[4, i], out[5, i] = predicted - wide, predicted + wide
 
 
 class Prediction:
     def __init__(self, projector: Projector, level: float) -> None:
-        self._projector, self._critical = projector, t_critical(projector.df, 1 - level)
+        sigma, df, _ = projector.scales.T
+        self._projector, self._scales = projector, np.column_stack([sigma, t_critical(df, 1 - level)])
 
-    def __call__(self, rows: Rows) -> list[Array]:
-        projector = self._projector
-        found = projector.project(rows)
-        sigma, critical = (projector.by_row(each, found.group) for each in (projector.sigma, self._critical))
-        predicted = np.where(found.estimable, found.fitted, np.nan)
-        error = np.where(found.estimable, np.sqrt(found.leverage), np.nan) * sigma
-        narrow, wide = critical * error, critical * sigma * np.sqrt(1 + found.leverage)
-        return [predicted, error, predicted - narrow, predicted + narrow, predicted - wide, predicted + wide]
+    def __call__(self, rows: Rows) -> Array:
+        found, out = self._projector.project(rows), np.empty((6, rows.count))
+        _spread(self._scales, found.group, out)
+        _intervals(found.results, out)
+        return out

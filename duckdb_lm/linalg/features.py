@@ -5,8 +5,29 @@ The feature's value is the slot's product, or 1. A sparse matrix maps features t
 """
 
 import math
+from typing import Any
 
-from .lanes import WIDTH, Array, at, doubles_at, inlined, keep, kernel, load, mul, plus, splat, start, store, total
+import numpy as np
+
+from .lanes import (
+    WIDTH,
+    Array,
+    Pointer,
+    at,
+    brief_kernel,
+    doubles_at,
+    inlined,
+    keep,
+    kernel,
+    load,
+    mul,
+    plus,
+    splat,
+    start,
+    store,
+    times_plus,
+    total,
+)
 from .solve import accumulate, unpack
 from .triangle import PANEL, centre, fold, rotate, row_of
 
@@ -82,7 +103,9 @@ def expand(
 
 
 @kernel
-def tabulate(entry_bounds: Array, entry_columns: Array, entry_values: Array, columns: Array, tables: Array, first: int) -> None:
+def tabulate(
+    entry_bounds: Array, entry_columns: Array, entry_values: Array, columns: Array, tables: Array, first: int
+) -> None:
     """For each group, the sparse matrix times `columns[g]`, written into `tables[g]` from index `first`."""
     groups, p, width = columns.shape
     for g in range(groups):
@@ -93,60 +116,91 @@ def tabulate(entry_bounds: Array, entry_columns: Array, entry_values: Array, col
                     accumulate(target, entry_values[e], at(start(columns), (g * p + entry_columns[e]) * width), width)
 
 
+@inlined
+def _place_features(slots: Array, codes: Array, i: int, entry: Array, first: int, places: Array) -> int:
+    """Finds the table row of a row's feature in each slot. Returns where the table's features end."""
+    for s in range(len(slots)):
+        feature, size = 0, 1
+        for f in range(slots.shape[1] - 1):
+            if slots[s, 1 + f]:
+                feature += size * codes[i, f]
+                size *= entry[COUNTS + f]
+        places[s] = first + feature * entry[ROW_WIDTH]
+        first += size * entry[ROW_WIDTH]
+    return first
+
+
+@inlined
+def _excess(sums: Pointer, limits: Pointer, count: int) -> float:
+    """Clears the lanes of aliased columns, and returns the largest ratio of one to its limit."""
+    excess = 0.0
+    for k in range(count):
+        if limits[k] >= 0.0:
+            if sums[k] != 0.0:
+                excess = max(excess, abs(sums[k]) / limits[k])
+            sums[k] = 0.0
+    return excess
+
+
 @kernel
 def project(
-    products: Array, group_of: Array, codes: Array, slots: Array, directory: Array, tables: Array, absorbs: bool,
-    fitted: Array, leverage: Array, estimable: Array, z: Array, values: Array, places: Array,
+    columns: Array, products: int, group_of: Array, codes: Array, slots: Array, directory: Array, tables: Array,
+    absorbs: bool, results: Array, z: Array, lanes: Array, places: Array,
 ) -> None:  # fmt: skip
     """Sums the table rows of each row's features: p coordinates z, and then the fitted value.
 
-    A group's table is each slot's shift, a row of limits (negative for kept columns), a row for each
+    A group's table is each slot's shift and the response's, a row of limits (negative for kept columns), a row for each
     feature, and a row to subtract for each absorbed level. In an aliased column z is the amount by
     which the row leaves the span of the data, and counts only against the limit.
-    A row of `slots` is its product, then whether it has each factor. A negative group gives NaN.
+
+    A row of `slots` is its product, then whether it has each factor. `columns` are the products, the
+    response last, then others that must also be finite. `results` receives the fitted value, residual,
+    leverage, and 0 for an estimable row. All are NaN for a negative group or code, or a value that is not finite.
     """
-    header = (len(slots) + 7) & -WIDTH
+    count, header, previous, end = len(slots), (len(slots) + WIDTH) & -WIDTH, -1, 0
+    spare, response, poison = start(lanes), doubles_at(columns[products - 1]), results[3]
     for i in range(len(group_of)):
-        g = group_of[i]
-        for tile in range(len(z)):
-            store(at(start(z), (tile * z.shape[1] + i) * WIDTH), splat(0.0))
-        if g < 0 or directory[g, TABLE] < 0:
-            fitted[i], leverage[i], estimable[i] = math.nan, math.nan, False
+        poison[i] = 0.0
+    for address in columns:
+        for i in range(len(group_of)):
+            poison[i] += 0.0 * doubles_at(address)[i]
+    for i in range(len(group_of)):
+        g, is_known = group_of[i], poison[i] == 0.0
+        for f in range(codes.shape[1]):
+            is_known &= codes[i, f] >= 0
+        if not is_known or g < 0 or directory[g, TABLE] < 0:
+            results[0, i] = results[1, i] = results[2, i] = results[3, i] = math.nan
             continue
         table, width, p = at(start(tables), directory[g, TABLE]), directory[g, ROW_WIDTH], directory[g, COLUMNS]
-        limits, place, used = at(table, header), header + width, len(slots)
-        for s in range(used):
-            feature, size = 0, 1
-            for f in range(slots.shape[1] - 1):
-                if slots[s, 1 + f]:
-                    feature += size * codes[i, f]
-                    size *= directory[g, COUNTS + f]
-            values[s] = doubles_at(products[slots[s, 0]])[i] - table[s] if slots[s, 0] >= 0 else 1.0
-            places[s] = place + feature * width
-            place += size * width
-        own = 0.0
-        if absorbs:
-            values[used], places[used] = -1.0, place + codes[i, -1] * width
-            own = table[places[used] + p + 1]
-            used += 1
-        squares, excess, spare = splat(0.0), 0.0, at(start(values), len(values) - WIDTH)
+        if g != previous or slots.shape[1] > 1:
+            previous, end = g, _place_features(slots, codes, i, directory[g], header + width, places)
+        level = at(table, end + codes[i, -1] * width) if absorbs else table
+        squares, excess, fitted = splat(0.0), 0.0, 0.0
         for base in range(0, p + 1, WIDTH):
-            sums = splat(0.0)
-            for s in range(used):
-                sums = plus(sums, values[s], load(at(table, places[s] + base)))
+            sums = mul(splat(-1.0), load(at(level, base))) if absorbs else splat(0.0)
+            for s in range(count):
+                product = np.uint64(slots[np.uint64(s), 0] + 1)
+                value = doubles_at(columns[product - np.uint64(1)])[i] - table[s] if product else 1.0
+                sums = plus(sums, value, load(at(table, places[np.uint64(s)] + base)))
             store(spare, sums)
-            if p - base < WIDTH:
-                fitted[i] = spare[p - base]
+            fitted = spare[p & 7]
             if directory[g, HAS_ALIASED]:
-                for k in range(min(WIDTH, p - base)):
-                    if limits[base + k] >= 0.0:
-                        if spare[k] != 0.0:
-                            excess = max(excess, abs(spare[k]) / limits[base + k])
-                        spare[k] = 0.0
+                excess = max(excess, _excess(spare, at(table, header + base), min(WIDTH, p - base)))
                 sums = load(spare)
             sums = keep(sums, 0, p - base)
-            squares = plus(squares, 1.0, mul(sums, sums))
+            squares = times_plus(sums, sums, squares)
             if base < len(z) * WIDTH:
                 store(at(start(z), base * z.shape[1] + i * WIDTH), sums)
-        leverage[i] = total(squares) + own
-        estimable[i] = excess <= limits[p] + math.sqrt(leverage[i]) if excess else True
+        leverage = total(squares) + (level[p + 1] if absorbs else 0.0)
+        results[0, i], results[1, i], results[2, i] = (
+            fitted + table[count],
+            (response[i] - table[count]) - fitted,
+            leverage,
+        )
+        if excess and not excess <= table[header + p] + math.sqrt(leverage):
+            results[3, i] = math.nan
+
+
+@brief_kernel
+def project_briefly(*arguments: Any) -> None:
+    project(*arguments)

@@ -29,6 +29,8 @@ _DOUBLES = types.CPointer(types.float64)
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 kernel: Callable[[Any], Any] = njit(cache=True, **_OPTIONS)
+# For work too brief to be worth handing the GIL to another thread and waiting to get it back.
+brief_kernel: Callable[[Any], Any] = njit(cache=True, **_OPTIONS | {"nogil": False})
 inlined: Callable[[Any], Any] = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
@@ -137,7 +139,9 @@ def _transpose_eight(builder: Any, addresses: Any, target: Any, where: Any) -> N
         present = builder.icmp_signed("<", j, width)
         address = builder.load(builder.gep(table, [builder.select(present, j, _I64(0))]))
         column = builder.gep(builder.inttoptr(address, ir.DoubleType().as_pointer()), [row])
-        vectors.append(builder.select(present, builder.load(_wide(builder, column), align=8), ir.Constant(_VECTOR, None)))
+        vectors.append(
+            builder.select(present, builder.load(_wide(builder, column), align=8), ir.Constant(_VECTOR, None))
+        )
     halves = [ir.Constant(ir.VectorType(_I32, WIDTH), [k // 2 + k % 2 * 8 + h for k in range(WIDTH)]) for h in (0, 4)]
     for _ in range(3):  # three perfect shuffles transpose 8 x 8
         vectors = [builder.shuffle_vector(vectors[k], vectors[k + 4], half) for k in range(4) for half in halves]

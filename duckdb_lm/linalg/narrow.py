@@ -6,8 +6,24 @@ column, so nothing is transposed and no lane is idle, which is much faster at th
 
 import math
 
-from .lanes import WIDTH, Array, Lanes, Pointer, add, at, doubles_at, inlined, load, mul, plus, splat, store, sub, total
-from .lanes import times_plus
+from .lanes import (
+    WIDTH,
+    Array,
+    Lanes,
+    Pointer,
+    add,
+    at,
+    doubles_at,
+    inlined,
+    load,
+    mul,
+    plus,
+    splat,
+    store,
+    sub,
+    times_plus,
+    total,
+)
 from .triangle import length, pool, row_of
 
 WIDEST = 16
@@ -77,7 +93,9 @@ def _column(columns: Array, chosen: Array, first: int, work: Pointer, j: int) ->
 
 
 @inlined
-def absorb_run(columns: Array, chosen: Array, first: int, count: int, roots: Pointer, mean: Pointer, r: Pointer, work: Pointer) -> bool:
+def absorb_run(
+    columns: Array, chosen: Array, first: int, count: int, roots: Pointer, mean: Pointer, r: Pointer, work: Pointer
+) -> bool:
     """Changes nothing, and returns False, if the squares are out of range."""
     m, highs = len(columns), at(work, WIDEST * _PITCH)
     lows, dots = at(highs, WIDEST), at(highs, 2 * WIDEST)
@@ -107,7 +125,9 @@ def absorb_run(columns: Array, chosen: Array, first: int, count: int, roots: Poi
     for j in range(m):
         old, v = row_of(r, m, j), at(work, j * _PITCH)
         diagonal = length(old[j], math.sqrt(dots[j]))
-        kept, gain, spread = (old[j] / diagonal, 1.0 / diagonal, -1.0 / (old[j] + diagonal)) if dots[j] else (1.0, 0.0, 0.0)
+        kept, gain, spread = (
+            (old[j] / diagonal, 1.0 / diagonal, -1.0 / (old[j] + diagonal)) if dots[j] else (1.0, 0.0, 0.0)
+        )
         old[j] = diagonal
         for k in range(j + 1, m):
             before, old[k] = old[k], kept * old[k] + gain * dots[k]

@@ -104,7 +104,9 @@ def _number(
             while slots[slot, 2]:
                 if _holds(slots, slot, head, tail, mark):
                     n = np.int64(slots[slot, 2] >> _MARK_BITS)
-                    if kind != _LONG or (bounds[n + 1] - bounds[n] == length and _same(begin, stored + bounds[n], length)):
+                    if kind != _LONG or (
+                        bounds[n + 1] - bounds[n] == length and _same(begin, stored + bounds[n], length)
+                    ):
                         found = n
                         break
                 slot = (slot + np.uint64(1)) & mask
@@ -175,7 +177,9 @@ class Numbering:
             ids = self._run(strings, True)
         elif len(missed):
             ids[missed] = self._run(Strings.of_rows(strings.data.view(np.int64)[missed]), True)
-        self.introduced = self._firsts[before : self.size] if missed is None else missed[self._firsts[before : self.size]]
+        self.introduced = (
+            self._firsts[before : self.size] if missed is None else missed[self._firsts[before : self.size]]
+        )
         if len(strings.valid) and self.null < 0 and not strings.valid.all():
             self.null = int(ids[strings.valid.argmin()])
         if strings.width == 8 and strings.count >= _CHUNK:

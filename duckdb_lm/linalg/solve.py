@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from .lanes import WIDTH, Array, Pointer, at, inlined, kernel, load_part, plus, routine, start, store, store_part
+from .lanes import WIDTH, Array, Pointer, at, inlined, kernel, load_part, plus, routine, start, store, store_part, tiles
 from .triangle import PANEL, fold, length, packed_size, row_of
-from .update import Workspace
+from .update import Workspace, fold_rows
 
 
 @routine("pdpi")
@@ -68,6 +68,26 @@ def triangulate(matrices: Array) -> Array:
     m = matrices.shape[2]
     squares, spare = np.zeros((len(matrices), m, m)), Workspace(m)
     _triangulate(np.require(matrices, float, "CW"), squares, np.empty(packed_size(m)), spare.panel, spare.scratch)
+    return squares
+
+
+def stacked_triangles(rows: Array, owner: Array, groups: int) -> Array:
+    """The triangle of each group's rows, however many each has."""
+    count, m = rows.shape
+    padded, packed, squares = (
+        np.zeros((count, tiles(m) * WIDTH)),
+        np.zeros((groups, packed_size(m))),
+        np.zeros((groups, m, m)),
+    )
+    padded[:, :m] = rows
+    fold_rows(
+        np.ascontiguousarray(padded.reshape(count, -1, WIDTH).transpose(1, 0, 2)),
+        owner.astype(np.int32),
+        m,
+        packed,
+        Workspace(m),
+    )
+    squares[:, *np.triu_indices(m)] = packed
     return squares
 
 

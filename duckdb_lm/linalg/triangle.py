@@ -149,7 +149,9 @@ def _reflect_tile(r: Pointer, m: int, base: int, x: Pointer, count: int, scratch
 
 
 @routine("piipipip")
-def _apply_tile(r: Pointer, m: int, base: int, v: Pointer, later: int, x: Pointer, count: int, scratch: Pointer) -> None:
+def _apply_tile(
+    r: Pointer, m: int, base: int, v: Pointer, later: int, x: Pointer, count: int, scratch: Pointer
+) -> None:
     """Applies the eight reflections in tile v to the tile x that starts at column `later`, in two sweeps."""
     g0 = g1 = g2 = g3 = g4 = g5 = g6 = g7 = splat(0.0)
     for i in range(0, count * WIDTH, WIDTH):
@@ -187,10 +189,9 @@ def fold(r: Pointer, m: int, rows: Pointer, stride: int, count: int, scratch: Po
                 _apply_tile(r, m, base, vectors, later, at(rows, (later >> 3) * stride), count, scratch)
 
 
-@routine("pippp")
-def merge(r: Pointer, m: int, other: Pointer, panel: Pointer, scratch: Pointer) -> None:
-    """Adds the rows of another triangle, through a spare panel."""
-    count = 0
+@routine("pipipp")
+def merge(r: Pointer, m: int, other: Pointer, count: int, panel: Pointer, scratch: Pointer) -> None:
+    """Adds the rows of another triangle, and the `count` rows that are already in the spare panel."""
     for j in range(m):
         row = row_of(other, m, j)
         for base in range(0, m, WIDTH):

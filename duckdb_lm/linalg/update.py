@@ -190,6 +190,27 @@ def absorb_rows(
 
 
 @kernel
+def _fold_in_place(rows: Array, count: int, m: int, triangles: Array, scratch: Array) -> None:
+    for done in range(0, count, PANEL):
+        fold(
+            start(triangles),
+            m,
+            at(start(rows), done * WIDTH),
+            rows.shape[1] * WIDTH,
+            min(PANEL, count - done),
+            start(scratch),
+        )
+
+
+def fold_rows(rows: Array, triangle_of: Array, m: int, triangles: Array, spare: Workspace) -> None:
+    """Folds tiled rows, as they are, into their triangles."""
+    if len(triangles) == 1:
+        _fold_in_place(rows, len(triangle_of), m, triangles, spare.scratch)
+    else:
+        absorb_rows(rows, np.empty(0), triangle_of, triangle_of, len(triangles), m, np.empty((0, 1)), triangles, spare)
+
+
+@kernel
 def merge_means(
     others: Array, cell_of: Array, triangle_of: Array, means: Array, triangles: Array, panel: Array
 ) -> None:
@@ -220,7 +241,7 @@ def merge_triangles(others: Array, triangle_of: Array, m: int, triangles: Array,
             for k in range(size):
                 r[k] = other[k]
         else:
-            merge(r, m, other, start(panel), start(scratch))
+            merge(r, m, other, 0, start(panel), start(scratch))
 
 
 @kernel

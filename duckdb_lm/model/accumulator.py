@@ -10,7 +10,7 @@ from ..linalg.jacobi import add_points
 from ..linalg.lanes import Array
 from ..linalg.numbering import grown
 from .census import Census
-from .compaction import BUDGET, can_compact, compacted
+from .compaction import bounded
 from .design import check_size
 from .fit import Fit, Part
 from .keys import Groups
@@ -62,12 +62,6 @@ class _Share:
     def __init__(self, spec: Spec, kinds: Sequence[KeyType]) -> None:
         self.groups, self.state = Groups(kinds), State(spec)
         self.nbytes = self.checked_levels = 0
-        self._compact_at = BUDGET
-
-    def compact(self) -> None:
-        if can_compact(self.state) and self.state.nbytes > self._compact_at:
-            self.state = compacted(self.state)
-            self._compact_at = max(BUDGET, 2 * self.state.nbytes)
 
     def include(self, other: "_Share") -> None:
         group_of = self.groups.include(other.groups)
@@ -96,7 +90,7 @@ class Accumulator:
             cell = share.state.admit(rows, group, len(share.groups), mask)
             self._check_limits(share)
             share.state.add(columns, rows.weights, group, cell, mask)
-            share.compact()
+            share.state = bounded(share.state)
         finally:
             with self._changed:
                 self._idle.append(share)

@@ -19,6 +19,16 @@ from .state import N_OBS, Dense, State
 _NO_IDS, _NO_ROWS = np.empty(0, np.int32), np.empty((0, 1))
 
 
+def ranges(firsts: Array, counts: Array) -> Array:
+    """Several ranges of integers, end to end."""
+    return np.asarray(np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts))
+
+
+def _members(order: Array, bounds: Array, groups: Array) -> tuple[Array, Array]:
+    counts = bounds[groups + 1] - bounds[groups]
+    return order[ranges(bounds[groups], counts)], counts
+
+
 class GroupLevels:
     """The levels of one factor that each group has. A level's *code* is its place among them."""
 
@@ -87,17 +97,26 @@ class Census:
         self._codes = np.empty((len(owner), len(self.factors)), np.int32)
         for f, factor in enumerate(self.factors):
             self.counts[:, f], self._codes[:, f] = np.diff(factor.bounds), factor.cell_codes
-        self._dense: dict[int, list[Dense]] = defaultdict(list)
+        self.dense: dict[int, list[Dense]] = defaultdict(list)
         for dense in piece.dense:
-            self._dense[dense.group].append(dense)
+            self.dense[dense.group].append(dense)
         self.means = piece.means
         if self.factors:
             self.means, panel = np.zeros((groups, piece.means.shape[1])), update.Workspace(state.width).panel
             update.merge_means(piece.means, owner, _NO_IDS, self.means, _NO_ROWS, panel)
             for dense in piece.dense:
-                update.merge_means(dense.mean[None], np.array([dense.group], np.int32), _NO_IDS, self.means, _NO_ROWS, panel)
+                update.merge_means(
+                    dense.mean[None], np.array([dense.group], np.int32), _NO_IDS, self.means, _NO_ROWS, panel
+                )
         if not spec.weights:
             self.tally[:, N_OBS] = self.means[:, 0]
+
+    def cells_of(self, groups: Array) -> tuple[Array, Array]:
+        """The cells of some groups, one group after another, and how many each has."""
+        return _members(self._cell_order, self._cell_bounds, groups)
+
+    def triangles_of(self, groups: Array) -> tuple[Array, Array]:
+        return _members(self._triangle_order, self._triangle_bounds, groups)
 
     def cells_in_groups(self) -> Array:
         return np.diff(self._cell_bounds)
@@ -128,8 +147,8 @@ class Census:
             design.slots, *design.entries, shift, starts, level_means,
             squares, np.empty(packed_size(c)), spare.panel, spare.scratch,
         )  # fmt: skip
-        for position in np.flatnonzero(np.isin(groups, list(self._dense))) if self._dense else ():
-            rows = [self._dense_rows(dense, design, shift[position]) for dense in self._dense[groups[position]]]
+        for position in np.flatnonzero(np.isin(groups, list(self.dense))) if self.dense else ():
+            rows = [self._dense_rows(dense, design, shift[position]) for dense in self.dense[groups[position]]]
             squares[position] = triangulate(np.vstack([squares[position], *rows])[None])[0]
         return Expansion(squares, shift, starts, level_means)
 
@@ -139,7 +158,9 @@ class Census:
 
         own = feature_design(self.spec, tuple(map(len, dense.levels)))
         owner = np.array([dense.group])
-        codes = [factor.codes(owner.repeat(len(ids)), ids) for factor, ids in zip(self.factors, dense.levels, strict=True)]
+        codes = [
+            factor.codes(owner.repeat(len(ids)), ids) for factor, ids in zip(self.factors, dense.levels, strict=True)
+        ]
         places, partners = [], []
         for slot, row in zip(self.spec.slots, design.slots, strict=True):
             place = row[:1]

@@ -12,17 +12,23 @@ from .census import Census
 from .design import feature_count, feature_design
 from .state import Dense, Piece, State
 
-BUDGET = 1 << 24  # bytes of state that are not worth compacting
+_BUDGET = 1 << 24  # bytes of state that are not worth compacting
 
 
-def can_compact(state: State) -> bool:
-    return state.spec.coded > 1 and state.spec.absorbed is None
+def bounded(state: State) -> State:
+    """The state itself, or a smaller equal one if it has doubled since this was last tried."""
+    if state.spec.coded > 1 and state.spec.absorbed is None and state.nbytes > max(_BUDGET, 2 * state.compacted_size):
+        state = _compacted(state)
+        state.compacted_size = state.nbytes
+    return state
 
 
-def compacted(state: State) -> State:
+def _compacted(state: State) -> State:
     spec, census = state.spec, Census(state, state.groups, in_model_order=False)
     piece = census.piece
-    sizes = census.cells_in_groups() * (piece.means.shape[1] + 6) + census.triangles_in_groups() * piece.triangles.shape[1]
+    sizes = (
+        census.cells_in_groups() * (piece.means.shape[1] + 6) + census.triangles_in_groups() * piece.triangles.shape[1]
+    )
     for dense in piece.dense:
         sizes[dense.group] += dense.triangle.size
     is_folded, folded = np.zeros(state.groups, bool), []

@@ -19,6 +19,11 @@ class Coding(NamedTuple):
     named_by: Array | None  # the level that names each column
     suffixes: tuple[str, ...] = ()  # otherwise
 
+    def matrix(self, levels: int) -> Array:
+        dense = np.zeros((levels, self.width))
+        dense[self.level, self.column] = self.value
+        return dense
+
 
 def contrast_name(given: object) -> str:
     name = str(given).lower().removeprefix("contr.")
@@ -37,7 +42,9 @@ def coding(name: str, levels: int) -> Coding:
     if name == "sum":
         return _from_matrix(np.vstack([np.eye(levels - 1), -np.ones(levels - 1)]), numbers)
     if name == "helmert":
-        return _from_matrix(np.diag(np.arange(1.0, levels), -1)[:, :-1] - np.triu(np.ones((levels, levels - 1))), numbers)
+        return _from_matrix(
+            np.diag(np.arange(1.0, levels), -1)[:, :-1] - np.triu(np.ones((levels, levels - 1))), numbers
+        )
     if levels > MOST_POLY_LEVELS:
         raise LmError(f"Polynomial contrasts take at most {MOST_POLY_LEVELS} levels, not {levels:,}. Use others.")
     return _from_matrix(_polynomials(levels), (".L", ".Q", ".C", *(f"^{k}" for k in range(4, levels)))[: levels - 1])

@@ -166,7 +166,10 @@ def model_design(spec: Spec, counts: tuple[int, ...]) -> Design:
             if pieces[0][0] == CONSTANT:
                 constants.append(columns)
             elif span := _span(spec, counts, constants, columns):
-                spans += [(span[0], offset + _all_columns(columns, strides)[span[1]], span[2]) for _, offset, strides in pieces]
+                spans += [
+                    (span[0], offset + _all_columns(columns, strides)[span[1]], span[2])
+                    for _, offset, strides in pieces
+                ]
         products[response] = spec.products[spec.response_of(model)]
         entries.append((slots[spec.slots[Slot((), products[response])], :1], np.array([response]), np.ones(1)))
         if span := _span(spec, counts, constants, Columns(INTERCEPT, response, 1, {})):
@@ -176,7 +179,9 @@ def model_design(spec: Spec, counts: tuple[int, ...]) -> Design:
     bounds = np.searchsorted(feature[order], np.arange(feature_count(spec, counts) + 1))
     joined = _join_spans(spans)
     is_shifted = np.bincount(joined.shifted, minlength=len(products)) > 0
-    return Design(spec, counts, slots, Entries(bounds, column[order], value[order]), products, is_shifted, joined, models)
+    return Design(
+        spec, counts, slots, Entries(bounds, column[order], value[order]), products, is_shifted, joined, models
+    )
 
 
 def _place_terms(spec: Spec, model: Model, counts: tuple[int, ...], first: int) -> list[Columns]:
@@ -212,7 +217,9 @@ def _all_columns(columns: Columns, strides: dict[int, int]) -> Array:
     return found
 
 
-def _kronecker(spec: Spec, columns: Columns, feature_strides: Array, strides: dict[int, int]) -> tuple[Array, Array, Array]:
+def _kronecker(
+    spec: Spec, columns: Columns, feature_strides: Array, strides: dict[int, int]
+) -> tuple[Array, Array, Array]:
     feature, column, value = np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones(1)
     for i, each in columns.codings.items():
         feature = _outer(feature, each.level * feature_strides[spec.factors.index(i)])
@@ -245,11 +252,15 @@ def _span(
 
 
 def _on_grid(columns: Columns, grid: dict[int, Array]) -> Array:
-    result = np.ones((len(next(iter(grid.values()))), 1))
-    for i, each in columns.codings.items():
-        matrix = np.zeros((grid[i].max() + 1, each.width))
-        matrix[each.level, each.column] = each.value
-        result = (matrix[grid[i]][:, :, None] * result[:, None, :]).reshape(len(result), -1)
+    parts = [each.matrix(grid[i].max() + 1)[grid[i]] for i, each in columns.codings.items()]
+    return interact(parts, len(next(iter(grid.values()))))
+
+
+def interact(parts: Sequence[Array], rows: int) -> Array:
+    """Row by row, every product of one column from each part, the first varying fastest."""
+    result = np.ones((rows, 1))
+    for part in parts:
+        result = (part[:, :, None] * result[:, None, :]).reshape(rows, -1)
     return result
 
 

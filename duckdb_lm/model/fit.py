@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .spec import Factor, Spec
 from .state import INFINITE, N_DROPPED, N_OBS
 from .system import Solution, System
 
+B = TypeVar("B", bound="Bucket")
 _MOST_GROUPS, _MOST_NUMBERS = 4096, 1 << 20  # in one chunk
 
 
@@ -36,7 +38,9 @@ class Part:
     constants: dict[int, Array] = field(default_factory=dict)  # what poly() and scale() learnt, by variable and group
 
     def is_infinite(self, groups: Array) -> Array:
-        return np.asarray((self.census.tally[groups, INFINITE] > 0) | ~np.isfinite(self.census.means[groups].sum(axis=1)))
+        return np.asarray(
+            (self.census.tally[groups, INFINITE] > 0) | ~np.isfinite(self.census.means[groups].sum(axis=1))
+        )
 
     def is_fitted(self, groups: Array) -> Array:
         return np.asarray((self.census.tally[groups, N_OBS] > 0) & ~self.is_infinite(groups))
@@ -69,11 +73,12 @@ class Fit:
             for counts, chosen in part.census.buckets(chunk[positions]):
                 yield part, positions[chosen], counts
 
-    def blocks(self) -> Iterator["Block"]:
+    def each(self, kind: type[B]) -> Iterator[B]:
+        """All fitted groups, as buckets or as blocks."""
         for chunk in self.chunks():
             for part, positions, counts in self.split(chunk):
                 if counts is not None:
-                    yield Block(self, part, chunk[positions], counts)
+                    yield kind(self, part, chunk[positions], counts)
 
     def check_size(self) -> None:
         for part in self.parts:
@@ -98,13 +103,19 @@ class Fit:
             )
         cause = "the data is empty, or every weight is zero" if part.spec.weights else "the data is empty"
         if tally[N_DROPPED]:
-            cause = f"{tally[N_DROPPED]:,.0f} have a NULL or NaN in some variable, as the log of a negative number gives"
+            cause = (
+                f"{tally[N_DROPPED]:,.0f} have a NULL or NaN in some variable, as the log of a negative number gives"
+            )
         raise LmError(f"There are no usable rows to fit: {cause}.")
 
 
 def _width_bound(part: Part) -> int:
     most = part.census.counts.max(axis=0, initial=1)
-    return int(min(5000, sum(np.prod(most[list(slot.factors)], dtype=float) if slot.factors else 1 for slot in part.spec.slots)))
+    return int(
+        min(
+            5000, sum(np.prod(most[list(slot.factors)], dtype=float) if slot.factors else 1 for slot in part.spec.slots)
+        )
+    )
 
 
 def recoded(spec: Spec, contrast: Callable[[Factor], str]) -> Spec:
@@ -114,15 +125,33 @@ def recoded(spec: Spec, contrast: Callable[[Factor], str]) -> Spec:
 @lru_cache(maxsize=64)
 def _with_contrasts(spec: Spec, names: tuple[str, ...]) -> Spec:
     pairs = zip(spec.variables, names, strict=True)
-    return replace(spec, variables=tuple(replace(v, contrast=name) if isinstance(v, Factor) else v for v, name in pairs))
+    return replace(
+        spec, variables=tuple(replace(v, contrast=name) if isinstance(v, Factor) else v for v, name in pairs)
+    )
 
 
-class Block:
-    """Groups that share a design. Every array has a leading axis of groups."""
+class Bucket:
+    """Groups that share a design."""
 
     def __init__(self, fit: Fit, part: Part, groups: Array, counts: tuple[int, ...]) -> None:
         self.fit, self.part, self.groups, self.spec = fit, part, groups, part.spec
         self.design: Design = model_design(part.spec, counts)
+
+    @property
+    def first_shown(self) -> int:
+        """The first column with a row in results: an absorbed factor takes the intercept's place."""
+        return int(self.spec.absorbed is not None)
+
+    def levels(self, factor: int) -> Array:
+        """The numbers of each group's levels of a coded factor."""
+        return self.part.census.factors[factor].of(self.groups, self.design.counts[factor])
+
+
+class Block(Bucket):
+    """A bucket with its triangles. Every array has a leading axis of groups."""
+
+    def __init__(self, fit: Fit, part: Part, groups: Array, counts: tuple[int, ...]) -> None:
+        super().__init__(fit, part, groups, counts)
         self.tally = part.census.tally[groups]
         self.n = self.tally[:, N_OBS]
         self.absorbed_df = np.zeros(len(groups))  # parameters that are not columns
@@ -139,10 +168,18 @@ class Block:
         overall = np.add.reduceat(weight * mean, starts[:-1]) / total
         expansion.triangle[:, 0] = np.sqrt(total) * overall
         self.absorbed_df = np.add.reduceat(weight[:, 0] > 0, starts[:-1], dtype=float) - 1
-        gaps = np.sqrt(weight) * (mean - np.repeat(overall, np.diff(starts), axis=0))
+        gaps = self.level_gaps()
         scale = np.maximum.reduceat(np.abs(gaps), starts[:-1]) + 1e-300  # keeps the squares in range
         gaps /= np.repeat(scale, np.diff(starts), axis=0)
         return np.asarray(scale * np.sqrt(np.add.reduceat(gaps * gaps, starts[:-1])))
+
+    def level_gaps(self) -> Array:
+        """For each absorbed level, the row that its mean adds to the scatter about the overall mean."""
+        (weight, mean), first_rows = self.level_means(), self.expansion.triangle[:, 0]
+        return np.asarray(
+            np.sqrt(weight)
+            * (mean - np.repeat(first_rows / first_rows[:, :1], np.diff(self.expansion.level_starts), axis=0))
+        )
 
     def recoded(self, spec: Spec) -> "Block":
         return Block(self.fit, replace(self.part, spec=spec), self.groups, self.design.counts)
@@ -158,11 +195,6 @@ class Block:
             self._solution = self.system.solve()
         return self._solution
 
-    @property
-    def first_shown(self) -> int:
-        """The first column with a row in results: an absorbed factor takes the intercept's place."""
-        return int(self.spec.absorbed is not None)
-
     def residual(self, solution: Solution | None = None) -> tuple[Array, Array]:
         """The residual degrees of freedom and the residuals' length."""
         solution = solution or self.solution
@@ -172,10 +204,6 @@ class Block:
     def sigma(self) -> Array:
         df, length = self.residual()
         return np.asarray(length / np.sqrt(np.where(df > 0, df, np.nan)))
-
-    def levels(self, factor: int) -> Array:
-        """The numbers of each group's levels of a coded factor."""
-        return self.part.census.factors[factor].of(self.groups, self.design.counts[factor])
 
     def refuse(self, failed: Array, message: str) -> None:
         """What is an error for a single model gives NULLs to a group among others."""

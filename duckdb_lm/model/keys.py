@@ -86,7 +86,11 @@ class Levels:
         """The values in the order of their numbers, as `add` takes them."""
         data, offsets = self.numbering.contents()
         valid = (~self._is_null()).view(np.uint8)
-        identity = Strings(data, len(self), 8, valid=valid) if self.type.is_word else Strings(data, len(self), 0, offsets, valid)
+        identity = (
+            Strings(data, len(self), 8, valid=valid)
+            if self.type.is_word
+            else Strings(data, len(self), 0, offsets, valid)
+        )
         return KeyColumn(identity, self.labels() if self.type.is_labelled else None)
 
     def _is_null(self) -> Array:
@@ -184,7 +188,9 @@ class Groups:
     def find(self, columns: Sequence[KeyColumn], kinds: Sequence[KeyType], count: int) -> Array:
         if not self.keys:
             return np.zeros(count, np.int32)
-        return self._combinations.find([key.find(*given) for key, *given in zip(self.keys, columns, kinds, strict=False)])
+        return self._combinations.find(
+            [key.find(*given) for key, *given in zip(self.keys, columns, kinds, strict=False)]
+        )
 
     def table(self) -> Array:
         """For each group, the number of its value in each key."""

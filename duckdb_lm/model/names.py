@@ -8,7 +8,7 @@ import pyarrow as pa
 from ..linalg.lanes import Array
 from ..linalg.numbering import Numbering, Strings
 from .design import Columns
-from .fit import Block
+from .fit import Bucket, Fit
 
 
 class Text(NamedTuple):
@@ -25,7 +25,7 @@ class Text(NamedTuple):
         return Text(self.codes[..., items], self.values)
 
 
-def name_patterns(block: Block) -> tuple[Array, Array]:
+def name_patterns(block: Bucket) -> tuple[Array, Array]:
     """The names [pattern, column] for each distinct set of levels, and each group's pattern."""
     levels = [block.levels(f) for f in range(block.spec.coded)]
     pattern, firsts = np.zeros(len(block.groups), np.int32), np.zeros(1, np.int32)
@@ -42,17 +42,28 @@ def name_patterns(block: Block) -> tuple[Array, Array]:
     return names, pattern
 
 
-def coefficient_names(block: Block) -> Text:
+def coefficient_names(block: Bucket) -> Text:
     names, pattern = name_patterns(block)
     codes = np.arange(names.shape[1]) + (pattern[:, None] * names.shape[1] if len(names) > 1 else 0)
     return Text(codes, pa.array(names.ravel(), pa.string()))
 
 
-def level_labels(block: Block, factor: int) -> pa.Array:
+def all_names(fit: Fit) -> tuple[pa.Array, Array]:
+    """Every group's coefficient names, and where each group's begin. A group with no fit has one NULL."""
+    values, firsts, size = [pa.nulls(1, pa.string())], np.zeros(len(fit.groups) + 1, np.int64), 1
+    for bucket in fit.each(Bucket):
+        names, pattern = name_patterns(bucket)
+        firsts[bucket.groups] = size + pattern * names.shape[1]
+        values.append(pa.array(names.ravel(), pa.string()))
+        size += names.size
+    return pa.concat_arrays(values), firsts
+
+
+def level_labels(block: Bucket, factor: int) -> pa.Array:
     return block.part.census.factors[factor].labels
 
 
-def _term_names(block: Block, columns: Columns, labels: dict[int, Array]) -> Array | str:
+def _term_names(block: Bucket, columns: Columns, labels: dict[int, Array]) -> Array | str:
     if columns.width == 1 and not columns.codings:
         return block.spec.label(columns.term) or "(Intercept)"
     names = np.array([[""]], object)

@@ -1,7 +1,7 @@
 """Applies fitted models to single rows: fitted values, leverage, and coordinates in the fit's orthonormal basis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,29 +10,37 @@ from ..linalg import features
 from ..linalg.lanes import WIDTH, Array, tiled, tiles
 from .accumulator import check_memory
 from .fit import Block, Fit
-from .rows import Rows, addresses, products, screen
+from .rows import Rows, addresses, products
 from .spec import Factor, KeyType, Numeric, Spec
 
+_BRIEF = 40_000  # rows times columns
+_NO_TILES = np.empty((0, 0, WIDTH))
 ROUNDING_SLACK = 30.0  # how far a row's values may exceed their column's typical size and still round into its span
 
 
 @dataclass(frozen=True)
 class Projection:
-    group: Array  # -1 for a row that is incomplete, or has an unknown group or level
-    level: Array | None  # the code of the absorbed level
-    fitted: Array
-    residual: Array
-    leverage: Array  # at weight 1
-    estimable: Array
+    group: Array  # -1 if unknown
+    codes: Array  # of each factor's level
+    results: Array  # the fitted values, residuals and leverages at weight 1; then NaN for rows that are not estimable
     z: Array  # in tiles, if asked for
 
 
 class Projector:
     """With `plain`, z is the row of the model matrix itself."""
 
-    def __init__(self, fit: Fit, scanned: Spec, kinds: Sequence[KeyType], memory_limit: float, plain: bool = False) -> None:
+    def __init__(
+        self, fit: Fit, scanned: Spec, kinds: Sequence[KeyType], memory_limit: float, plain: bool = False
+    ) -> None:
+        if len(fit.parts) != 1:
+            problem = (
+                "differ in their weights, contrasts or kinds of variable"
+                if fit.parts
+                else "are none: the table has no rows"
+            )
+            raise LmError(f"To be applied to rows, stored models must be alike. These {problem}.")
         [self.part] = fit.parts
-        self._fit, self._scanned, self._kinds, self._plain = fit, scanned, kinds, plain
+        self.fit, self._scanned, self._kinds, self._plain = fit, scanned, kinds, plain
         spec, census = self.part.spec, self.part.census
         self._source = _match_variables(spec, scanned)
         slots = list(spec.slots)[:-1]  # the last is the response
@@ -40,10 +48,10 @@ class Projector:
         count = len(fit.groups) + 1  # the last entry answers for group -1
         self._directory = np.full((count, features.COUNTS + spec.coded), -1, np.int64)
         self._directory[:-1, features.COUNTS :] = census.counts[:, : spec.coded]
-        self._response_shift = np.zeros(count)
-        self.sigma, self.df, self.rank = np.full((3, count), np.nan)
+        self.own_rank, self.response_size = np.full((2, count), np.nan)  # an absorbed factor counts as one column
+        self.scales = np.full((count, 3), np.nan)  # sigma, residual degrees of freedom and rank
         tables, size = [], 0
-        for block in fit.blocks():
+        for block in fit.each(Block):
             check_memory(8 * (size + len(block.design.entries.bounds) * block.design.width), memory_limit, "its rows")
             starts, table = self._tabulate(block)
             self._directory[block.groups, features.TABLE] = size + starts
@@ -60,7 +68,7 @@ class Projector:
     def _tabulate(self, block: Block) -> tuple[Array, Array]:
         """The tables of `features.project`, end to end, and where each starts."""
         design, count, p = block.design, len(block.groups), block.design.width - 1
-        width, header = WIDTH * tiles(p + 1 + block.first_shown), WIDTH * tiles(len(self._slots))
+        width, header = WIDTH * tiles(p + 1 + block.first_shown), WIDTH * tiles(len(self._slots) + 1)
         bounds = design.entries.bounds[:-1]
         tables, basis = np.zeros((count, header + width * len(bounds))), np.zeros((count, p, width))
         has_aliased = np.zeros(count, bool)
@@ -76,9 +84,12 @@ class Projector:
             tables[:, header : header + p] = np.where(solution.aliased, solution.limits, -1.0)
             tables[:, header + p] = ROUNDING_SLACK / np.sqrt(means[:, 0])
             has_aliased = solution.rank < p
-            self._response_shift[block.groups] = block.system.shift[:, -1]
-            self.sigma[block.groups], self.df[block.groups] = block.sigma(), block.residual()[0]
-            self.rank[block.groups] = solution.rank + block.absorbed_df
+            tables[:, len(in_slot)] = block.system.shift[:, -1]
+            self.own_rank[block.groups] = solution.rank
+            self.response_size[block.groups] = np.abs(block.system.plain([p])).max(axis=(1, 2))
+            self.scales[block.groups] = np.column_stack(
+                [block.sigma(), block.residual()[0], solution.rank + block.absorbed_df]
+            )
         features.tabulate(bounds, *design.entries[1:], basis, tables, header + width)
         for column, value in ((features.ROW_WIDTH, width), (features.COLUMNS, p), (features.HAS_ALIASED, has_aliased)):
             self._directory[block.groups, column] = value
@@ -89,42 +100,26 @@ class Projector:
 
     def project(self, rows: Rows, with_z: bool = False) -> Projection:
         spec, census = self.part.spec, self.part.census
-        group = self._fit.groups.find(rows.keys, self._kinds, rows.count)
-        used = set(self._source.values())
-        numbers, levels = ({i: x for i, x in each.items() if i in used} for each in (rows.numbers, rows.levels))
-        mask = screen(replace(rows, numbers=numbers, levels=levels), self._scanned)
-        known = np.ones(rows.count, bool) if mask.complete is None else mask.complete
-        if mask.infinite is not None:
-            known = known & (mask.infinite == 0)
+        group = self.fit.groups.find(rows.keys, self._kinds, rows.count)
         codes = np.empty((rows.count, len(spec.factors)), np.int32)
         for f, (i, factor) in enumerate(zip(spec.factors, census.factors, strict=True)):
             scanned = self._scanned.variables[self._source[i]]
             assert isinstance(scanned, Factor)
             codes[:, f] = factor.codes(group, factor.levels.find(rows.levels[self._source[i]], scanned.type))
-            known = known & (codes[:, f] >= 0)
-        if mask.complete is not None or spec.factors:
-            group = np.where(known, group, np.int32(-1))
         numbers = {i: rows.numbers[self._source[i]] for i in spec.numerics if i in self._source}
-        single = len(self._fit.groups) == 1
-        constants = {i: each if single else each.take(group, axis=0) for i, each in self.part.constants.items()}
+        constants = {i: each if len(each) == 1 else each.take(group, axis=0) for i, each in self.part.constants.items()}
         columns = products(spec, numbers, constants, rows.count)
-        fitted, leverage, estimable = np.empty(rows.count), np.empty(rows.count), np.empty(rows.count, bool)
-        z = tiled(self.width, rows.count) if with_z else np.empty((0, 0, WIDTH))
-        spare = len(self._slots) + 1
-        features.project(
-            addresses(columns), group, codes, self._slots, self._directory, self._tables, spec.absorbed is not None,
-            fitted, leverage, estimable, z, np.empty(spare + WIDTH), np.empty(spare, np.int64),
+        others = [x for i, x in numbers.items() if spec.numerics[i].unit == "unused"]
+        others += [] if rows.weights is None else [rows.weights]
+        results = np.empty((4, rows.count))
+        z = tiled(self.width, rows.count) if with_z else _NO_TILES
+        (features.project_briefly if rows.count * self.width < _BRIEF else features.project)(
+            addresses(columns + others), len(columns), group, codes, self._slots, self._directory, self._tables,
+            spec.absorbed is not None, results, z, np.empty(WIDTH), np.empty(len(self._slots), np.int64),
         )  # fmt: skip
-        shift = self.by_row(self._response_shift, group)
-        residual = (columns[-1] - shift) - fitted
-        fitted += shift
         for i in spec.models[0].offsets:
-            fitted += numbers[i]
-        return Projection(group, codes[:, -1] if spec.absorbed is not None else None, fitted, residual, leverage, estimable, z)
-
-    def by_row(self, values: Array, group: Array) -> Array:
-        """Each row's value of something known for each group. Rows with no group may get any."""
-        return values[:1] if len(values) == 2 else values.take(group)
+            results[0] += np.nan_to_num(numbers[i], posinf=0, neginf=0)
+        return Projection(group, codes, results, z)
 
 
 def _with_levels(block: Block, basis: Array, starts: Array, tables: Array) -> tuple[Array, Array]:
@@ -170,4 +165,6 @@ def _match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
 def _kind(variable: Numeric | Factor) -> str:
     if isinstance(variable, Factor):
         return "a factor"
-    return {"days": "a date", "seconds": "a time or timestamp", "unused": "of another type"}.get(variable.unit, "a number")
+    return {"days": "a date", "seconds": "a time or timestamp", "unused": "of another type"}.get(
+        variable.unit, "a number"
+    )

@@ -22,6 +22,7 @@ class Rows:
     levels: dict[int, KeyColumn]
     weights: Array | None = None
     cluster: KeyColumn | None = None
+    order: KeyColumn | None = None
     extra: list[Any] = field(default_factory=list)  # Arrow arrays that one function needs for itself
 
 

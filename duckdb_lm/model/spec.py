@@ -17,6 +17,7 @@ INTEGER_ROUNDING, DOUBLE_ROUNDING, FLOAT_ROUNDING = 2.0**-52, 2.0**-47, 2.0**-23
 CONSTANT = -1  # in place of a product
 
 _WORDS = ("integer", "boolean", "real", "date", "timestamp", "enum")
+FAMILIES = (*_WORDS, "text", "sorted")  # and "ranked", which cannot be stored
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class KeyType:
 
 @dataclass(frozen=True)
 class Numeric:
-    label: str
+    label: str = field(compare=False)
     key: str
     unit: str = "number"  # or "days", "seconds", or "unused" for a variable that only marks missing rows
     rounding: float = field(default=DOUBLE_ROUNDING, compare=False)
@@ -52,7 +53,7 @@ class Numeric:
 
 @dataclass(frozen=True)
 class Factor:
-    label: str
+    label: str = field(compare=False)
     key: str
     type: KeyType
     contrast: str = "treatment"
@@ -60,6 +61,12 @@ class Factor:
     argument: str = ""  # the key of what is inside factor()
     is_implicit: bool = False  # a factor by its type alone
     is_column: bool = field(default=False, compare=False)  # and a bare column
+
+
+def answers_to(variable: Numeric | Factor, name: str) -> bool:
+    """A variable answers to its text, and `factor(cyl)` or `poly(x, 2)` also to its argument."""
+    squeezed = {"".join(text.lower().split()) for text in (variable.label, variable.key, variable.argument) if text}
+    return "".join(name.lower().split()) in squeezed
 
 
 class Term(NamedTuple):

@@ -50,7 +50,7 @@ class State:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.width = len(spec.products)
-        self.groups = 0
+        self.groups = self.compacted_size = 0
         self.levels = [Levels(spec.factor(f).type) for f in range(len(spec.factors))]
         self.level_rows = [np.zeros((0, 1)) for _ in spec.factors]  # complete rows at each level, as scanned
         self.dense: list[Dense] = []
@@ -74,7 +74,9 @@ class State:
 
     @property
     def nbytes(self) -> int:
-        numbers = self.groups * 4 + self.cell_count * self._means.shape[1] + self.triangle_count * packed_size(self.width)
+        numbers = (
+            self.groups * 4 + self.cell_count * self._means.shape[1] + self.triangle_count * packed_size(self.width)
+        )
         tables = self._cells.numbering.nbytes + sum(levels.numbering.nbytes for levels in self.levels)
         return 8 * numbers + tables + sum(dense.triangle.nbytes for dense in self.dense)
 
@@ -164,7 +166,13 @@ class State:
         return cell
 
     def _triangles_of(self, cell: Array) -> Array:
-        return cell if not self.levels else self._triangle_of.take(cell) if self.triangle_count > 1 else np.zeros_like(cell)
+        return (
+            cell
+            if not self.levels
+            else self._triangle_of.take(cell)
+            if self.triangle_count > 1
+            else np.zeros_like(cell)
+        )
 
     def _make_room(self) -> None:
         self._tally = grown(self._tally, self.groups)
@@ -182,7 +190,16 @@ class State:
         if self.triangle_count == 1 or np.count_nonzero(sample[1:] != sample[:-1]) * 8 <= len(sample):
             spare = self._spare
             update.absorb_columns(
-                columns, chosen, roots, cell, triangle, self._means, self._triangles, spare.panel, spare.scratch, spare.work
+                columns,
+                chosen,
+                roots,
+                cell,
+                triangle,
+                self._means,
+                self._triangles,
+                spare.panel,
+                spare.scratch,
+                spare.work,
             )
             return
         largest = max(PANEL, _LARGEST_BUFFER // (64 * tiles(self.width)))

@@ -22,14 +22,15 @@ class System:
     n: Array
     hidden: Array | None = None  # the length of the part of each column that an absorbed factor explains
 
-    def plain(self, columns: Sequence[int], triangle: Array | None = None) -> Array:
+    def plain(self, columns: Sequence[int] | Array, triangle: Array | None = None) -> Array:
         """Some columns with their shifts undone."""
         triangle = self.triangle if triangle is None else triangle
-        result = triangle[:, :, columns]
+        result, (spanning, shifted, amount) = triangle.take(columns, axis=2), self.spans
         for position, column in enumerate(columns):
-            if len(chosen := np.flatnonzero(self.spans.shifted == column)):
-                coding = (triangle[:, :, self.spans.spanning[chosen]] * self.spans.amount[chosen]).sum(axis=2)
-                result[:, :, position] += coding * self.shift[:, column, None]
+            if len(chosen := np.flatnonzero(shifted == column)):
+                rows = slice(spanning[chosen].max() + 1)  # the rest of those columns is zero
+                coding = (triangle[:, rows, spanning[chosen]] * amount[chosen]).sum(axis=2)
+                result[:, rows, position] += coding * self.shift[:, column, None]
         return result
 
     def among(self, groups: Array | slice) -> "System":
@@ -44,7 +45,7 @@ class System:
         is_lost = np.bincount(shifted[place[spanning] >= place[shifted]], minlength=len(place)) > 0
         lost = np.flatnonzero(is_lost[columns])
         matrix, shift = self.triangle[:, :, columns], self.shift[:, columns]
-        matrix[:, :, lost], shift[:, lost] = self.plain([columns[i] for i in lost]), 0.0
+        matrix[:, :, lost], shift[:, lost] = self.plain(np.take(columns, lost)), 0.0
         kept = (place[shifted] < len(columns)) & ~is_lost[shifted]
         spans = Spans(place[spanning[kept]], place[shifted[kept]], amount[kept])
         hidden = None if self.hidden is None else self.hidden[:, columns]
@@ -61,7 +62,9 @@ class System:
             np.add.at(codings, (slice(None), shifted), norms[:, spanning] * np.abs(amount))
         else:
             codings[:, shifted] = norms[:, spanning] * np.abs(amount)
-        noise = self.rounding * (norms + np.abs(self.shift) * codings) + _EPSILON * (8 + np.sqrt(self.n))[:, None] * norms
+        noise = (
+            self.rounding * (norms + np.abs(self.shift) * codings) + _EPSILON * (8 + np.sqrt(self.n))[:, None] * norms
+        )
         # The length of a numeric column that is not shifted says nothing about its spread.
         limits = np.where((codings > 0) | (self.rounding == 0), _PRINTED * norms, 0.0)
         triangle, aliased = self.triangle.copy(), np.zeros((groups, size - 1), bool)

@@ -21,11 +21,11 @@ def is_degenerate(transform: Transform, records: Array) -> Array:
 
 def transformed(x: Array, transform: Transform, records: Array | None) -> list[Array]:
     with np.errstate(all="ignore"):
-        if records is None:
-            return [x**power for power in range(1, transform.degree + 1)]
         if transform.name == "scale":
             centre, rest, spread = _standardisation(transform, records)
             return [((x - centre) - rest) * np.where(spread != 0, 1 / spread, 0.0)]
+        if records is None:
+            return [x**power for power in range(1, transform.degree + 1)]
         centres, steps = np.split(records[:, 2:].T, 2)
         x = x - records[:, 1]
         columns = [np.zeros(1), 1 / steps[0]]
@@ -36,19 +36,33 @@ def transformed(x: Array, transform: Transform, records: Array | None) -> list[A
 
 
 def original(first_column: Array, transform: Transform, records: Array | None) -> Array:
-    """The x that gives a value of the first column, which is linear in x."""
+    """The x that gives a value of poly()'s first column, which is linear in x."""
     if records is None:
         return first_column
-    if transform.name == "scale":
-        centre, rest, spread = _standardisation(transform, records)
-        return np.asarray(centre + (rest + first_column * spread))
     centres, steps = np.split(records[:, 2:].T, 2)
     return np.asarray(records[:, 1] + (centres[0] + first_column * steps[0] * steps[1]))
 
 
-def _standardisation(transform: Transform, records: Array) -> tuple[Array, Array, Array]:
+def describe(records: Array) -> Array:
+    """The constants in a form that does not depend on which value came first."""
+    centres, steps = np.split(records[:, 2:], 2, axis=1)
+    return np.hstack([records[:, 1:2] + centres[:, :-1], steps])
+
+
+def repeated(transform: Transform, records: Array, times: Array) -> tuple[Array, Array]:
+    """The constants for the same values seen several times over, and the factor by which that changes the columns."""
+    result = records.copy()
+    result[:, 0] *= times
+    result[:, 3 + transform.degree] *= np.sqrt(times)
+    if transform.name == "poly":
+        return result, 1 / np.sqrt(times)
+    before, after = (_standardisation(transform, each)[2] for each in (records, result))
+    return result, np.divide(before, after, out=np.ones(len(records)), where=after != 0)
+
+
+def _standardisation(transform: Transform, records: Array | None) -> tuple[Array, Array, Array]:
     """The centre, in two parts, and the spread. As in R, that is the root mean square about the centre."""
-    count, origin, mean, _, _, deviation = records.T
+    count, origin, mean, _, _, deviation = np.zeros((6, 1)) if records is None else records.T
     centre, rest = (origin, mean) if transform.center is True else (np.array([float(transform.center)]), np.zeros(1))
     if transform.scale is not True:
         return centre, rest, np.array([float(transform.scale) or 1.0])

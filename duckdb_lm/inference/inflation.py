@@ -1,0 +1,49 @@
+"""Generalised variance inflation factors (Fox and Monette, 1992).
+
+With V the covariance of the coefficients other than the intercept, a term's GVIF is the determinant
+of its block of V times that of its block of V's inverse. The triangle is a root of the inverse.
+"""
+
+import numpy as np
+
+from ..linalg.lanes import Array
+from ..linalg.solve import column_norms, stacked_triangles, triangulate
+from ..model.fit import Block
+from ..model.names import Text
+from .table import Table
+
+
+def inflation_table(block: Block) -> Table:
+    terms, first = block.design.terms, int(block.spec.models[0].intercept)
+    is_aliased = block.solution.aliased.any(axis=1)
+    block.refuse(
+        is_aliased, "Variance inflation is infinite here, since some coefficients are aliased. Drop those terms."
+    )
+    triangle = block.system.plain(range(block.design.width - 1))
+    roots = block.solution.plain()[1], triangle[:, first:]
+    if block.system.hidden is not None:  # as for y ~ factor(f) + x, where the levels compete with the terms
+        roots = roots[0], np.concatenate([roots[1], _between_levels(block)], axis=1)
+    norms = [column_norms(root) for root in roots]
+    logarithms = np.log(norms[0] * norms[1])[:, [columns.first for columns in terms]]
+    for t, columns in enumerate(terms):
+        if columns.width > 1:
+            logarithms[:, t] = sum(
+                _log_determinant(root[:, :, columns.first : columns.first + columns.width]) for root in roots
+            )
+    logarithms[is_aliased] = np.nan
+    df = np.array([columns.width for columns in terms])
+    names = Text.each([block.spec.label(columns.term) for columns in terms])
+    return Table(len(terms), [names, df, np.exp(2 * logarithms), np.exp(logarithms / df)])
+
+
+def _log_determinant(root: Array) -> Array:
+    return np.asarray(np.log(np.diagonal(triangulate(root), axis1=1, axis2=2)).sum(axis=1))
+
+
+def _between_levels(block: Block) -> Array:
+    """A triangle of the plain columns' scatter between the levels of an absorbed factor."""
+    starts, width = block.expansion.level_starts, block.design.width
+    triangle = stacked_triangles(
+        block.level_gaps(), np.repeat(np.arange(len(starts) - 1), np.diff(starts)), len(starts) - 1
+    )
+    return block.system.plain(range(width - 1), triangle)

@@ -1,0 +1,162 @@
+"""A state's tables as sections of blobs, one blob for each group, and back."""
+
+import numpy as np
+import pyarrow as pa
+
+from ..linalg.lanes import Array
+from ..linalg.numbering import Strings
+from ..linalg.triangle import packed_size
+from ..model.design import feature_count
+from ..model.fit import Part
+from ..model.keys import KeyColumn, strings_of, text_array
+from ..model.spec import KeyType, Spec
+from ..model.state import LOG_WEIGHTS, N_OBS, Dense, Piece
+from ..model.transforms import record_size
+from .envelope import Opened, Section, damaged, gather, pack
+from .header import write_header
+
+_FIXED_SECTIONS = 7
+
+
+def _rows(values: Array, counts: Array) -> Section:
+    return Section(values, counts * values.itemsize * (values.shape[1] if values.ndim == 2 else 1))
+
+
+def _per_group(values: Array, counts: Array) -> Array:
+    totals = np.concatenate([[0], np.cumsum(values)])
+    return np.diff(totals[np.concatenate([[0], np.cumsum(counts)])])
+
+
+def _write_strings(strings: Strings, ids: Array, counts: Array) -> list[Section]:
+    starts = ids * strings.width if strings.width else strings.offsets[ids]
+    sizes = np.full(len(ids), strings.width) if strings.width else strings.offsets[ids + 1] - starts
+    return [_rows(sizes.astype("<u4"), counts), Section(gather(strings.data, starts, sizes), _per_group(sizes, counts))]
+
+
+def write_blobs(part: Part, groups: Array) -> pa.Array:
+    census, piece, ones = part.census, part.census.piece, np.ones(len(groups), np.int64)
+    header = np.frombuffer(write_header(part.spec), np.uint8)
+    (cells, cell_counts), (triangles, triangle_counts) = census.cells_of(groups), census.triangles_of(groups)
+    firsts, sorter = np.cumsum(cell_counts) - cell_counts, np.argsort(cells)
+    places = sorter[np.searchsorted(cells, piece.triangle_cells[triangles], sorter=sorter)] - np.repeat(
+        firsts, triangle_counts
+    )
+    dense, dense_sizes = [np.empty(0)], np.zeros(len(groups), np.int64)
+    for position in np.flatnonzero(np.isin(groups, list(census.dense))):
+        own = piece.cells[cells[firsts[position] : firsts[position] + cell_counts[position]], 1:]
+        dense.append(np.concatenate([_write_dense(each, own) for each in census.dense[groups[position]]]))
+        dense_sizes[position] = len(dense[-1])
+    constants = np.hstack([np.empty((len(groups), 0)), *(part.constants[i][groups] for i in part.spec.learnt)])
+    sections = [
+        Section(np.tile(header, len(groups)), ones * len(header)),
+        _rows(piece.tally[groups], ones),
+        _rows(constants, ones),
+        _rows(piece.means[cells], cell_counts),
+        _rows(places.astype("<u4"), triangle_counts),
+        _rows(piece.triangles[triangles], triangle_counts),
+        _rows(np.concatenate(dense), dense_sizes),
+    ]
+    for f, column in enumerate(piece.levels):
+        for strings in [column.identity] + ([] if column.labels is None else [strings_of(column.labels)]):
+            sections += _write_strings(strings, piece.cells[cells, f + 1].astype(np.int64), cell_counts)
+    return pack(sections)
+
+
+def _write_dense(dense: Dense, levels_of_cells: Array) -> Array:
+    """A level is named by a cell that has it."""
+    cells = []
+    for ids, of_cells in zip(dense.levels, levels_of_cells.T, strict=True):
+        distinct, firsts = np.unique(of_cells, return_index=True)
+        cells.append(firsts[np.searchsorted(distinct, ids)])
+    upper = dense.triangle[np.triu_indices(len(dense.triangle))]
+    return np.concatenate([list(map(len, cells)), *cells, dense.mean, upper])
+
+
+def _read_rows(
+    section: Section, width: int, kind: str = "<f8", counts: Array | int | None = None
+) -> tuple[Array, Array]:
+    size = width * np.dtype(kind).itemsize
+    found = section.sizes // size if counts is None else np.broadcast_to(counts, len(section.sizes))
+    if (section.sizes != found * size).any():
+        raise damaged("a section has the wrong size")
+    return section.data.view(kind).reshape(found.sum(), width), found
+
+
+def _read_strings(sections: list[Section], counts: Array) -> Strings:
+    sizes = _read_rows(sections.pop(0), 1, "<u4", counts)[0][:, 0].astype(np.int64)
+    data = sections.pop(0)
+    if (_per_group(sizes, counts) != data.sizes).any():
+        raise damaged("its levels have the wrong size")
+    return Strings(data.data, len(sizes), 0, np.concatenate([[0], np.cumsum(sizes)]))
+
+
+def _text(strings: Strings) -> pa.Array:
+    text = text_array(strings.data, strings.offsets)
+    try:
+        text.validate(full=True)
+    except pa.ArrowInvalid:
+        raise damaged("a level is not valid text") from None
+    return text
+
+
+def _read_levels(sections: list[Section], counts: Array, kind: KeyType) -> KeyColumn:
+    identity = _read_strings(sections, counts)
+    if kind.is_word:
+        if (np.diff(identity.offsets) != 8).any():
+            raise damaged("its levels have the wrong size")
+        identity = Strings(identity.data, identity.count, 8)
+    elif kind.family == "text":
+        _text(identity)
+    return KeyColumn(identity, _text(_read_strings(sections, counts)) if kind.is_labelled else None)
+
+
+def read_blobs(opened: Opened, chosen: Array, spec: Spec) -> tuple[Piece, dict[int, Array]]:
+    """A piece with one group for each chosen blob, and their learnt constants."""
+    kinds, m = [spec.factor(f).type for f in range(len(spec.factors))], len(spec.products)
+    sections = opened.later_sections(chosen, _FIXED_SECTIONS + sum(2 + 2 * kind.is_labelled for kind in kinds))
+    tally = _read_rows(sections.pop(0), 4, counts=1)[0]
+    sizes = [record_size(transform) for transform in spec.learnt.values()]
+    constants = np.split(_read_rows(sections.pop(0), sum(sizes), counts=1)[0], np.cumsum(sizes, dtype=int), axis=1)
+    means, cell_counts = _read_rows(sections.pop(0), 1 + 2 * m, counts=None if kinds else 1)
+    places, triangle_counts = _read_rows(sections.pop(0), 1, "<u4", None if kinds else 1)
+    triangles = _read_rows(sections.pop(0), packed_size(m), counts=triangle_counts)[0]
+    dense_values, dense_sizes = _read_rows(sections.pop(0), 1)
+    levels = [_read_levels(sections, cell_counts, kind) for kind in kinds]
+    counted = np.delete(tally, LOG_WEIGHTS, axis=1)
+    if (
+        not ((counted >= 0) & (counted < 2**62)).all()
+        or (tally[cell_counts == 0, N_OBS] > 0).any()
+        or (means[:, 0] < 0).any()
+    ):
+        raise damaged("its counts are impossible")
+    if (places[:, 0] >= np.repeat(cell_counts, triangle_counts)).any():
+        raise damaged("a triangle has no cell")
+    firsts, ends, dense = np.cumsum(cell_counts) - cell_counts, np.cumsum(dense_sizes), []
+    for g in np.flatnonzero(dense_sizes):
+        dense += _read_dense(dense_values[ends[g] - dense_sizes[g] : ends[g], 0], spec, g, firsts[g], cell_counts[g])
+    cells = np.column_stack([np.repeat(np.arange(len(chosen)), cell_counts), *[np.arange(len(means))] * len(kinds)])
+    triangle_cells = places[:, 0] + np.repeat(firsts, triangle_counts)
+    return Piece(tally, levels, cells, means, triangle_cells, triangles, dense), dict(
+        zip(spec.learnt, constants, strict=False)
+    )
+
+
+def _read_dense(values: Array, spec: Spec, group: int, first_cell: int, cells: int) -> list[Dense]:
+    def take(count: int, below: int | None = None) -> Array:
+        nonlocal values
+        taken, values = values[:count], values[count:]
+        if len(taken) < count or (below is not None and not ((taken >= 0) & (taken < below)).all()):
+            raise damaged("a dense triangle is malformed")
+        return taken if below is None else taken.astype(np.int64)
+
+    found = []
+    while len(values):
+        counts = take(spec.coded, cells + 1).tolist()
+        if spec.absorbed is not None or not counts or not all(counts):
+            raise damaged("a dense triangle is malformed")
+        levels = tuple(first_cell + take(count, cells) for count in counts)
+        mean, size = take(1 + 2 * len(spec.products)).copy(), feature_count(spec, counts)
+        upper, triangle = take(packed_size(size)), np.zeros((size, size))
+        triangle[np.triu_indices(size)] = upper
+        found.append(Dense(group, levels, mean, triangle))
+    return found

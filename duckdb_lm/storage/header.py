@@ -1,0 +1,114 @@
+"""A model's specification as compressed JSON. Its text is only ever shown or compared, never run."""
+
+import json
+import zlib
+from functools import lru_cache
+from typing import Any
+
+from ..formula.coding import with_dummies
+from ..formula.parser import MOST_COLUMNS
+from ..formula.variables import HIGHEST_DEGREE, Transform
+from ..model.contrasts import NAMES
+from ..model.design import check_size
+from ..model.spec import FAMILIES, Factor, KeyType, Model, Numeric, Spec, Term
+from .envelope import damaged
+
+_LONGEST = 1 << 23  # bytes of JSON
+_ROUNDINGS = (0, 52, 47, 23)  # as negative powers of two, with 0 for none
+
+
+def write_header(spec: Spec) -> bytes:
+    [model] = spec.models
+    fields = [
+        model.text,
+        model.key,
+        model.response,
+        model.offsets,
+        model.intercept,
+        [term.variables for term in model.terms],
+    ]
+    fields += [
+        spec.absorbed,
+        spec.weights,
+        spec.is_windowed,
+        [_variable_fields(variable) for variable in spec.variables],
+    ]
+    return zlib.compress(json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode(), 9, wbits=-15)
+
+
+def _variable_fields(v: Numeric | Factor) -> list[Any]:
+    names = [v.label, "" if v.key == v.label else v.key, "" if v.argument == v.key else v.argument]
+    if isinstance(v, Factor):
+        return ["factor", *names, v.type.family, v.type.detail, v.contrast, v.reference, v.is_implicit]
+    bits = next(bits for bits in _ROUNDINGS if v.rounding == (bits and 2.0**-bits))
+    return [
+        v.unit,
+        *names,
+        bits,
+        *([v.transform.name, v.transform.degree, v.transform.center, v.transform.scale] if v.transform else []),
+    ]
+
+
+@lru_cache(maxsize=64)
+def read_header(header: bytes) -> Spec:
+    try:
+        return _spec(json.loads(zlib.decompressobj(-15).decompress(header, _LONGEST)))
+    except (zlib.error, ValueError, TypeError, RecursionError, OverflowError):
+        raise damaged("its specification cannot be read") from None
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise ValueError
+
+
+def _are(kind: Any, *values: Any) -> bool:
+    """Text must also be valid Unicode, which JSON does not ensure."""
+    return all(
+        isinstance(value, kind) and (not isinstance(value, str) or value.encode() is not None) for value in values
+    )
+
+
+def _spec(fields: Any) -> Spec:
+    text, key, response, offsets, intercept, terms, absorbed, weights, is_windowed, listed = fields
+    _require(_are(str, text, key) and _are(bool, intercept, is_windowed) and _are(str | None, weights))
+    _require(
+        _are(list, offsets, terms, listed, *terms) and len(terms) <= MOST_COLUMNS and len(listed) <= 3 * MOST_COLUMNS
+    )
+    variables = tuple(_variable(*each) for each in listed)
+    factors = {i for i, variable in enumerate(variables) if isinstance(variable, Factor)}
+    numerics = {
+        i for i, variable in enumerate(variables) if isinstance(variable, Numeric) and variable.unit != "unused"
+    }
+    used = [i for term in terms for i in term]
+    _require(all(type(i) is int for i in (response, *offsets, *used, 0 if absorbed is None else absorbed)))
+    _require(
+        {response, *offsets} <= numerics and all(getattr(variables[i], "width", 0) == 1 for i in (response, *offsets))
+    )
+    _require(absorbed is None or (absorbed in factors and intercept))
+    _require(set(used) == (factors | numerics) - {response, absorbed, *offsets})
+    _require(all(0 < len(term) == len(set(term)) for term in terms) and len(set(map(frozenset, terms))) == len(terms))
+    terms = list(map(tuple, terms))
+    model = Model(
+        text, key, response, tuple(offsets), intercept, tuple(map(Term, terms, with_dummies(terms, factors, intercept)))
+    )
+    spec = Spec(variables, (model,), absorbed, weights, is_windowed)
+    check_size(spec, [1] * spec.coded)
+    return spec
+
+
+def _variable(kind: str, label: str, key: str, argument: str, *rest: Any) -> Numeric | Factor:
+    _require(_are(str, kind, label, key, argument))
+    key = key or label
+    if kind == "factor":
+        family, detail, contrast, reference, is_implicit = rest
+        _require(family in FAMILIES and contrast in NAMES and _are(str, detail) and _are(str | int | None, reference))
+        return Factor(label, key, KeyType(family, detail), contrast, reference, argument or key, is_implicit is True)
+    bits, *how = rest
+    _require(kind in ("number", "days", "seconds", "unused") and bits in _ROUNDINGS)
+    transform = Transform(*how) if how else None
+    if transform:
+        _require(transform.name in ("poly", "raw", "scale") and type(transform.degree) is int)
+        _require(1 <= transform.degree <= (1 if transform.name == "scale" else HIGHEST_DEGREE))
+        _require(_are(bool | float, transform.center, transform.scale))
+    return Numeric(label, key, kind, bits and 2.0**-bits, transform, argument)

@@ -1,0 +1,171 @@
+"""Gathers stored models into one fit, merging those of a group."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..errors import LmError, brief
+from ..linalg.lanes import Array
+from ..linalg.numbering import Numbering, Strings, grown
+from ..linalg.triangle import packed_size
+from ..model.accumulator import check_memory
+from ..model.census import Census
+from ..model.compaction import bounded
+from ..model.design import feature_design
+from ..model.fit import Fit, Part
+from ..model.keys import Groups, strings_of
+from ..model.rows import Rows
+from ..model.spec import CONSTANT, KeyType, Numeric, Spec
+from ..model.state import Piece, State
+from ..model.transforms import describe, record_size, repeated
+from .body import read_blobs
+from .envelope import Opened
+from .header import read_header
+
+
+@dataclass
+class _Kind:
+    """The models that can merge with one another."""
+
+    spec: Spec
+    state: State
+    constants: dict[int, Array] = field(default_factory=dict)
+
+
+class Merger:
+    """Takes rows of group keys, with the blobs as their one extra column."""
+
+    def __init__(self, kinds: Sequence[KeyType], memory_limit: float) -> None:
+        self._groups, self._memory_limit, self._lock = Groups(kinds), memory_limit, threading.Lock()
+        self._kinds: list[_Kind] = []
+        self._kind_of = np.zeros(0, np.int32)  # plus one
+        self._merged = np.zeros(0, np.int64)  # how many models each group has
+
+    def add(self, rows: Rows) -> None:
+        opened, headers = Opened(strings_of(rows.extra[0])), Numbering()
+        first = opened.first_sections()
+        header_of = headers.add(Strings(first.data, rows.count, 0, np.concatenate([[0], np.cumsum(first.sizes)])))
+        data, offsets = headers.contents()
+        read = []
+        for number in range(headers.size):
+            spec, chosen = (
+                read_header(data[offsets[number] : offsets[number + 1]].tobytes()),
+                np.flatnonzero(header_of == number),
+            )
+            read.append((spec, chosen, *read_blobs(opened, chosen, spec)))
+        with self._lock:
+            group = self._groups.add(rows.keys, rows.count)
+            self._kind_of, self._merged = (
+                grown(self._kind_of, len(self._groups)),
+                grown(self._merged, len(self._groups)),
+            )
+            for spec, chosen, piece, constants in read:
+                self._merge(spec, group[chosen], piece, constants)
+
+    def _merge(self, spec: Spec, group: Array, piece: Piece, constants: dict[int, Array]) -> None:
+        number = self._kind_number(spec)
+        kind, count, is_first = self._kinds[number], len(self._groups), self._kind_of[group] == 0
+        self._kind_of[group[is_first]] = number + 1
+        if len(others := np.flatnonzero(self._kind_of[group] != number + 1)):
+            raise LmError(
+                f"These models cannot be merged: {_difference(self._kinds[self._kind_of[group[others[0]]] - 1].spec, spec)}."
+            )
+        np.add.at(self._merged, group, 1)
+        if spec.is_windowed and (self._merged[group] > 1).any():
+            raise LmError(
+                "These models cannot be merged: a window function in their formula saw each part's rows alone."
+            )
+        for i, records in constants.items():
+            kept = kind.constants[i] = grown(kind.constants[i], count)
+            kept[group[is_first]] = records[is_first]
+            _check_constants(spec, i, kept[group], records)
+        size = kind.state.nbytes + 8 * (count - kind.state.groups) * packed_size(kind.state.width)
+        check_memory(size, self._memory_limit, f"{count:,} stored models")
+        kind.state.merge(piece, group, count)
+        kind.state = bounded(kind.state)
+
+    def _kind_number(self, spec: Spec) -> int:
+        for number, kind in enumerate(self._kinds):
+            if kind.spec is spec:
+                return number
+            if _difference(kind.spec, spec) is None:
+                pairs = zip(kind.spec.variables, spec.variables, strict=True)
+                coarsest = [
+                    b if isinstance(a, Numeric) and isinstance(b, Numeric) and b.rounding > a.rounding else a
+                    for a, b in pairs
+                ]
+                kind.spec = replace(kind.spec, variables=tuple(coarsest))
+                return number
+        constants = {i: np.zeros((0, record_size(transform))) for i, transform in spec.learnt.items()}
+        self._kinds.append(_Kind(spec, State(spec), constants))
+        return len(self._kinds) - 1
+
+    @property
+    def has_merged(self) -> bool:
+        return bool((self._merged > 1).any())
+
+    def finish(self, shown_keys: int) -> Fit:
+        count = len(self._groups) if self._kinds else 0
+        if not count and not shown_keys:
+            raise LmError("There are no stored models: the table has no rows.")
+        parts = []
+        for kind in self._kinds:
+            kind.state.groups = count
+            constants = {i: grown(records, count)[:count] for i, records in kind.constants.items()}
+            if constants and self.has_merged:
+                constants = _pool_constants(kind.spec, kind.state.piece(), constants, self._merged[:count])
+            parts.append(Part(Census(kind.state, count), kind.spec, constants))
+        part_of = self._kind_of[:count] - 1 if len(parts) > 1 else None
+        fit = Fit(
+            self._groups, self._groups.order(), parts, part_of, count == 1 and not shown_keys, shown_keys=shown_keys
+        )
+        fit.check_size()
+        return fit
+
+
+def _difference(a: Spec, b: Spec) -> str | None:
+    if a.models[0].key != b.models[0].key:
+        return f"their formulas differ ('{brief(a.models[0].text)}' and '{brief(b.models[0].text)}')"
+    if a.weights != b.weights:
+        return f"their weights differ ({brief(a.weights or 'none')} and {brief(b.weights or 'none')})"
+    if [variable.key for variable in a.variables] != [variable.key for variable in b.variables]:
+        return "the . in their formula stood for different columns"
+    for one, other in zip(a.variables, b.variables, strict=True):
+        if one != other:
+            return f"they differ in the kind, type or contrasts of the variable {brief(one.label)}"
+    return (
+        None
+        if (a.models, a.absorbed, a.is_windowed) == (b.models, b.absorbed, b.is_windowed)
+        else "their formulas differ"
+    )
+
+
+def _check_constants(spec: Spec, variable: int, kept: Array, records: Array) -> None:
+    ours, theirs = describe(kept), describe(records)
+    spread = ours[:, spec.learnt[variable].degree + 1, None]
+    if (kept[:, 0] != records[:, 0]).any() or (np.abs(ours - theirs) > 1e-12 * spread + 4e-16 * np.abs(ours)).any():
+        raise LmError(
+            f"These models cannot be merged: {brief(spec.variables[variable].label)} learnt different constants in each. "
+            "Use poly(x, k, raw = TRUE), or give scale() its center and scale."
+        )
+
+
+def _pool_constants(spec: Spec, piece: Piece, constants: dict[int, Array], times: Array) -> dict[int, Array]:
+    """Parts with equal constants have more rows together, which rescales poly() and scale(). Changes the piece."""
+    pooled, factors = {}, np.ones((len(times), len(spec.products) + 1))  # the last is for CONSTANT
+    for i, records in constants.items():
+        pooled[i], factor = repeated(spec.learnt[i], records, np.maximum(times, 1))
+        for product, number in spec.products.items():
+            if any(variable == i for variable, _ in product.parts):
+                if product.less:
+                    raise LmError("These models cannot be merged: they have both a scaled response and an offset.")
+                factors[:, number] *= factor
+    own = factors[:, :CONSTANT]
+    piece.means[:, 1:] *= np.tile(own, 2)[piece.cells[:, 0]]
+    piece.triangles[:] *= own[:, np.triu_indices(own.shape[1])[1]][piece.cells[piece.triangle_cells, 0]]
+    for dense in piece.dense:
+        dense.mean[1:] *= np.tile(own[dense.group], 2)
+        dense.triangle[:] *= factors[dense.group, feature_design(spec, tuple(map(len, dense.levels))).products]
+    return pooled
