@@ -1,10 +1,11 @@
 """The Python interface: fit once, then ask for any table."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from os import PathLike, fspath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -22,6 +23,9 @@ from .functions.relations import Connection, Data, Relation, limits_of, matrix_r
 from .functions.results import model_result, rolling_result
 from .inference.hypothesis import of_matrix
 from .model.fit import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Names = str | Sequence[str] | None
 
@@ -131,6 +135,15 @@ class LinearModel:
         return [name for name, _ in self._keys]
 
     @property
+    def n_groups(self) -> int:
+        """How many models there are: 1 without `group_by`."""
+        return len(self._fit.order)
+
+    @property
+    def weights(self) -> str | None:
+        return self._request.weights
+
+    @property
     def errors(self) -> str:
         """The kind of standard error that results have by default, in words."""
         return f"clustered by {self._request.cluster}" if self._request.cluster else self._se
@@ -232,6 +245,31 @@ class LinearModel:
             self._con, self._fit, *self._bind_rows("model_matrix", data), self._limits, self.group_by
         )
 
+    def plot(self, *, group: Any = None, label: str | None = None, extremes: int = 3, data: Any = None) -> "Figure":
+        """R's four diagnostic plots, of the fitted rows or of `data`.
+
+        A grouped fit needs `group`: a key's value, or a tuple or dict for several keys or a NULL one. The
+        `extremes` most extreme rows of each panel are named by the column `label`, or by their place in the input.
+        """
+        from .plot import plot_diagnostics
+
+        return plot_diagnostics(self, group, label, extremes, data)
+
+    def plot_coefficients(self, terms: Names = None, *, level: float = 0.95, se: str | None = None) -> "Figure":
+        """Estimates and intervals, by default of all but the intercept. A grouped fit has a panel for each term."""
+        from .plot import plot_coefficients
+
+        return plot_coefficients(self, terms, level, se)
+
+    def plot_interaction(
+        self, factor: str, by: str, *, group: Any = None, at: Mapping[str, Any] | None = None,
+        level: float = 0.95, se: str | None = None,
+    ) -> "Figure":  # fmt: skip
+        """`means` across the levels of `factor`, with a line for each level of `by`. `group` is as in `plot`."""
+        from .plot import plot_interaction
+
+        return plot_interaction(self, factor, by, group, at, level, se)
+
     def models(self, *, prefix: str = "") -> Relation:
         """`lm_fit`: the keys, and each model as a BLOB."""
         if self._origin:
@@ -261,6 +299,17 @@ class LinearModel:
         merged = self.merge(fit_part(self._request_for_rows("update"), Data.of(more_rows, self._con), self._con))
         self._fit, self._keys, self._origin = merged._fit, merged._keys, None
         return self
+
+    def _group_at(self, position: int) -> "LinearModel":
+        """A view whose tables of models have one group, so that showing it does not solve the others."""
+        view, order = copy(self), self._fit.order[position : position + 1]
+        view._fit = replace(self._fit, order=order)
+        view._robust = {se: replace(fit, order=order) for se, fit in self._robust.items()}
+        return view
+
+    def _prefix(self, *names: str) -> str:
+        """A prefix for computed columns that no group key, and none of `names`, starts with."""
+        return "_" * (1 + max((len(name) - len(name.lstrip("_")) for name in (*self.group_by, *names)), default=0))
 
     def _stored_on(self, con: Connection, names: Sequence[str]) -> Relation:
         function, options = FUNCTIONS["lm_fit"], read_options("lm_fit", {})
