@@ -13,6 +13,8 @@ from .table import Table
 
 
 def anova_table(block: Block, kind: int) -> Table:
+    if kind == 3 and block.spec.coded:  # even the residuals can depend on the coding, as in y ~ a:x + a:b
+        block = block.recoded(recoded(block.spec, lambda factor: "sum"))
     terms = block.design.terms
     df, squares = np.zeros((2, len(block.groups), len(terms) + 1))
     if kind == 1 and terms:
@@ -34,18 +36,13 @@ def anova_table(block: Block, kind: int) -> Table:
     mean = squares / np.where(df > 0, df, np.nan)
     f = mean / mean[:, -1:]
     f[:, -1] = np.nan
-    unit = _unit(block) ** 2
+    unit = block.unit**2
     names = Text.each([*(block.spec.label(columns.term) for columns in terms), "Residuals"])
     return Table(len(terms) + 1, [names, df, squares * unit, mean * unit, f, f_tail(f, df, df_residual)], keep)
 
 
-def _unit(block: Block) -> Array:
-    """A power of two near the response's size, so that F survives where the sums of squares overflow."""
-    return np.asarray(np.ldexp(1.0, np.frexp(np.abs(block.system.triangle[:, :, -1]).max(axis=1, keepdims=True))[1]))
-
-
 def _scaled(block: Block, lengths: Array) -> Array:
-    return np.asarray(lengths / _unit(block))
+    return np.asarray(lengths / block.unit)
 
 
 def _marginal(block: Block, df: Array, squares: Array) -> None:
@@ -56,7 +53,7 @@ def _marginal(block: Block, df: Array, squares: Array) -> None:
         for variable in columns.term.variables:
             containing.setdefault(variable, set()).add(position)
     beta, root = block.solution.plain()
-    deficient = np.flatnonzero(block.solution.aliased.any(axis=1))
+    deficient = np.flatnonzero(block.solution.is_deficient)
     for t, columns in enumerate(terms):
         relatives = set.intersection(*(containing[variable] for variable in columns.term.variables))
         groups: Array | slice = slice(None)
@@ -66,7 +63,7 @@ def _marginal(block: Block, df: Array, squares: Array) -> None:
                 continue
         before = [j for position, other in enumerate(every) if position not in relatives for j in other.range]
         solution = block.system.among(groups).reduce([*before, *columns.range, block.design.width - 1]).solve()
-        df[groups, t], squares[groups, t] = _added(solution, len(before), _unit(block)[groups])
+        df[groups, t], squares[groups, t] = _added(solution, len(before), block.unit[groups])
 
 
 def _added(solution: Solution, first: int, unit: Array) -> tuple[Array, Array]:
@@ -79,10 +76,8 @@ def _wald(block: Block, beta: Array, root: Array, columns: Columns) -> Array:
 
 
 def _last(block: Block, df: Array, squares: Array) -> None:
-    """Type III: each term after all the others, under sum-to-zero coding."""
-    if block.spec.coded:
-        block = block.recoded(recoded(block.spec, lambda factor: "sum"))
-    is_aliased = block.solution.aliased.any(axis=1)
+    """Type III: each term after all the others."""
+    is_aliased = block.solution.is_deficient
     block.refuse(is_aliased, "Type III tests are undefined here, since some coefficients are aliased. Use type := 2.")
     beta, root = block.solution.plain()
     for t, columns in enumerate(block.design.terms):

@@ -26,10 +26,11 @@ def covariance_table(block: Block) -> Table:
     unit = found.root / np.where(error == 0, 1.0, error)[:, None, :]
     correlation = np.ascontiguousarray(unit.transpose(0, 2, 1)) @ unit
     covariance = correlation * error[:, :, None] * error[:, None, :]
-    correlation[:, *np.diag_indices(p)] = error / error
+    correlation[:, np.arange(p), np.arange(p)] = error / error
     if (is_exact := error == 0).any():
         correlation[is_exact[:, :, None] | is_exact[:, None, :]] = np.nan
     kept = ~block.solution.aliased[:, shown]
     first, second = np.divmod(np.arange(p * p), max(p, 1))
-    columns = [names.pick(first), names.pick(second), covariance.reshape(groups, -1), correlation.reshape(groups, -1)]
-    return Table(p * p, columns, None if kept.all() else kept[:, first] & kept[:, second])
+    numbers = [each.reshape(groups, -1) for each in (covariance, correlation)]
+    keep = None if kept.all() else kept[:, first] & kept[:, second]
+    return Table(p * p, [names.pick(first), names.pick(second), *numbers], keep)

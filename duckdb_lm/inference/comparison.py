@@ -40,12 +40,12 @@ def comparison_table(block: Block) -> Table:
             if (is_larger := df[:, large] < df[:, small]).any():
                 nested[:, after] |= is_larger & is_within(small, large)
     largest = np.arange(len(df)), df.argmin(axis=1)
-    change_df, change = (-np.diff(each, prepend=np.nan) for each in (df, length**2))
-    variance = length[largest] ** 2 / np.where(df[largest] > 0, df[largest], np.nan)
+    unit = block.unit
+    squares = (length / unit) ** 2
+    change_df, change = (-np.diff(each, prepend=np.nan) for each in (df, squares))
+    variance = squares[largest] / np.where(df[largest] > 0, df[largest], np.nan)
     f = np.where(nested, np.maximum(change / change_df, 0.0) / variance[:, None], np.nan)
     aic, bic = np.stack([information(block, *each)[1:] for each in residuals], axis=2)
     formulas = Text.each([model.text for model in models])
-    return Table(
-        len(models),
-        [formulas, df, length**2, change_df, change, f, f_tail(f, np.abs(change_df), df[largest]), aic, bic],
-    )
+    p = f_tail(f, np.abs(change_df), df[largest])
+    return Table(len(models), [formulas, df, length**2, change_df, change * unit * unit, f, p, aic, bic])

@@ -89,7 +89,7 @@ def hypothesis_table(block: Block, hypothesis: Hypothesis, level: float) -> Tabl
         chosen = names[:, :, None] == np.array(hypothesis.names, object)
         is_testable, weights = chosen.any(axis=1).all(axis=1)[pattern], chosen @ hypothesis.matrix.T
         weights = weights[pattern] if len(weights) > 1 else weights
-    uses_aliased = (block.solution.aliased & weights.any(axis=2)).any(axis=1)
+    uses_aliased = np.asarray((block.solution.aliased & weights.any(axis=2)).any(axis=1))
     block.refuse(uses_aliased, "The hypothesis names an aliased coefficient, which has no estimate.")
     value = np.where(
         (is_testable & ~uses_aliased)[:, None], (beta[:, None] @ weights)[:, 0] - hypothesis.constants, np.nan
@@ -99,8 +99,9 @@ def hypothesis_table(block: Block, hypothesis: Hypothesis, level: float) -> Tabl
     if block.fit.sandwich:
         squares, f = np.full(len(beta), np.nan), wald(value, found.root) / k
     else:
-        squares = wald(value, unit_root)
-        f = squares / k / block.sigma() ** 2
+        unit = block.unit[:, 0]
+        scaled = wald(value / unit[:, None], unit_root)
+        squares, f = scaled * unit * unit, scaled / k / (block.sigma() / unit) ** 2
     f, df = f[:, None], np.where(value[:, :1] == value[:, :1], float(k), np.nan)
     single = (
         [value, found.std_error, *interval(value, found.std_error, found.df, level)]

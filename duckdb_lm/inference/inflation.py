@@ -15,7 +15,7 @@ from .table import Table
 
 def inflation_table(block: Block) -> Table:
     terms, first = block.design.terms, int(block.spec.models[0].intercept)
-    is_aliased = block.solution.aliased.any(axis=1)
+    is_aliased = block.solution.is_deficient
     block.refuse(
         is_aliased, "Variance inflation is infinite here, since some coefficients are aliased. Drop those terms."
     )

@@ -170,18 +170,30 @@ def pairs_table(block: Block, factor: str, within: Sequence[str], at: At, adjust
     value = np.where(is_estimable, found.value[:, second] - found.value[:, first], np.nan)
     error = np.where(is_estimable, np.sqrt(np.maximum(variance, 0)).reshape(groups, -1) * scale[:, 0, 0], np.nan)
     t, df = value / error, np.where(is_estimable, found.df[:, None], np.nan)
-    p, critical = _adjusted(t, found.df, k, adjust, 1 - level)
+    p, critical = _adjusted(t, found.df, is_estimable, k, adjust, 1 - level)
     names = [*(label.pick(first) for label in labels[1:]), labels[0].pick(first), labels[0].pick(second)]
     return Table(len(first), [*names, value, error, df, t, p, value - critical * error, value + critical * error])
 
 
-def _adjusted(t: Array, df: Array, k: int, adjust: str, tail: float) -> tuple[Array, Array]:
-    """P-values and the critical t for all pairs of k levels."""
-    pairs = 1 if adjust == "none" else k * (k - 1) // 2
-    if adjust != "tukey" or k == 2:
-        return np.minimum(1.0, pairs * two_sided(t, df)), t_critical(df, tail / pairs)[:, None]
+def _adjusted(t: Array, df: Array, is_estimable: Array, k: int, adjust: str, tail: float) -> tuple[Array, Array]:
+    """P-values and critical t. The pairs of k levels are a family, in which only the estimable ones count."""
+    size = k * (k - 1) // 2
+    families, df = t.reshape(-1, size), np.repeat(df, t.shape[1] // size)
+    pairs = np.ones(len(df), int) if adjust == "none" else is_estimable.reshape(-1, size).sum(axis=1)
+    p, critical = np.full((2, *families.shape), np.nan)
+    for count in np.unique(pairs[pairs > 0]).tolist():
+        chosen, method = pairs == count, _tukey if adjust == "tukey" and count > 1 else _bonferroni
+        p[chosen], critical[chosen] = method(families[chosen], df[chosen], count, tail)
+    return p.reshape(t.shape), critical.reshape(t.shape)
+
+
+def _bonferroni(t: Array, df: Array, pairs: int, tail: float) -> tuple[Array, Array]:
+    return np.minimum(1.0, pairs * two_sided(t, df)), t_critical(df, tail / pairs)[:, None]
+
+
+def _tukey(t: Array, df: Array, pairs: int, tail: float) -> tuple[Array, Array]:
+    k = (1 + math.sqrt(1 + 8 * pairs)) / 2  # the number of means that has so many pairs, which need not be whole
     distinct, place = np.unique(df, return_inverse=True)
     bounds = (math.sqrt(2) * t_critical(distinct, tail / each) for each in (1, pairs))
-    return range_tail(np.abs(t) * math.sqrt(2), k, df), range_critical(tail, k, distinct, *bounds)[
-        place, None
-    ] / math.sqrt(2)
+    critical = range_critical(tail, k, distinct, *bounds) / math.sqrt(2)
+    return range_tail(np.abs(t) * math.sqrt(2), k, df), critical[place, None]

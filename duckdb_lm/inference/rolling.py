@@ -84,11 +84,11 @@ class Rolling:
         is_long = (self._highs - self._lows).max(initial=0) > 2 * windows.BLOCK
         self._blocks, spare = np.zeros((count // windows.BLOCK * is_long, 1 + 2 * m + packed_size(m))), Workspace(m)
         windows.summarise(rows, roots, self._blocks, spare.panel, spare.scratch)
-        self._rounding = _rounding(fit, self._width)
+        self._rounding, self._is_off_centre = _column_kinds(fit, self._width)
         self.chunk_rows = max(1, min(windows.BLOCK, (1 << 20) // (m + 1) ** 2))
 
     def _numbers(self, projector: Projector, rows: Rows) -> tuple[Array, ...]:
-        """Group, order, [X y] without the intercept, root of the weight (0 if unusable) and times. Narrow groups get zeros."""
+        """Group, order, [X y] less the intercept and padded with zeros, root of the weight (0 if unusable), times."""
         assert rows.order
         found = projector.project(rows, with_z=True)
         x = found.z.transpose(1, 0, 2).reshape(rows.count, -1)[:, self._intercept : self._width]
@@ -109,8 +109,8 @@ class Rolling:
             if window.rows:
                 value = self.order.labels()[self.orders[ties[0]]]
                 raise LmError(
-                    f"Several rows have {brief(window.order_by)} = {brief(value)}, so the last {window.rows:,} rows are "
-                    "ambiguous. Order by a unique column, give span as an interval, or add group_by."
+                    f"Several rows have {brief(window.order_by)} = {brief(value)}, so the last {window.rows:,} rows "
+                    "are ambiguous. Order by a unique column, give span as an interval, or add group_by."
                 )
             highs = np.searchsorted(place, place, side="right")
         if window.rows:
@@ -126,20 +126,12 @@ class Rolling:
         """The rows take the place of groups."""
         n, columns, p, m = self._n[rows], self._columns[self.groups[rows]], self._width, self._rows.shape[1]
         summaries, spare = np.zeros((len(n) + 1, self._blocks.shape[1])), Workspace(m)
-        windows.slide(
-            self._rows,
-            self._roots,
-            self._blocks,
-            self._lows[rows],
-            self._highs[rows],
-            summaries,
-            spare.panel,
-            spare.scratch,
-        )
+        lows, highs = self._lows[rows], self._highs[rows]
+        windows.slide(self._rows, self._roots, self._blocks, lows, highs, summaries, spare.panel, spare.scratch)
         triangle, shift = np.zeros((len(n), p + 1, p + 1)), np.zeros((len(n), p + 1))
         windows.square_up(summaries, self._intercept, triangle, shift, spare.panel)
         spans = Spans(np.zeros(p, np.int64), np.arange(1, p + 1), np.ones(p)) if self._intercept else NO_SPANS
-        solution = System(triangle, shift, spans, self._rounding, n).solve()
+        solution = System(triangle, shift, spans, self._rounding, n).solve(self._is_off_centre)
         beta, root = solution.plain()
         is_enough = (n >= (self._least or columns + 1)) & (n > 0)
         df = np.where(is_enough & (n > solution.rank), n - solution.rank, np.nan)
@@ -159,10 +151,15 @@ class Rolling:
         return Table(len(index), [n[:, None], names, *numbers], None if keep.all() else keep)
 
 
-def _rounding(fit: Fit, width: int) -> Array:
-    """For each column, the coarsest rounding that it has in any group."""
-    rounding = np.zeros(width + 1)
+def _column_kinds(fit: Fit, width: int) -> tuple[Array, Array]:
+    """For each column, its coarsest rounding in any group, and whether it has a factor in any.
+
+    A window centres t:fb about its own mean, which leaves the step between zero and the timestamps.
+    """
+    rounding, has_factor = np.zeros(width + 1), np.zeros(width + 1, bool)
     for bucket in fit.each(Bucket):
         own = bucket.design.rounding()[:-1]
         rounding[: len(own)] = np.maximum(rounding[: len(own)], own)
-    return rounding
+        for columns in bucket.design.terms:
+            has_factor[columns.range] |= bool(columns.codings)
+    return rounding, has_factor

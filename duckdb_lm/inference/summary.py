@@ -45,7 +45,7 @@ def summary_table(block: Block) -> Table:
     f = np.where(df_model > 0, (whole / sigma) ** 2 / df_model, np.nan)
     p = f_tail(f[:, None], df_model[:, None], df)[:, 0]
     within_r_squared = share(within, length) if block.first_shown else np.full(len(n), np.nan)
-    status = np.where(df == 0, 2, block.solution.aliased.any(axis=1))
+    status = np.where(df == 0, 2, block.solution.is_deficient)
     numbers = [n, block.tally[:, N_DROPPED], rank, df_model, df, sigma, r_squared, adjusted, f, p, length**2]
     numbers += [*information(block, df, length), within_r_squared]
     return Table(1, [*(each[:, None] for each in numbers), _status(status)])

@@ -10,9 +10,10 @@ Kernels allocate nothing, so the Python caller keeps every array behind a pointe
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
@@ -27,11 +28,12 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _DOUBLES = types.CPointer(types.float64)
 # Without numba's runtime, passing an array costs no atomic reference count.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_njit: Any = numba.njit  # its declared signatures leave out the wrapper options
 
-kernel: Callable[[Any], Any] = njit(cache=True, **_OPTIONS)
+kernel: Callable[[Any], Any] = _njit(cache=True, **_OPTIONS)
 # For work too brief to be worth handing the GIL to another thread and waiting to get it back.
-brief_kernel: Callable[[Any], Any] = njit(cache=True, **_OPTIONS | {"nogil": False})
-inlined: Callable[[Any], Any] = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+brief_kernel: Callable[[Any], Any] = _njit(cache=True, **_OPTIONS | {"nogil": False})
+inlined: Callable[[Any], Any] = _njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
 def routine(signature: str) -> Callable[[Any], Any]:
@@ -43,12 +45,17 @@ def routine(signature: str) -> Callable[[Any], Any]:
     kinds = {"p": _DOUBLES, "i": types.int64, "d": types.float64}
 
     def decorate(function: Any) -> Any:
-        dispatcher = njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+        dispatcher = _njit(no_cpython_wrapper=True, **_OPTIONS)(function)
         template = dispatcher.get_call_template
         dispatcher.get_call_template = lambda *_: template(tuple(kinds[kind] for kind in signature), {})
         return dispatcher
 
     return decorate
+
+
+def for_kernel(array: Array, dtype: type = float) -> Array:
+    """The array, contiguous and writable: numba would compile a kernel again for any other kind."""
+    return np.require(array, dtype, ["C", "W"])
 
 
 def tiles(columns: int) -> int:

@@ -97,10 +97,10 @@ def _number(
             if _holds(slots, slot, head, tail, mark) and mark != _LONG + 1:
                 ids[np.uint64(i)] = slots[slot, 2] >> _MARK_BITS
                 continue
-            kind = np.int64(mark) - 1
+            kind = int(np.int64(mark)) - 1
             begin = address + (i * width if fixed else offsets[i])
             length = 0 if kind == _NULL and not fixed else width if fixed else offsets[i + 1] - offsets[i]
-            found = -1
+            found = np.int64(-1)
             while slots[slot, 2]:
                 if _holds(slots, slot, head, tail, mark):
                     n = np.int64(slots[slot, 2] >> _MARK_BITS)
@@ -115,7 +115,7 @@ def _number(
                     return i, size
                 for byte in range(length):
                     store[bounds[size] + byte] = _word(begin + byte, 1, end)
-                found, firsts[size], bounds[size + 1] = size, i, bounds[size] + length
+                found, firsts[size], bounds[size + 1] = np.int64(size), i, bounds[size] + length
                 slots[slot, 0], slots[slot, 1], slots[slot, 2] = head, tail, np.uint64(size) << _MARK_BITS | mark
                 size += 1
             ids[i] = found
@@ -135,7 +135,7 @@ def _rehash(old: Array, slots: Array) -> None:
 
 @kernel
 def _look_up(address: int, known: Array, ids: Array) -> bool:
-    """Numbers small integers that were seen before, from an array of their numbers plus one. Returns whether all were."""
+    """Numbers small integers seen before, from an array of their numbers plus one. Returns whether all were."""
     missed = False
     for i in range(len(ids)):
         value = word_at(address + 8 * i)
@@ -159,7 +159,7 @@ class Numbering:
     def __init__(self) -> None:
         self.size = 0
         self.null = -1  # the number of NULL, once seen
-        self.introduced = _NONE  # where the last call to `add` first met each new string
+        self.introduced: Array = _NONE  # where the last call to `add` first met each new string
         self._slots = np.zeros((256, 3), np.uint64)
         self._store = np.zeros(512, np.uint8)
         self._bounds = np.zeros(33, np.int64)

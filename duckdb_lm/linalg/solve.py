@@ -4,7 +4,22 @@ import math
 
 import numpy as np
 
-from .lanes import WIDTH, Array, Pointer, at, inlined, kernel, load_part, plus, routine, start, store, store_part, tiles
+from .lanes import (
+    WIDTH,
+    Array,
+    Pointer,
+    at,
+    for_kernel,
+    inlined,
+    kernel,
+    load_part,
+    plus,
+    routine,
+    start,
+    store,
+    store_part,
+    tiles,
+)
 from .triangle import PANEL, fold, length, packed_size, row_of
 from .update import Workspace, fold_rows
 
@@ -43,7 +58,7 @@ def _column_norms(matrices: Array, norms: Array) -> None:
 def column_norms(matrices: Array) -> Array:
     """The length of each column of each matrix, even where its square is out of range."""
     norms = np.zeros((len(matrices), matrices.shape[2]))
-    _column_norms(np.require(matrices, float, "CW"), norms)
+    _column_norms(for_kernel(matrices), norms)
     return norms
 
 
@@ -67,26 +82,17 @@ def triangulate(matrices: Array) -> Array:
     """The triangle R of each matrix."""
     m = matrices.shape[2]
     squares, spare = np.zeros((len(matrices), m, m)), Workspace(m)
-    _triangulate(np.require(matrices, float, "CW"), squares, np.empty(packed_size(m)), spare.panel, spare.scratch)
+    _triangulate(for_kernel(matrices), squares, np.empty(packed_size(m)), spare.panel, spare.scratch)
     return squares
 
 
 def stacked_triangles(rows: Array, owner: Array, groups: int) -> Array:
     """The triangle of each group's rows, however many each has."""
     count, m = rows.shape
-    padded, packed, squares = (
-        np.zeros((count, tiles(m) * WIDTH)),
-        np.zeros((groups, packed_size(m))),
-        np.zeros((groups, m, m)),
-    )
-    padded[:, :m] = rows
-    fold_rows(
-        np.ascontiguousarray(padded.reshape(count, -1, WIDTH).transpose(1, 0, 2)),
-        owner.astype(np.int32),
-        m,
-        packed,
-        Workspace(m),
-    )
+    padded = np.zeros((count, tiles(m), WIDTH))
+    padded.reshape(count, -1)[:, :m] = rows
+    packed, squares = np.zeros((groups, packed_size(m))), np.zeros((groups, m, m))
+    fold_rows(for_kernel(padded.transpose(1, 0, 2)), owner.astype(np.int32), m, packed, Workspace(m))
     squares[:, *np.triu_indices(m)] = packed
     return squares
 

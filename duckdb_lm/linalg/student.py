@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from .lanes import Array, inlined, kernel
+from .lanes import Array, for_kernel, inlined, kernel
 
 _ROOT_PI = math.sqrt(math.pi)
 
@@ -95,5 +95,5 @@ def _tails(t: Array, df: Array, p: Array) -> None:
 def two_sided(t: Array, df: Array) -> Array:
     """P(|T| > |t|) for t `[group, item]` and df `[group]`."""
     p = np.empty(t.shape)
-    _tails(np.require(t, float, "CW"), np.require(df, float, "CW"), p)
+    _tails(for_kernel(t), for_kernel(df), p)
     return p

@@ -10,13 +10,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from .lanes import Array, inlined, kernel
+from .lanes import Array, for_kernel, inlined, kernel
 
 _PER_UNIT, _WIDEST, _ORDER = 16, 54, 6  # past a range of 54, Q underflows
 
 
 @lru_cache(maxsize=64)
-def _table(k: int) -> Array:
+def _table(k: float) -> Array:
     from scipy.special import log_ndtr
 
     w = np.arange(_WIDEST * _PER_UNIT + _ORDER)[:, None] / _PER_UNIT
@@ -33,7 +33,7 @@ def _table(k: int) -> Array:
 
 
 @inlined
-def _tail(table: Array, k: int, q: float, df: float) -> float:
+def _tail(table: Array, k: float, q: float, df: float) -> float:
     if not (df > 0.0 and 0.0 <= q < 1e150):
         return 0.0 if df > 0.0 and q > 0.0 else math.nan
     a = df / 2
@@ -61,20 +61,20 @@ def _tail(table: Array, k: int, q: float, df: float) -> float:
 
 
 @kernel
-def _tails(table: Array, k: int, q: Array, df: Array, p: Array) -> None:
+def _tails(table: Array, k: float, q: Array, df: Array, p: Array) -> None:
     for g in range(q.shape[0]):
         for j in range(q.shape[1]):
             p[g, j] = _tail(table, k, q[g, j], df[g])
 
 
-def range_tail(q: Array, k: int, df: Array) -> Array:
+def range_tail(q: Array, k: float, df: Array) -> Array:
     """For q [group, item] and df [group]."""
     p = np.empty(q.shape)
-    _tails(_table(k), k, np.require(q, float, "CW"), np.require(df, float, "CW"), p)
+    _tails(_table(k), float(k), for_kernel(q), for_kernel(df), p)
     return p
 
 
-def range_critical(tail: float, k: int, df: Array, low: Array, high: Array) -> Array:
+def range_critical(tail: float, k: float, df: Array, low: Array, high: Array) -> Array:
     """The q with that tail, for each df, by secants on the logarithms from two first guesses."""
 
     def miss(log_q: Array) -> Array:

@@ -13,6 +13,7 @@ from .lanes import (
     Pointer,
     at,
     doubles_at,
+    for_kernel,
     inlined,
     kernel,
     load,
@@ -142,7 +143,7 @@ def _order_by(ids: Array, ends: Array, order: Array) -> None:
 def order_by(ids: Array, distinct: int) -> tuple[Array, Array]:
     """A stable counting sort of 32-bit ids: the order, and the bounds of each id's run in it."""
     bounds, order = np.zeros(distinct + 2, np.int32), np.empty(len(ids), np.int32)
-    _order_by(np.require(ids, np.int32, "CW"), bounds[1:], order)
+    _order_by(for_kernel(ids, np.int32), bounds[1:], order)
     return order, bounds[:-1]
 
 
@@ -192,14 +193,8 @@ def absorb_rows(
 @kernel
 def _fold_in_place(rows: Array, count: int, m: int, triangles: Array, scratch: Array) -> None:
     for done in range(0, count, PANEL):
-        fold(
-            start(triangles),
-            m,
-            at(start(rows), done * WIDTH),
-            rows.shape[1] * WIDTH,
-            min(PANEL, count - done),
-            start(scratch),
-        )
+        size = min(PANEL, count - done)
+        fold(start(triangles), m, at(start(rows), done * WIDTH), rows.shape[1] * WIDTH, size, start(scratch))
 
 
 def fold_rows(rows: Array, triangle_of: Array, m: int, triangles: Array, spare: Workspace) -> None:

@@ -141,7 +141,8 @@ class Accumulator:
         if not self._kinds and seen > max(64, 1.1 * share.checked_levels):
             share.checked_levels = seen
             try:
-                check_size(spec, [np.count_nonzero(np.bincount(ids)) for ids in state.cells().T[1 : spec.coded + 1]])
+                used = state.cells().T[1 : spec.coded + 1]
+                check_size(spec, [int(np.count_nonzero(np.bincount(ids))) for ids in used])
             except LmError:
                 check_text(state, self._from_csv)
                 raise

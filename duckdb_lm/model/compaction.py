@@ -31,7 +31,8 @@ def _compacted(state: State) -> State:
     )
     for dense in piece.dense:
         sizes[dense.group] += dense.triangle.size
-    is_folded, folded = np.zeros(state.groups, bool), []
+    is_folded = np.zeros(state.groups, bool)
+    folded: list[Dense] = []
     candidates = np.flatnonzero(sizes > 2048)
     for counts, positions in census.buckets(candidates):
         groups = candidates[positions]

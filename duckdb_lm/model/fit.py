@@ -106,6 +106,7 @@ class Fit:
             cause = (
                 f"{tally[N_DROPPED]:,.0f} have a NULL or NaN in some variable, as the log of a negative number gives"
             )
+            cause += ", and any others have a weight of zero" if part.spec.weights else ""
         raise LmError(f"There are no usable rows to fit: {cause}.")
 
 
@@ -194,6 +195,12 @@ class Block(Bucket):
         if self._solution is None:
             self._solution = self.system.solve()
         return self._solution
+
+    @property
+    def unit(self) -> Array:
+        """A power of two near the response's size, [group, 1]. In this unit, sums of squares stay in range."""
+        largest = np.abs(self.system.triangle[:, :, -1]).max(axis=1, keepdims=True)
+        return np.asarray(np.ldexp(1.0, np.frexp(largest)[1]))
 
     def residual(self, solution: Solution | None = None) -> tuple[Array, Array]:
         """The residual degrees of freedom and the residuals' length."""

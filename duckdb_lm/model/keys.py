@@ -188,9 +188,8 @@ class Groups:
     def find(self, columns: Sequence[KeyColumn], kinds: Sequence[KeyType], count: int) -> Array:
         if not self.keys:
             return np.zeros(count, np.int32)
-        return self._combinations.find(
-            [key.find(*given) for key, *given in zip(self.keys, columns, kinds, strict=False)]
-        )
+        given = zip(self.keys, columns, kinds, strict=False)
+        return self._combinations.find([key.find(column, kind) for key, column, kind in given])
 
     def table(self) -> Array:
         """For each group, the number of its value in each key."""

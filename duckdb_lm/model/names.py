@@ -28,7 +28,8 @@ class Text(NamedTuple):
 def name_patterns(block: Bucket) -> tuple[Array, Array]:
     """The names [pattern, column] for each distinct set of levels, and each group's pattern."""
     levels = [block.levels(f) for f in range(block.spec.coded)]
-    pattern, firsts = np.zeros(len(block.groups), np.int32), np.zeros(1, np.int32)
+    pattern: Array = np.zeros(len(block.groups), np.int32)
+    firsts: Array = np.zeros(1, np.int32)
     if levels and len(block.groups) > 1:
         distinct = Numbering()
         pattern, firsts = distinct.add(Strings.of_rows(np.hstack(levels))), distinct.introduced

@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import LmError, brief
 from ..linalg import features
 from ..linalg.lanes import WIDTH, Array, tiled, tiles
+from ..linalg.numbering import grown
 from .accumulator import check_memory
 from .fit import Block, Fit
 from .rows import Rows, addresses, products
@@ -107,7 +108,7 @@ class Projector:
             assert isinstance(scanned, Factor)
             codes[:, f] = factor.codes(group, factor.levels.find(rows.levels[self._source[i]], scanned.type))
         numbers = {i: rows.numbers[self._source[i]] for i in spec.numerics if i in self._source}
-        constants = {i: each if len(each) == 1 else each.take(group, axis=0) for i, each in self.part.constants.items()}
+        constants = {i: _for_rows(records, group) for i, records in self.part.constants.items()}
         columns = products(spec, numbers, constants, rows.count)
         others = [x for i, x in numbers.items() if spec.numerics[i].unit == "unused"]
         others += [] if rows.weights is None else [rows.weights]
@@ -120,6 +121,11 @@ class Projector:
         for i in spec.models[0].offsets:
             results[0] += np.nan_to_num(numbers[i], posinf=0, neginf=0)
         return Projection(group, codes, results, z)
+
+
+def _for_rows(records: Array, group: Array) -> Array:
+    """Each row's constants, or one record for them all. A row of no known group may get any."""
+    return records.take(group, axis=0) if len(records) > 1 else grown(records, 1)
 
 
 def _with_levels(block: Block, basis: Array, starts: Array, tables: Array) -> tuple[Array, Array]:

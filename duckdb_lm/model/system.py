@@ -51,7 +51,8 @@ class System:
         hidden = None if self.hidden is None else self.hidden[:, columns]
         return System(triangulate(matrix), np.ascontiguousarray(shift), spans, self.rounding[columns], self.n, hidden)
 
-    def solve(self) -> "Solution":
+    def solve(self, is_off_centre: Array | bool = False) -> "Solution":
+        """`is_off_centre` marks columns that stay far from the span of the constant ones, though they are shifted."""
         groups, size, _ = self.triangle.shape
         norms = column_norms(self.triangle)
         if self.hidden is not None:
@@ -59,14 +60,14 @@ class System:
         spanning, shifted, amount = self.spans
         codings = np.zeros_like(norms)  # bounds on the lengths of what the shifts multiply
         if len(shifted) and np.bincount(shifted).max() > 1:
-            np.add.at(codings, (slice(None), shifted), norms[:, spanning] * np.abs(amount))
+            np.add.at(codings.T, shifted, (norms[:, spanning] * np.abs(amount)).T)
         else:
             codings[:, shifted] = norms[:, spanning] * np.abs(amount)
         noise = (
             self.rounding * (norms + np.abs(self.shift) * codings) + _EPSILON * (8 + np.sqrt(self.n))[:, None] * norms
         )
         # The length of a numeric column that is not shifted says nothing about its spread.
-        limits = np.where((codings > 0) | (self.rounding == 0), _PRINTED * norms, 0.0)
+        limits = np.where((codings > 0) & np.logical_not(is_off_centre) | (self.rounding == 0), _PRINTED * norms, 0.0)
         triangle, aliased = self.triangle.copy(), np.zeros((groups, size - 1), bool)
         vectors = np.zeros((groups, size, size - 1))
         solve(triangle, norms, noise, limits, aliased, vectors)
@@ -81,6 +82,10 @@ class Solution:
     limits: Array  # the residual below which each column is aliased
     vectors: Array  # for shifted columns: the inverse's columns or null vectors, then the coefficients
     rank: Array
+
+    @property
+    def is_deficient(self) -> Array:
+        return np.asarray(self.rank < self.aliased.shape[1])
 
     def effects(self) -> Array:
         """Q'y: the square of each is what its column adds to the explained sum of squares."""

@@ -10,7 +10,8 @@ from ..linalg.lanes import Array
 from ..linalg.numbering import grown
 from .state import State
 
-_NUMBER = r"^\s*[-+(]?\s?[$€£]?\s?[-+]?(\d[\d.,'\x{a0}\x{202f}]*|\d{1,3}( \d{3})+([.,]\d+)?|[.,]\d+)([eE][-+]?\d+)?\s?[%€$£)]?\s*$"
+_DIGITS = r"\d[\d.,'\x{a0}\x{202f}]*|\d{1,3}( \d{3})+([.,]\d+)?|[.,]\d+"
+_NUMBER = rf"^\s*[-+(]?\s?[$€£]?\s?[-+]?({_DIGITS})([eE][-+]?\d+)?\s?[%€$£)]?\s*$"
 _NOT_A_NUMBER = r"^\d+\.\d+\.\d{1,2}$|^\d{1,3}(\.\d{1,3}){3}$"  # versions and addresses
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"(?i)^\s*(\d{{1,4}}[-/. ]+(\d\d?|{_MONTH})[-/., ]+\d{{1,4}}|{_MONTH}[. ]+\d\d?,? \d{{2,4}})([ T].*)?\s*$"

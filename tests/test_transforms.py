@@ -1,0 +1,55 @@
+"""poly() and scale(), which learn constants from each group's rows."""
+
+import duckdb
+import numpy as np
+import pytest
+from reference import COEFFICIENTS, Ols, close, design, load, numbers, sample
+
+
+def polynomials(x, degree, at):
+    """Orthonormal on x, with positive leading coefficients."""
+    _, r = np.linalg.qr(np.vander(x - x.mean(), degree + 1, increasing=True))
+    return (np.vander(at - x.mean(), degree + 1, increasing=True) @ np.linalg.inv(r) * np.sign(np.diag(r)))[:, 1:]
+
+
+@pytest.mark.parametrize("n", [120, 30_000])
+def test_constants_are_learnt_for_each_group_and_kept(con, n):
+    data, new = load(con, sample(n).eval("u = u + 10 * g")), load(con, sample(20, seed=1), "fresh")
+    arguments, tables, predicted = "'y ~ poly(u, 3) + scale(x) * a', d, group_by := g, weights := w", [], new.y * 0
+
+    def columns(rows, part):
+        rows = rows.assign(x=(rows.x - part.x.mean()) / part.x.std())
+        return np.hstack([design(rows, "1"), polynomials(part.u, 3, rows.u), design(rows, "x a x:a", part)])
+
+    for g, part in data.groupby("g"):
+        fit = Ols(columns(part, part), part.y, part.w)
+        tables.append(fit.table())
+        predicted[new.g == g] = columns(new[new.g == g], part) @ fit.beta
+    close(numbers(con, f"SELECT {COEFFICIENTS} FROM lm({arguments})"), np.vstack(tables), 1e-7)
+    close(numbers(con, f"SELECT predicted FROM lm_predict({arguments}, newdata := fresh)"), predicted, 1e-7)
+
+
+def test_scale_learns_before_incomplete_rows_are_dropped(con):
+    data = load(con, sample(100, holes=True))
+    used = data.assign(x=(data.x - data.x.mean()) / data.x.std()).dropna(subset=["x", "y"])
+    close(numbers(con, "SELECT estimate FROM lm('y ~ scale(x)', d)"), Ols(design(used, "1 x"), used.y).beta)
+
+
+def test_polynomials_far_from_zero(con):
+    data = load(con, sample(50).eval("t = i + 1700000000"))
+    x = np.hstack([design(data, "1"), polynomials(data.i, 4, data.i)])
+    close(numbers(con, f"SELECT {COEFFICIENTS} FROM lm('y ~ poly(t, 4)', d)"), Ols(x, data.y).table())
+
+
+def test_too_few_distinct_values(con):
+    load(con, sample(90).eval("k = c % (2 + g)"))
+    found = numbers(con, "SELECT rank FROM lm_summary('y ~ poly(k, 3)', d, group_by := g)")
+    close(found, [2, 3, 4])
+    with pytest.raises(duckdb.Error, match="distinct values"):
+        con.sql("FROM lm('y ~ poly(k, 4)', d)").fetchall()
+
+
+def test_prediction_when_there_are_no_groups(con):
+    load(con, sample(5))
+    call = "lm_predict('y ~ poly(x, 2)', 'FROM d LIMIT 0', newdata := d, group_by := g)"
+    assert con.sql(f"SELECT predicted FROM {call}").fetchall() == [(None,)] * 5
