@@ -133,5 +133,6 @@ def _label(axes: Axes, marks: list[_Mark]) -> None:
             ha="right" if across > 0.5 else "left",
             va="center",
             fontsize="x-small",
+            bbox={"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.5},
         )
     axes.plot([mark.x for mark in marks], [mark.y for mark in marks], ".", color=ACCENT, markersize=5)
