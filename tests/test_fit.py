@@ -187,3 +187,24 @@ def test_model_matrix_by_group(con):
     found = numbers(con, "SELECT row_number, value FROM lm_model_matrix('~ x * a', d, group_by := g)")
     for _, part in data.groupby("g"):
         close(found[np.isin(found[:, 0], part.index + 1), 1], design(part, "1 x a x:a").ravel())
+
+
+def test_rows_keep_their_digits_when_timestamps_multiply_a_number(con):
+    data = load(con, sample(60).eval("t = i + 1700000000"))
+    expected = ols(data, "1 i x a i:x i:a x:a i:x:a")
+    close(numbers(con, "SELECT leverage FROM lm_residuals('y ~ t * x * a', d)"), expected.leverage, 1e-5)
+    found = numbers(con, "SELECT std_error FROM lm('y ~ t * x * a', d, se := 'HC3')")
+    close(found[-2:], expected.table(expected.robust("HC3"))[-2:, 1], 1e-5)
+
+
+def test_a_product_with_timestamps_is_not_aliased(con):
+    data = load(con, sample(200).eval("t = i / 1024 + 1700000000"))
+    close(numbers(con, "SELECT t_value FROM lm('y ~ t * x', d)")[-1], ols(data, "1 i x i:x").table()[-1, 2], 1e-4)
+
+
+@pytest.mark.parametrize("total", ["x * 0.3 + z * 7", "(x + z)::FLOAT", "round(x + z, 10)"])
+def test_rounded_sums_are_aliased(con, total):
+    load(con, sample(100_000).assign(k=0.1))
+    rows = f"'SELECT *, {total} AS s FROM d'"
+    found = con.sql(f"SELECT term FROM lm('y ~ k + x + z + s + u', {rows}, weights := w) WHERE estimate IS NULL")
+    assert found.fetchall() == [("k",), ("s",)]

@@ -78,3 +78,13 @@ def test_pairs_count_only_the_estimable_ones_in_a_family(con, adjust):
     close(numbers(con, f"SELECT estimate, std_error, p_value, conf_high FROM {call}"), expected, 1e-7)
     found = numbers(con, "SELECT estimate FROM lm_means('y ~ a * b', d, a)")
     close(found, [data[data.a == "p"].groupby("b").y.mean().mean(), np.nan, np.nan])
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+def test_estimability_does_not_depend_on_units(con, unit):
+    data = sample(90)
+    load(con, data.assign(x=data.x * (data.a != "p") * unit, z=0.0))
+    assert np.isnan(numbers(con, "SELECT estimate FROM lm_means('y ~ x * a', d, a)")[:, 0]).tolist() == [1, 0, 0]
+    means, arguments = data.groupby("a").y.mean().to_numpy(), f"'y ~ a + z', d, a, at := {{z: {unit}}}"
+    assert np.isnan(numbers(con, f"SELECT estimate FROM lm_means({arguments})")).all()
+    close(numbers(con, f"SELECT estimate FROM lm_pairs({arguments})"), means[[1, 2, 2]] - means[[0, 0, 1]])

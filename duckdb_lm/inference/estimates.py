@@ -54,7 +54,9 @@ def estimate(block: Block, rows: Array) -> tuple[Estimates, Array]:
     z, aliased = solution.vectors[:, :-1] @ rows, solution.aliased[:, :, None]
     unit_root = np.where(aliased, 0.0, z)
     slack = ROUNDING_SLACK / np.sqrt(block.part.census.means[block.groups, :1]) + column_norms(unit_root)
-    allowed = np.maximum(solution.limits * slack.max(axis=1, keepdims=True), 1e-9)
+    allowed = solution.limits * slack.max(axis=1, keepdims=True) + 1e-300
+    if aliased.any():  # z has rounding of its own, even where a column of zeros allows none
+        allowed += 1e-12 * (np.abs(solution.vectors[:, :-1]) @ np.abs(rows)).max(axis=2)
     value = (solution.shifted_coefficients()[:, None] @ rows)[:, 0]
     return with_errors(block, value, unit_root), np.where(aliased, z / allowed[:, :, None], 0.0)
 

@@ -8,17 +8,22 @@ from .lanes import (
     WIDTH,
     Array,
     Pointer,
+    add,
     at,
     for_kernel,
     inlined,
     kernel,
+    load,
     load_part,
     plus,
     routine,
+    splat,
     start,
     store,
     store_part,
     tiles,
+    times_plus,
+    total,
 )
 from .triangle import PANEL, fold, length, packed_size, row_of
 from .update import Workspace, fold_rows
@@ -29,6 +34,16 @@ def accumulate(target: Pointer, factor: float, source: Pointer, count: int) -> N
     for k in range(0, count, WIDTH):
         value = plus(load_part(at(target, k), 0, count - k), factor, load_part(at(source, k), 0, count - k))
         store_part(at(target, k), value, (0, count - k))
+
+
+@routine("ppi")
+def _dot(a: Pointer, b: Pointer, count: int) -> float:
+    even = odd = splat(0.0)
+    whole = count & -WIDTH
+    for k in range(0, whole, WIDTH):
+        even, odd = odd, times_plus(load(at(a, k)), load(at(b, k)), even)
+    even = times_plus(load_part(at(a, whole), 0, count - whole), load_part(at(b, whole), 0, count - whole), even)
+    return total(add(even, odd))
 
 
 @inlined
@@ -120,6 +135,9 @@ def solve(triangles: Array, norms: Array, noise: Array, limits: Array, aliased: 
     noise[j] + sum |c| noise, or within limits[j] as given. `limits` receives the threshold used.
     vectors[j] becomes column j of the inverse, or for an aliased column the combination that X
     sends to zero. The last vector becomes the coefficients.
+
+    Each vector comes from its own back substitution. Summing earlier ones would square the condition
+    number in X times the inverse, and leave no digits in the leverages of `t * x * f` on timestamps.
     """
     groups, size, _ = triangles.shape
     p = size - 1
@@ -128,13 +146,15 @@ def solve(triangles: Array, norms: Array, noise: Array, limits: Array, aliased: 
         for j in range(p):
             vector = at(v, j * p)
             scale = norms[g, j] if norms[g, j] > 0.0 else 1.0  # keeps c in range when scales differ by 1e300
-            for k in range(j):
-                if r[k * size + j] != 0.0:
-                    if k < WIDTH:
-                        for i in range(k + 1):
-                            vector[i] -= r[k * size + j] / scale * v[k * p + i]
-                    else:
-                        accumulate(vector, -r[k * size + j] / scale, at(v, k * p), k + 1)
+            for k in range(j - 1, -1, -1):
+                if not aliased[g, k]:
+                    row, near = at(r, k * size), min(j, k + 1 + WIDTH)
+                    rest = row[j] / scale
+                    if near < j:
+                        rest += _dot(at(row, near), at(vector, near), j - near)
+                    for i in range(near - 1, k, -1):  # these were only just stored, and a vector load would stall
+                        rest += row[i] * vector[i]
+                    vector[k] = -rest * v[k * p + k]
             inherited = 0.0
             for k in range(j):
                 inherited += abs(vector[k]) * noise[g, k]

@@ -84,7 +84,8 @@ def range_critical(tail: float, k: float, df: Array, low: Array, high: Array) ->
     missed_before = miss(before)
     for _ in range(50):
         missed = miss(now)
-        change = np.where(np.abs(missed) > 1e-10, missed * (now - before) / (missed - missed_before), 0.0)
+        is_open = np.abs(missed) > 1e-10
+        change = np.divide(missed * (now - before), missed - missed_before, out=np.zeros(len(df)), where=is_open)
         if not (np.abs(change) > 1e-11).any():
             break
         before, missed_before, now = now, missed, now - change

@@ -11,6 +11,7 @@ from .design import Spans
 
 _EPSILON = 2.0**-52
 _PRINTED = 1e-9  # a sum of columns that were written out to ten digits is this close to dependent
+_FAR = 1e7  # a column's mean over its spread, as for timestamps within minutes of one another
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,11 @@ class System:
             np.add.at(codings.T, shifted, (norms[:, spanning] * np.abs(amount)).T)
         else:
             codings[:, shifted] = norms[:, spanning] * np.abs(amount)
-        noise = (
-            self.rounding * (norms + np.abs(self.shift) * codings) + _EPSILON * (8 + np.sqrt(self.n))[:, None] * norms
-        )
+        removed = np.abs(self.shift) * codings
+        noise = self.rounding * (norms + removed) + _EPSILON * (8 + np.sqrt(self.n))[:, None] * norms
+        if (is_far := removed > _FAR * norms).any():  # t:x is then within _PRINTED of a multiple of x
+            follows_far = np.logical_or.accumulate(is_far & (norms > noise), axis=1)
+            is_off_centre = is_off_centre | follows_far
         # The length of a numeric column that is not shifted says nothing about its spread.
         limits = np.where((codings > 0) & np.logical_not(is_off_centre) | (self.rounding == 0), _PRINTED * norms, 0.0)
         triangle, aliased = self.triangle.copy(), np.zeros((groups, size - 1), bool)
