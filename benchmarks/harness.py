@@ -9,6 +9,7 @@ from typing import Any
 import duckdb
 import numpy as np
 
+MILLION = 1_000_000
 REPEATS = 5
 PATIENCE = 12.0  # seconds, after which a slow call is not repeated
 

@@ -9,11 +9,9 @@ import polars as pl
 import polars_ds as pds
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from harness import Row, agree, best, column, formula, make, predictors, timed_sql, versus
+from harness import MILLION, Row, agree, best, column, formula, make, predictors, timed_sql, versus
 
 import duckdb_lm
-
-MILLION = 1_000_000
 
 
 def _frame(con: Any) -> pl.DataFrame:
@@ -137,13 +135,17 @@ def residuals(con: Any) -> Iterator[Row]:
     fit = _statsmodels(_frame(con))
 
     def peer() -> Any:
-        influence = fit().get_influence()
-        return influence.hat_matrix_diag, influence.resid_studentized_internal
+        # Its own externally studentized residuals refit the model for each row, so the last two are by formula.
+        result = fit()
+        influence, df = result.get_influence(), result.df_resid
+        leverage, standardised = influence.hat_matrix_diag, influence.resid_studentized_internal
+        student = standardised * np.sqrt((df - 1) / (df - standardised**2))
+        return leverage, student, standardised**2 * leverage / (1 - leverage) / len(result.params)
 
-    theirs, (leverage, standardised) = best(peer)
+    theirs, expected = best(peer)
     ours = timed_sql(con, f"FROM lm_residuals('{formula(5)}', t)")
-    agree(column(con, "leverage"), leverage)
-    agree(column(con, "std_residual"), standardised)
+    for name, values in zip(("leverage", "student_residual", "cooks_distance"), expected, strict=True):
+        agree(column(con, name), values)
     yield versus("`lm_residuals`, 10M rows", "statsmodels", ours, theirs, 2)
 
 
@@ -166,4 +168,37 @@ def small(con: Any) -> Iterator[Row]:
     yield versus("the same through `duckdb_lm.lm`", "statsmodels", ours, theirs, None)
 
 
-WORKLOADS = [one_model, in_query, wide, groups, million_groups, factors, residuals, small]
+def robust(con: Any) -> Iterator[Row]:
+    make(con, 10 * MILLION, 5)
+    frame = _frame(con)
+    theirs, report = best(lambda: frame.select(_report(predictors(5), std_err="hc1")))
+    ours = timed_sql(con, f"FROM lm('{formula(5)}', t, se := 'HC1')")
+    _agree_with_report(con, report)
+    yield versus("HC1 errors, 10M rows", "polars-ds", ours, theirs, 2)
+
+
+def absorbing(con: Any) -> Iterator[Row]:
+    import pyfixest
+
+    make(con, 2 * MILLION, 3, "(hash(i * 4099 - 1) % 10000)::INT AS firm")
+    frame, text = con.sql("FROM t").df(), formula(3, " | firm")
+    theirs, table = best(lambda: pyfixest.feols(text, frame, vcov="iid").tidy())
+    ours = timed_sql(con, f"FROM lm('{text}', t)")
+    agree(column(con, "estimate"), table["Estimate"])
+    agree(column(con, "std_error"), table["Std. Error"])
+    yield versus("2M rows, 3 predictors, 10,000 absorbed levels", "pyfixest", ours, theirs, 9)
+
+
+def rolling(con: Any) -> Iterator[Row]:
+    make(con, MILLION, 3, "i")
+    frame = _frame(con)
+    peer = pds.rolling_lin_reg(*predictors(3), target="y", window_size=250, add_bias=True).alias("fit")
+    theirs, fits = best(lambda: frame.select(peer))
+    call = f"FROM lm_rolling('{formula(3)}', t, order_by := i, span := {{}})".format
+    ours = timed_sql(con, call(250))
+    agree(column(con, "estimate", "i = 5000"), np.roll(fits.unnest("fit")["coeffs"][5000], 1), 1e-5)
+    yield versus("rolling, 1M rows, 3 predictors, window 250", "polars-ds", ours, theirs, 1)
+    yield versus("the same with a window of 100,000", "window 250", timed_sql(con, call(100_000)), ours, None)
+
+
+WORKLOADS = [one_model, in_query, wide, groups, million_groups, factors, residuals, small, robust, absorbing, rolling]

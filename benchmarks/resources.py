@@ -8,9 +8,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from harness import Row, best, bounded, formula, make, rows_sql, timed_sql
+from harness import MILLION, Row, best, bounded, formula, make, rows_sql, timed_sql
 
-MILLION = 1_000_000
 _PRELUDE = """
 import duckdb_lm
 con = duckdb_lm.connect()

@@ -3,12 +3,13 @@
 import argparse
 import sys
 
+import functions
 import peers
 import resources
 
 import duckdb_lm
 
-WORKLOADS = {workload.__name__: workload for module in (peers, resources) for workload in module.WORKLOADS}
+WORKLOADS = {workload.__name__: workload for module in (peers, resources, functions) for workload in module.WORKLOADS}
 
 
 def main() -> int:

@@ -96,7 +96,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from .registration import connect  # after --help and --version, which need not wait for it
 
         with connect(options.db) as con:
-            con.execute(f"SET enable_progress_bar = {sys.stdout.isatty()}")
+            con.execute(f"SET enable_progress_bar = true; SET enable_progress_bar_print = {sys.stdout.isatty()}")
             for statement in con.extract_statements(script):
                 relation = con.sql(statement)
                 is_query = statement.type == duckdb.StatementType.SELECT

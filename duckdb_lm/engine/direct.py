@@ -36,6 +36,10 @@ _SETTINGS = (
     "SELECT map(list(name), list(value)) FROM duckdb_settings() "
     "WHERE NOT system.main.regexp_matches(name, 'progress|profil|explain|metrics|^schema$|invalidation_policy')"
 )
+_BAR = (
+    "CASE WHEN current_setting('enable_progress_bar') AND current_setting('enable_progress_bar_print') "
+    "THEN current_setting('progress_bar_time') END"
+)
 
 Consume = Callable[[int, pa.RecordBatch], None]
 
@@ -82,6 +86,7 @@ class DirectFeed:
     def __init__(
         self,
         connect: Callable[[], duckdb.DuckDBPyConnection],
+        idle_seconds: Callable[[], float],
         steady: Steady,
         source: str,
         scan: Scan,
@@ -92,10 +97,9 @@ class DirectFeed:
         self._columns, self._source = scan.select_list(), source
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._cursors: list[duckdb.DuckDBPyConnection] = []
-        self._pump: Pump | None = None
         self._worker: threading.Thread | None = None
         self._failure: BaseException | None = None
-        self._heard, self._is_checked = time.monotonic(), False
+        self._idle_seconds, self._is_checked = idle_seconds, False
         self.is_fingerprinted = steady.reads_catalog and not (may_pin and self._pin())
         self._witness = _fingerprint(source, scan) if self.is_fingerprinted else _extents(steady.tables)
 
@@ -104,21 +108,16 @@ class DirectFeed:
         steady, hidden = self._steady, ["false"]
         if names := ", ".join(map(literal, steady.temporary)):
             for kind in ("table", "view"):
-                hidden.append(
-                    f"EXISTS (FROM duckdb_{kind}s() WHERE temporary AND NOT internal AND lower({kind}_name) IN ({names}))"
-                )
+                test = f"temporary AND NOT internal AND lower({kind}_name) IN ({names})"
+                hidden.append(f"EXISTS (FROM duckdb_{kind}s() WHERE {test})")
         if names := ", ".join(map(literal, steady.functions)):
             hidden.append(f"EXISTS (FROM duckdb_functions() WHERE NOT internal AND lower(function_name) IN ({names}))")
         settings = f"({_SETTINGS})" if steady.needs_settings else "NULL"
-        return f"struct_pack(witness := {self._witness}, is_hidden := {' OR '.join(hidden)}, settings := {settings})"
-
-    @property
-    def progress(self) -> float:
-        return self._pump.rows / max(1, self._steady.estimated_rows) if self._pump else 0.0
+        fields = {"witness": self._witness, "is_hidden": " OR ".join(hidden), "settings": settings, "bar": _BAR}
+        return f"struct_pack({', '.join(f'{name} := {sql}' for name, sql in fields.items())})"
 
     def read(self, guard: dict[str, Any] | None, consume: Consume) -> bool:
         """Starts a pass when given the guard's value, waits a moment, and returns whether the pass is done."""
-        self._heard = time.monotonic()
         if guard is not None:
             if not self._cursors and not self._pin() and not self.is_fingerprinted and self._steady.reads_catalog:
                 raise Unsteady("the database changed after the query began")
@@ -126,7 +125,6 @@ class DirectFeed:
             self._worker.start()
         assert self._worker
         self._worker.join(_SLICE)
-        self._heard = time.monotonic()
         if self._worker.is_alive():
             return False
         if isinstance(self._failure, duckdb.Error | StreamError):  # for the in-query feed to meet and report
@@ -146,7 +144,6 @@ class DirectFeed:
                     self._worker.join(0.01)
                 for cursor in cursors:
                     cursor.close()
-            self._pump = None
 
     def _pin(self) -> bool:
         """Begins the cursors' transactions, and returns whether the database has no undo records."""
@@ -154,9 +151,8 @@ class DirectFeed:
             self._cursors = [self._connect() for _ in self._steady.parts[: self._threads]]
             self._closed = threading.Event()
             threading.Thread(target=self._watch, args=(self._closed,), daemon=True).start()
-            touches = "".join(
-                f"FROM {table} LIMIT 0; " for table in self._steady.entries
-            )  # each database begins on first use
+            # A transaction begins in each database on its first use.
+            touches = "".join(f"FROM {table} LIMIT 0; " for table in self._steady.entries)
             for cursor in self._cursors:
                 cursor.execute(f"{touches and 'BEGIN; '}{touches}SELECT 1").fetchall()
             return self._cursors[-1].execute(_UNDO).fetchall() == [(0,)] and _reports_undo()
@@ -165,8 +161,9 @@ class DirectFeed:
 
     def _watch(self, closed: threading.Event) -> None:
         """DuckDB does not say when a query ends, and an open transaction must not outlive it for long."""
+        began = time.monotonic()
         while not closed.wait(_PATIENCE / 4):
-            if time.monotonic() - self._heard > _PATIENCE:
+            if min(self._idle_seconds(), time.monotonic() - began) > _PATIENCE:
                 self.close()
 
     def _work(self, guard: dict[str, Any], consume: Consume) -> None:
@@ -174,12 +171,11 @@ class DirectFeed:
         try:
             if cursors and not self._is_checked:
                 self._check(cursors, guard)
-            parts = self._steady.parts if len(cursors) > 1 else [self._source]
-            if relations := [
-                cursor.sql(f"SELECT {self._columns} FROM {part}") for cursor, part in zip(cursors, parts, strict=False)
-            ]:
-                pump = self._pump = Pump(relations, consume, self._threads)
-                pump.run(closed.is_set)
+            if cursors:
+                parts = self._steady.parts if len(cursors) > 1 else [self._source]
+                queries = (f"SELECT {self._columns} FROM {part}" for part in parts)
+                relations = [cursor.sql(query) for cursor, query in zip(cursors, queries, strict=True)]
+                Pump(relations, consume, self._threads).run(closed.is_set)
             if closed.is_set():
                 raise Unsteady("the query paused for too long")
         except BaseException as failure:
@@ -192,7 +188,10 @@ class DirectFeed:
         for name, value in (guard["settings"] or {}).items():
             for cursor in cursors if own.get(name) != value else ():
                 cursor.execute(f"SET SESSION {identifier(name)} = {literal(str(value))}")
-        # The last cursor began last and reads the newest rows. If it sees no change, the one before saw none in its half.
+        # The last cursor began last and reads the newest rows. If it sees no change, the other saw none in its half.
         if cursors[-1].execute(f"SELECT {self._witness}").fetchall()[0][0] != guard["witness"]:
             raise Unsteady("a cursor sees other rows: there are uncommitted changes, or another connection wrote")
+        if guard["bar"] is not None:  # the caller's own bar shows nothing while it polls
+            with contextlib.suppress(duckdb.Error):  # the configuration may be locked
+                cursors[-1].execute(f"SET enable_progress_bar = true; SET progress_bar_time = {int(guard['bar'])}")
         self._is_checked = True

@@ -60,7 +60,7 @@ class Scan:
 
         keys = [keyed(key) for key in self.keys]
         levels = {i: keyed(key) for i, key in self.levels.items()}
-        cluster, order = (key and keyed(key) for key in (self.cluster, self.order))
+        cluster, order = (keyed(key) if key else None for key in (self.cluster, self.order))
         numbers = {i: _doubles(next(remaining)) for i in self.numbers}
         weights = _doubles(next(remaining)) if self.weights else None
         return Rows(len(arrays[0]), keys, numbers, levels, weights, cluster, order, list(remaining))

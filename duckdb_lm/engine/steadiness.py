@@ -21,6 +21,7 @@ from .scan import Scan
 from .schema import Asking, Question
 from .sources import Source, lexemes
 
+SMALL = "the source is small"
 _READERS = frozenset(("read_parquet", "parquet_scan", "read_csv", "read_csv_auto"))
 _SCANS = _READERS | {"seq_scan"}
 _UNSTEADY = frozenset(("sample", "tablesample", "limit", "over", "rowid", "user", "session_user"))
@@ -32,7 +33,6 @@ class Unsteady(Exception):
 
 @dataclass(frozen=True)
 class Steady:
-    estimated_rows: int
     entries: list[str]  # qualified: every table and view that the source may read
     tables: list[str]
     temporary: list[str]  # names that no temporary table or view may have
@@ -75,7 +75,7 @@ def _survey(
 ) -> tuple[Steady, list[_Entry]]:
     function, rows = _only_scan(cursor, source)
     if rows < least_rows:
-        raise Unsteady(f"the source is small, about {rows:,} rows")
+        raise Unsteady(f"{SMALL}: about {rows:,} rows")
     texts, entries = [source.sql], _entries(cursor, _words(source.sql))
     top = [entry for entry in entries if entry.in_search_path]
     for entry in entries:  # grows as views name more
@@ -90,7 +90,7 @@ def _survey(
     is_plain = is_plain and all(not key.type.is_labelled or key.type.family == "enum" for key in scan.keyed)
     parts = halves(cursor, source, function, rows) if len(texts) == 1 else [source.sql]
     tables = [entry.sql for entry in entries if not entry.view]
-    return Steady(rows, [entry.sql for entry in entries], tables, inner, functions, not is_plain, parts), top
+    return Steady([entry.sql for entry in entries], tables, inner, functions, not is_plain, parts), top
 
 
 def _only_scan(cursor: duckdb.DuckDBPyConnection, source: Source) -> tuple[str, int]:

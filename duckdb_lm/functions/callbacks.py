@@ -18,9 +18,10 @@ from ..engine.quoting import literal
 from ..engine.schema import Asking
 from ..errors import LmError
 from .catalog import FUNCTIONS, Function
-from .jobs import Session, job_of
+from .jobs import STAGES, Job, job_of
 from .passes import Limits
 from .planning import Caller, plan
+from .sessions import Session
 
 _MOST_UNANSWERED = 256  # a question is never answered if binding its source fails
 _questions = itertools.count()
@@ -70,13 +71,14 @@ def _resume(number: int) -> str:
     return _answered.pop(number)
 
 
-def _reporting(handle: int, step: Callable[..., Any], *arguments: Any) -> str | None:
+def _reporting(handle: int, step: Callable[[Job, int], object]) -> str | None:
     """Runs a step of a job. A job that fails lets go of its state at once."""
     try:
-        job, stage = job_of(handle)
+        job = job_of(handle)
         if job.failure is None:
             try:
-                step(job, stage, *arguments)
+                with job.session:
+                    step(job, handle % STAGES)
             except BaseException as failure:
                 job.fail(str(failure))
                 raise
@@ -114,14 +116,14 @@ def _end(handle: int, count: int) -> str | None:
 
 def _length(handle: int) -> int:
     """Of the range that asks for a result: row i * VECTOR gets chunk i."""
-    return max(0, (job_of(handle)[0].chunk_count - 1) * VECTOR + 1)
+    return max(0, (job_of(handle).chunk_count - 1) * VECTOR + 1)
 
 
 def _as_lists(
     handles: pa.ChunkedArray, indices: pa.ChunkedArray, pick: Callable[[list[pa.Array]], pa.Array]
 ) -> pa.Table:
     """A chunk as the list of the one row that asks for it, which bounds the memory of a call."""
-    job, first, count = job_of(handles[0].as_py())[0], indices[0].as_py(), len(indices)
+    job, first, count = job_of(handles[0].as_py()), indices[0].as_py(), len(indices)
     asking = -first % VECTOR
     values = pick(job.chunk((first + asking) // VECTOR if asking < count else first // VECTOR))
     offsets = np.zeros(count + 1, np.int32)
@@ -145,7 +147,11 @@ def _computed(function: Function, handles: pa.ChunkedArray, indices: pa.ChunkedA
 
 def _rowwise(packed: pa.ChunkedArray) -> pa.Table:
     handle, vector = _unpack(packed)
-    return pa.Table.from_arrays([job_of(handle)[0].compute(vector.flatten()[1:])], ["row"])
+    return pa.Table.from_arrays([job_of(handle).compute(vector.flatten()[1:])], ["row"])
+
+
+def _claim(handle: int) -> int:
+    return job_of(handle).claim()
 
 
 def _feeds(session: int) -> list[dict[str, str]]:
@@ -164,7 +170,7 @@ class Callback:
 
 def _result_callback(function: Function) -> Callback:
     if function.rowwise:
-        return Callback(_rowwise, None, function.sql_type + "[]" * function.lists_cells, True)
+        return Callback(_rowwise, None, function.sql_type + "[]" * function.lists_cells, is_arrow=True)
     return Callback(
         lambda handles, indices: _computed(function, handles, indices), ["BIGINT"] * 2, f"{function.sql_type}[]", True
     )
@@ -174,6 +180,7 @@ CALLBACKS = {
     "_lm_plan": Callback(_plan, None, "VARCHAR", is_volatile=False),
     "_lm_answer": Callback(_answer, ["BIGINT", "VARCHAR[]"], "VARCHAR", is_volatile=False),
     "_lm_resume": Callback(_resume, ["BIGINT"], "VARCHAR", is_volatile=False),
+    "_lm_claim": Callback(_claim, ["BIGINT"], "BIGINT"),
     "_lm_feed": Callback(_feed, None, "VARCHAR", is_arrow=True),
     "_lm_read": Callback(_read, None, "VARCHAR"),
     "_lm_end": Callback(_end, ["BIGINT"] * 2, "VARCHAR"),

@@ -10,24 +10,27 @@ from typing import Any
 import duckdb
 
 from ..engine.binding import Request, bind, parse_formulas
+from ..engine.csvdates import check_dates
 from ..engine.direct import DirectFeed, open_cursor
 from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema, ask_schema
 from ..engine.sources import Source, read_source
 from ..engine.sqltypes import Key
-from ..engine.steadiness import Unsteady, examine
+from ..engine.steadiness import SMALL, Unsteady, examine
 from ..errors import LmError
 from ..model.fit import Fit
-from . import statements
+from . import interrupts, statements
 from .catalog import FUNCTIONS, Function
 from .inputs import as_requested, bind_models, bind_window, check_storable, model_keys, named_keys
-from .jobs import Job, RowFunction, Session
+from .jobs import Job, RowFunction, Work
 from .options import Options, read_options, read_request
 from .passes import Limits, Passes, count_passes, fitting, loading, rolling
 from .results import Result, model_result, rolling_result, row_function
+from .sessions import Session
 from .statements import Reading
 
 _CHANGES_ROWS = re.compile(r"\b(update|delete|merge|conflict|insert\s+or)\b", re.IGNORECASE)
+_COPIES_PLANS = re.compile(r"\bnot\s+materialized\b|^\s*execute\b", re.IGNORECASE)
 _LEAST_DIRECT_ROWS = {"auto": 40_000, "direct": 0}  # below this, setting up the direct feed costs more than it saves
 
 
@@ -40,6 +43,9 @@ class Caller:
     limits: Limits
     search_path: str
     text: str  # empty if it is only being described
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        return open_cursor(self.session.connection(), self.search_path)
 
 
 @dataclass(frozen=True)
@@ -63,11 +69,9 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
     function, request, options = FUNCTIONS[name], read_request(name, given), read_options(name, given)
     is_stored = given.get("models") is not None or name == "lm_merge"
     origin = yield from (_from_models if is_stored else _from_data)(function, request, options, given, caller.limits)
-    rows = (
-        (yield from _rows_input(function, request, given, None if is_stored else origin.input))
-        if function.rowwise
-        else None
-    )
+    rows = None
+    if function.rowwise:
+        rows = yield from _rows_input(function, request, given, None if is_stored else origin.input)
     leading: list[tuple[str, Key | None]] = [*origin.keys, *((label, None) for label in function.labels(options))]
     kept = rows.schema.names if rows and not function.lists_cells else [column for column, _ in leading]
     names = dict(zip(function.columns, function.names(kept, options), strict=True))
@@ -76,23 +80,25 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
         outcome = yield from origin.passes()
         if rows:
             return row_function(outcome, function, options, rows.scan, caller.limits)
-        return (
-            rolling_result(outcome[0], outcome[1], function)
-            if name == "lm_rolling"
-            else model_result(outcome, function, options)
-        )
+        if request.order_by:
+            return rolling_result(outcome[0], outcome[1], function)
+        return model_result(outcome, function, options)
 
-    source, scan = origin.input.source.sql, origin.input.scan
+    source, scan, is_shared = origin.input.source.sql, origin.input.scan, rows is origin.input
+    for each in (origin.input, *([rows] if rows and not is_shared else [])):
+        if each.source.reads_csv:
+            check_dates(caller.cursor, each.source, each.schema, each.scan)
     direct, reason = yield from _direct_feed(origin.input, caller)
-    job = Job(caller.session, caller.query, name, source, caller.limits.threads, passes, scan.rows, direct, reason)
-    is_shared = rows is origin.input
+    job = Job(caller.session, caller.query, Work(name, source, scan, passes, caller.limits.threads, direct, reason))
+    if caller.text and not reason.startswith(SMALL):
+        interrupts.watch(job.handle, caller.session.interrupt)
     reading = Reading(source, scan, is_shared, (is_shared or origin.count > 1) and not direct)
-    ctes, done = statements.passes(job.handle, origin.count, reading, direct.guard if direct else None)
+    may_be_copied = _COPIES_PLANS.search(caller.text) is not None
+    fitted = statements.passes(job.handle, may_be_copied, origin.count, reading, direct.guard if direct else None)
     if not rows:
-        return statements.model_rows(name, job.handle, ctes, done, leading, names)
-    return statements.input_rows(
-        name, ctes, done, reading if is_shared else Reading(rows.source.sql, rows.scan, True), kept, names
-    )
+        return statements.model_rows(name, fitted, leading, names)
+    reading = reading if is_shared else Reading(rows.source.sql, rows.scan, with_input=True)
+    return statements.input_rows(name, fitted, reading, kept, names)
 
 
 def _open(given: dict[str, Any], argument: str) -> Asking[tuple[Source, Schema]]:
@@ -167,15 +173,20 @@ def _direct_feed(data: _Input, caller: Caller) -> Asking[tuple[DirectFeed | None
         raise LmError(f"The environment variable DUCKDB_LM_FEED is '{choice}'. Use auto, direct or in_query.")
 
     if choice == "auto" and (rows := caller.session.rows_just_read(data.source.sql)) < _LEAST_DIRECT_ROWS[choice] // 4:
-        return None, f"the source was small a moment ago, {rows:,} rows"
-
-    def connect() -> duckdb.DuckDBPyConnection:
-        return open_cursor(caller.session.connection(), caller.search_path)
+        return None, f"{SMALL}: it had {rows:,} rows a moment ago"
 
     try:
-        steady = yield from examine(connect, data.source, data.scan, _LEAST_DIRECT_ROWS[choice])
+        steady = yield from examine(caller.cursor, data.source, data.scan, _LEAST_DIRECT_ROWS[choice])
         may_pin = bool(caller.text) and not _CHANGES_ROWS.search(caller.text)
-        direct = DirectFeed(connect, steady, data.source.sql, data.scan, caller.limits.threads, may_pin)
+        direct = DirectFeed(
+            caller.cursor,
+            caller.session.idle_seconds,
+            steady,
+            data.source.sql,
+            data.scan,
+            caller.limits.threads,
+            may_pin,
+        )
     except Unsteady as why:
         return None, str(why)
     return direct, "a cursor sees the same rows" + ", by their fingerprint" * direct.is_fingerprinted

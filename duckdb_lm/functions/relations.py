@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..engine.binding import Request, bind
+from ..engine.csvdates import check_dates
 from ..engine.pump import Pump, StreamError
 from ..engine.quoting import identifier
 from ..engine.scan import Scan
@@ -23,7 +24,7 @@ from ..model.fit import Fit
 from ..model.names import all_names
 from .catalog import FUNCTIONS, Function
 from .options import Options
-from .passes import Limits, Passes
+from .passes import Consumer, Limits, Passes
 from .results import Result, row_function, to_arrow
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ def limits_of(con: Connection) -> Limits:
 class Data:
     relation: Relation
     role: str
-    is_csv: bool = False
+    check_csv: Callable[[Schema, Scan], None] | None = None
 
     @staticmethod
     def of(data: Any, con: Connection, role: str = "data") -> "Data":
@@ -49,7 +50,11 @@ class Data:
             return Data(data, role)
         if isinstance(data, str | PathLike) or data is None:
             source = read_source(data and fspath(data), role)
-            return Data(_query(con, f"FROM {source.sql}"), role, source.reads_csv)
+            return Data(
+                _query(con, f"FROM {source.sql}"),
+                role,
+                partial(check_dates, con.cursor, source) if source.reads_csv else None,
+            )
         return Data(_scan_frame(con, data), role)
 
     @cached_property
@@ -57,7 +62,10 @@ class Data:
         return Schema(tuple(zip(self.relation.columns, map(str, self.relation.types), strict=True)), self.role)
 
     def bind(self, request: Request, formulas: tuple[Formula, ...], is_new: bool = False) -> Scan:
-        return replace(self.answer(bind(request, formulas, "", self.schema, is_new)), is_csv=self.is_csv)
+        scan = self.answer(bind(request, formulas, "", self.schema, is_new))
+        if self.check_csv:
+            self.check_csv(self.schema, scan)
+        return replace(scan, is_csv=self.check_csv is not None)
 
     def answer(self, asking: Asking[T]) -> T:
         """Answers the binder's questions on one row of NULLs."""
@@ -74,11 +82,7 @@ class Data:
             make = next(passes)
             while True:
                 consumer = make()
-                _drain(
-                    self.relation.project(scan.select_list()),
-                    lambda _, batch: consumer.add(scan.rows(batch.columns)),
-                    limits,
-                )
+                _drain(self.relation.project(scan.select_list()), partial(_add, consumer, scan), limits)
                 make = passes.send(consumer)
         except StopIteration as finished:
             return finished.value  # type: ignore[no-any-return]
@@ -98,6 +102,10 @@ class Data:
 
         _drain(relation.project(columns), consume, limits)
         return [batches[number] for number in range(len(batches))]
+
+
+def _add(consumer: Consumer, scan: Scan, _: int, batch: pa.RecordBatch) -> None:
+    consumer.add(scan.rows(batch.columns))
 
 
 def _query(_lm_con: Connection, _lm_sql: str) -> Relation:
@@ -125,7 +133,7 @@ def as_relation(
 ) -> Relation:
     """Each leading column has a name, and SQL that restores its type."""
     kinds = [pa.null()] * len(leading) + kinds
-    columns = list(zip(*chunks, strict=True)) or [[pa.array([], kind)] for kind in kinds]
+    columns = list(zip(*chunks, strict=True)) or [(pa.array([], kind),) for kind in kinds]
     arrays = [pa.chunked_array(parts) for parts in columns]
     if not leading:
         return con.from_arrow(pa.table(arrays, names))

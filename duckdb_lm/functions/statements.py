@@ -21,27 +21,35 @@ class Reading:
     with_input: bool = False  # whether the source's own columns come too
     is_stored: bool = False  # in the CTE _lm_rows, so that every pass sees the same rows
 
+    def query(self) -> str:
+        """Any input columns, and the scan's columns under their aliases."""
+        source = self.source
+        if self.with_input and self.scan.reorders:
+            source = f"(SELECT *, row_number() OVER () AS _lm_place FROM {source})"
+        return f"SELECT {'*, ' * self.with_input}{self.scan.select_list()} FROM {source}"
+
     def rows(self) -> str:
-        """A query of any input columns, and the scan's columns as _lm_0, _lm_1, ..."""
-        if not self.with_input:
-            return f"SELECT {self.scan.select_list()} FROM {self.source}"
-        source = (
-            f"(SELECT *, row_number() OVER () AS _lm_place FROM {self.source})" if self.scan.reorders else self.source
-        )
-        return f"SELECT *, {self.scan.select_list()} FROM {source}"
+        return "_lm_rows" if self.is_stored else f"({self.query()})"
 
     def values(self) -> tuple[str, str]:
-        """The scan's columns, and what to read them from."""
+        """The scan's columns, and what to read them from. A subquery would cost a small fit some time."""
         if self.is_stored or self.scan.reorders:
-            return ", ".join(self.scan.aliases), "_lm_rows" if self.is_stored else f"({self.rows()})"
+            return ", ".join(self.scan.aliases), self.rows()
         return ", ".join(self.scan.columns), self.source
 
 
-def passes(handle: int, count: int, reading: Reading, guard: str | None) -> tuple[list[str], str]:
-    """The CTEs that run the passes, and a query whose one value, h, is the handle once they are done."""
-    ctes = [f"_lm_rows AS MATERIALIZED ({reading.rows()})"] * reading.is_stored
+@dataclass(frozen=True)
+class Fitted:
+    handle: str
+    ctes: list[str]
+    done: str  # a query whose one value, h, is the handle once the passes are done
+
+
+def passes(number: int, may_be_copied: bool, count: int, reading: Reading, guard: str | None) -> Fitted:
+    ctes = [f"_lm_job AS MATERIALIZED (SELECT _lm_claim({number}))"] * may_be_copied
+    ctes += [f"_lm_rows AS MATERIALIZED ({reading.query()})"] * reading.is_stored
     columns, source = reading.values()
-    current = query = str(handle)
+    handle = current = query = "(FROM _lm_job)" if may_be_copied else str(number)
     for stage in range(count):
         if stage:
             ctes.append(f"_lm_pass_{stage} AS MATERIALIZED ({query})")
@@ -49,57 +57,46 @@ def passes(handle: int, count: int, reading: Reading, guard: str | None) -> tupl
         skip = ""
         if guard:
             name = f"_lm_direct_{stage}"
-            again = f"SELECT _lm_read({handle + stage}, NULL) FROM {name} WHERE status = 'more'"
-            ctes.append(f"{name}(status) AS (SELECT _lm_read({current}, {guard}) UNION ALL {again})")
+            first = f"SELECT h, _lm_read(h, {guard}) FROM (SELECT {current}::BIGINT AS h)"
+            ctes.append(
+                f"{name}(h, status) AS ({first} UNION ALL SELECT h, _lm_read(h, NULL) FROM {name} WHERE status = 'more')"
+            )
             skip = f" WHERE (SELECT bool_and(status <> 'done') FROM {name})"
         fed = f"count(*) + count(error(_lm_feed(row({current}::BIGINT, {columns}))))"
-        query = f"SELECT coalesce(error(_lm_end({current}, {fed})), {handle + stage + 1}) AS h FROM {source}{skip}"
-    return ctes, query
+        query = f"SELECT coalesce(error(_lm_end({current}, {fed})), {handle} + {stage + 1}) AS h FROM {source}{skip}"
+    return Fitted(handle, ctes, query)
 
 
 def _with(ctes: list[str], query: str) -> str:
     return f"WITH RECURSIVE {', '.join(ctes)} {query}" if ctes else query
 
 
-def model_rows(
-    function: str,
-    handle: int,
-    ctes: list[str],
-    done: str,
-    keys: Sequence[tuple[str, Key | None]],
-    names: dict[str, str],
-) -> str:
+def _renamed(names: dict[str, str]) -> list[str]:
+    return [f"_lm_result.{old} AS {identifier(new)}" for old, new in names.items()]
+
+
+def model_rows(function: str, fitted: Fitted, keys: Sequence[tuple[str, Key | None]], names: dict[str, str]) -> str:
     """`keys` are the leading columns, which are text if they have no Key. `names` renames the computed ones."""
-    leading = [
-        f"unnest(_lm_{key.comes_back_as if key else 'text'}({handle}, i, {k})) AS _lm_{k}"
-        for k, (_, key) in enumerate(keys)
-    ]
-    computed = f"unnest(_{function}({handle}, i), recursive := true)"
-    query = f"SELECT {', '.join([*leading, computed])} FROM (SELECT unnest(range(_lm_length(h))) AS i FROM ({done}))"
+    fetched, restored = [], []
+    for k, (name, key) in enumerate(keys):
+        fetched.append(f"unnest(_lm_{key.comes_back_as if key else 'text'}(h, i, {k})) AS _lm_{k}")
+        restored.append(f"{key.restore(f'_lm_{k}') if key else f'_lm_{k}'} AS {identifier(name)}")
+    fetched.append(f"unnest(_{function}(h, i), recursive := true)")
+    query = f"SELECT {', '.join(fetched)} FROM (SELECT h, unnest(range(_lm_length(h))) AS i FROM ({fitted.done}))"
     if keys or any(old != new for old, new in names.items()):
-        restored = [
-            f"{key.restore(f'_lm_{k}') if key else f'_lm_{k}'} AS {identifier(name)}"
-            for k, (name, key) in enumerate(keys)
-        ]
-        renamed = [f"_lm_result.{old} AS {identifier(new)}" for old, new in names.items()]
-        query = f"SELECT {', '.join(restored + renamed)} FROM ({query}) AS _lm_result"
-    return _with(ctes, query)
+        query = f"SELECT {', '.join(restored + _renamed(names))} FROM ({query}) AS _lm_result"
+    return _with(fitted.ctes, query)
 
 
-def input_rows(
-    function: str, ctes: list[str], done: str, reading: Reading, kept: Sequence[str], names: dict[str, str]
-) -> str:
+def input_rows(function: str, fitted: Fitted, reading: Reading, kept: Sequence[str], names: dict[str, str]) -> str:
     """The `kept` columns of each row of the reading, and the computed ones."""
-    rows = "_lm_rows" if reading.is_stored else f"({reading.rows()})"
     call = f"_{function}(row((FROM _lm_done)::BIGINT, {', '.join(reading.scan.aliases)}))"
-    order = " ORDER BY _lm_place" * reading.scan.reorders
-    computed = [f"_lm_result.{old} AS {identifier(new)}" for old, new in names.items()]
-    source = f"(SELECT *, {call} AS _lm_result FROM {rows}){order}"
+    order, computed = " ORDER BY _lm_place" * reading.scan.reorders, _renamed(names)
+    source = f"(SELECT *, {call} AS _lm_result FROM {reading.rows()}){order}"
     if "row_number" in names:  # many rows for each, which carry its number
         number = "_lm_place" if reading.scan.reorders else "row_number() OVER ()"
         computed[0] = f"_lm_number AS {identifier(names['row_number'])}"
-        source = f"(SELECT *, unnest(_lm_cells) AS _lm_result FROM (SELECT *, {number} AS _lm_number, {call} AS _lm_cells FROM {rows}{order}))"
-    return _with(
-        [*ctes, f"_lm_done AS MATERIALIZED ({done})"],
-        f"SELECT {', '.join([*map(identifier, kept), *computed])} FROM {source}",
-    )
+        cells = f"SELECT *, {number} AS _lm_number, {call} AS _lm_cells FROM {reading.rows()}{order}"
+        source = f"(SELECT *, unnest(_lm_cells) AS _lm_result FROM ({cells}))"
+    query = f"SELECT {', '.join([*map(identifier, kept), *computed])} FROM {source}"
+    return _with([*fitted.ctes, f"_lm_done AS MATERIALIZED ({fitted.done})"], query)
