@@ -7,10 +7,11 @@ from functools import lru_cache
 from ..errors import LmError, brief, listing, nearest
 from ..formula.coding import with_dummies
 from ..formula.parser import Formula, Sides, parse, split_sides
-from ..formula.tokens import Span, named, tokenize
+from ..formula.tokens import Span, folded, named, tokenize
 from ..formula.variables import Variable, plain
 from ..model.contrasts import contrast_name
 from ..model.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Spec, Term, answers_to
+from .expressions import translate
 from .quoting import identifier
 from .scan import Scan
 from .schema import Asking, Question, Schema
@@ -44,8 +45,6 @@ def expression(span: Span, schema: Schema, partition: tuple[str, ...] = ()) -> _
             return _Expression(identifier(found[0]), found[1], frozenset(found[:1]))
         if not schema.get(name.split(".")[0]):
             raise span.error(schema.missing(name))
-    from .expressions import translate  # sqlglot takes a tenth of a second to import
-
     found_sql = translate(span, schema, partition)
     return _Expression(found_sql.sql, None, found_sql.columns, found_sql.is_windowed)
 
@@ -75,13 +74,13 @@ def parse_formulas(request: Request, schema: Schema, with_response: bool = True)
 def _parse(sides: Sides, request: Request, schema: Schema, with_response: bool) -> Formula:
     if not sides.has_dot:
         return parse(sides)
-    taken = {name.lower() for name in (*request.group_by, request.cluster, request.order_by) if name}
+    taken = {folded(name) for name in (*request.group_by, request.cluster, request.order_by) if name}
     for span in (sides.left, _weights(request, schema), sides.absorbed):
         if span and span.tokens and with_response and span is not sides.absorbed:
-            taken |= {name.lower() for name in expression(span, schema).columns}
+            taken |= {folded(name) for name in expression(span, schema).columns}
         elif span:
-            taken |= {token.value.lower() for token in span.tokens if token.is_name}
-    return parse(sides, [name for name in schema.names if name.lower() not in taken])
+            taken |= {folded(token.value) for token in span.tokens if token.is_name}
+    return parse(sides, [name for name in schema.names if folded(name) not in taken])
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +164,7 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
             )
         )
         numbers[i] = number.sql
-    keys = tuple(as_key(bound.sql, *rest) for _, (bound, *rest) in zip(request.group_by, typed, strict=False))
+    keys = tuple(as_key(each.sql, kind, order) for _, (each, kind, order) in zip(request.group_by, typed, strict=False))
     cluster = order = weights = None
     if request.cluster and not draft.is_new:
         bound, kind, collation = next(typed)

@@ -1,10 +1,14 @@
-"""Facts about DuckDB's own functions, read once from a private database."""
+"""Facts about DuckDB's own functions and syntax, from a private database that holds and reads nothing."""
 
+import os
 import re
+import threading
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import duckdb
+
+from .quoting import identifier
 
 # These give one answer within a query, but not the same one on another connection.
 _OF_THE_SESSION = re.compile(
@@ -38,3 +42,32 @@ def builtins() -> Builtins:
     scalars = {name for name, kind, _, _ in functions if kind in ("scalar", "macro")}
     aggregates = {name for name, kind, _, _ in functions if kind == "aggregate"}
     return Builtins(frozenset(aggregates - scalars), frozenset(scalars), frozenset((scalars | syntax) - unsteady))
+
+
+@cache
+def _scratch(process: int) -> tuple[duckdb.DuckDBPyConnection, "threading.Lock"]:
+    """One for each process, since neither a connection nor a lock survives a fork."""
+    closed = ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions")
+    return duckdb.connect(config={"threads": 1} | dict.fromkeys(closed, False)), threading.Lock()
+
+
+@lru_cache(maxsize=1024)
+def type_of(sql: str, columns: tuple[tuple[str, str], ...]) -> str | None:
+    """An expression's type; or None if it is wrong, or uses a macro, type or table of the user's."""
+    nulls = "".join(f", CAST(NULL AS {kind}) AS {identifier(name)}" for name, kind in columns)
+    con, lock = _scratch(os.getpid())
+    try:
+        with lock:
+            return str(con.sql(f"SELECT {sql} FROM (SELECT 0 AS _lm_row{nulls})").types[0])
+    except duckdb.Error:
+        return None
+
+
+def is_valid_syntax(sql: str) -> bool:
+    con, lock = _scratch(os.getpid())
+    try:
+        with lock:
+            con.extract_statements(f"SELECT {sql}")
+    except duckdb.Error:
+        return False
+    return True

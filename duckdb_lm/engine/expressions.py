@@ -1,90 +1,31 @@
-"""A formula's variable as DuckDB SQL that computes what R would. The only user of sqlglot's parser.
+"""A formula's variable as DuckDB SQL that computes what R would.
 
-`exp(-x^2) + log(Sepal.Length, 2)` becomes `exp(-(pow(x, 2))) + ln("Sepal.Length") / ln(2)`.
+`exp(-x^2) + log(Sepal.Length, 2)` becomes `exp(- pow(x, 2)) + ln("Sepal.Length") / ln(2)`. Only names,
+arithmetic and R's functions are rewritten. The rest reaches DuckDB as it was written.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import sqlglot
-from sqlglot import exp
-
-from ..errors import LmError
+from ..errors import brief
+from ..formula.syntax import OVER, Node, Part, read_expression
 from ..formula.tokens import Span
-from ..formula.variables import called, read_transform
-from .builtins import builtins
+from ..formula.variables import read_transform
+from . import rfunctions
+from .arithmetic import Use, Value, cast, chain, counted, negated
+from .builtins import builtins, is_valid_syntax, type_of
 from .quoting import identifier
 from .schema import Schema
-from .sqltypes import NARROW, NUMBERS, base
+from .sqltypes import FACTORS, NUMBERS, TIMES, as_number, base
 
-Node = Any
-_BREAKS = {"(", ")", ",", "+", "-", "*", "/", "^", "<", ">", "<=", ">=", "=", "==", "<>", "!=", "::", "%", ""}
-_ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Pow, exp.Neg, exp.Mod)
-_COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE)
-_NEEDS_INTEGERS = (exp.IntDiv, exp.Bracket, exp.Interval, exp.WindowSpec, exp.Subquery, exp.Order, exp.DPipe)
-_BITWISE = (exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseLeftShift, exp.BitwiseRightShift)
-_TAKES_DOUBLES = (
-    exp.Sqrt,
-    exp.Abs,
-    exp.Exp,
-    exp.Ln,
-    exp.Sign,
-    exp.Floor,
-    exp.Ceil,
-    exp.Case,
-    exp.If,
-    exp.Cast,
-    exp.Coalesce,
-)
-_R_AGGREGATES = ("sd", "var", "iqr", "rank", "cumsum", "diff")
-
-
-def _extreme(function: str) -> Callable[..., str]:
-    """DuckDB's least and greatest skip missing values, and R's do not."""
-
-    def write(*values: str) -> str:
-        missing = " OR ".join(f"{x} IS NULL OR TRY_CAST({x} AS DOUBLE) = 'nan'" for x in values)
-        return f"CASE WHEN {missing} THEN NULL ELSE {function}({', '.join(values)}) END"
-
-    return write
-
-
-def _log(x: str, base: str | None = None) -> str:
-    return f"system.main.ln({x})" + (f" / system.main.ln({base})" if base else "")
-
-
-def _log1p(x: str) -> str:
-    rounded = f"(1e0 + {x})"  # the ratio corrects for that rounding
-    return f"CASE WHEN {rounded} IN (1, 'inf'::DOUBLE) THEN {x} ELSE {_log(rounded)} * ({x} / ({rounded} - 1)) END"
-
-
-def _scale(x: str, center: bool | float, scale: bool | float) -> str:
-    """Inside another expression R does not keep scale()'s constants, so a window does the same."""
-    centred = f"({x} - {f'avg({x}) OVER ()' if center is True else float(center)})"
-    if scale is not True:
-        return f"{centred} / {float(scale) or 1.0}"
-    if center is True:
-        return f"{centred} / stddev_samp({x}) OVER ()"
-    return f"{centred} / sqrt(sum({centred} * 1e0 * {centred}) OVER () / (count({x}) OVER () - 1))"
-
-
-_R_FUNCTIONS: dict[str, Callable[..., str]] = {
-    "i": lambda x: x,
-    "log": _log,
-    "log1p": _log1p,
-    "log2": lambda x: f"system.main.log2({x})",
-    "log10": lambda x: f"system.main.log10({x})",
-    "pow": lambda x, y: f"system.main.pow({x}, {y})",
-    "power": lambda x, y: f"system.main.pow({x}, {y})",
-    "ifelse": lambda test, yes, no: f"CASE WHEN {test} THEN {yes} WHEN NOT {test} THEN {no} END",
-    "pmin": _extreme("least"),
-    "pmax": _extreme("greatest"),
-    "is.na": lambda x: f"{x} IS NULL OR coalesce(TRY_CAST({x} AS DOUBLE) = 'nan', false)",
-    "as.numeric": lambda x: f"CAST({x} AS DOUBLE)",
-}
-_MARK = "r:"
-_OUTERMOST = ("factor", "as.factor", "ordered", "relevel", "poly", "offset")
+_LONGEST_SQL = 200_000  # for functions that repeat their arguments, which nesting multiplies
+_CONSTANTS = {"pi": Value("pi()", "DOUBLE"), "na": Value("NULL", None), "inf": Value("('inf'::DOUBLE)", "DOUBLE")}
+_KEYWORDS = re.compile(r"null|true|false|current_\w+|localtime(stamp)?", re.IGNORECASE)
+_COMPARISONS = ("<", ">", "<=", ">=", "=", "==", "<>", "!=")
+_WINDOW_ONLY = ("lag", "lead", "rank", "dense_rank", "row_number", "ntile", "percent_rank", "cume_dist")
+_TOO_DEEP = "This expression is too deeply nested. Compute it in the data's query."
+Values = tuple[Value, ...]  # one for each Use
 
 
 @dataclass(frozen=True)
@@ -97,202 +38,217 @@ class Translation:
 def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Translation:
     """`partition` has the group keys, which every window is also partitioned by."""
     try:
-        tree = sqlglot.parse_one(f"SELECT {_respell(span, schema)} AS v", read="duckdb")
-        if (
-            not isinstance(tree, exp.Select)
-            or len(tree.expressions) != 1
-            or tree.args.get("from")
-            or tree.args.get("from_")
-        ):
-            raise sqlglot.errors.ParseError("not one expression")
-        translator = _Translator(span, schema, partition)
-        sql = translator.write(tree.expressions[0].this)
-    except sqlglot.errors.SqlglotError:
-        raise span.error("This is not a valid expression. Check its operators and commas.") from None
+        nodes = read_expression(span)
     except RecursionError:
-        raise span.error("This expression is too deeply nested, or too long. Compute it in the data's query.") from None
-    return Translation(f"({sql})", frozenset(translator.columns), translator.is_windowed)
+        raise span.error(_TOO_DEEP) from None
+    translator = _Translator(span, schema, partition)
+    for node in nodes:
+        translator.add(node)
+    value = translator.values[nodes[-1]][Use.REAL.value]
+    if value.type is None and not is_valid_syntax(value.sql):
+        raise span.error("This is not a valid expression. Check its operators and commas.")
+    return Translation(f"({value.sql})", frozenset(translator.columns), translator.is_windowed)
 
 
-def _respell(span: Span, schema: Schema) -> str:
-    """Writes R's names and operators as SQL's. R's functions get marked names, which sqlglot leaves alone."""
-    tokens, words, i = span.tokens, [], 0
-    while i < len(tokens):
-        token, lower = tokens[i], tokens[i].text.lower()
-        before, after = tokens[i - 1].text if i else "", tokens[i + 1].text if i + 1 < len(tokens) else ""
-        word = token.text
-        if token.kind == "name" and after == "(" and before != ".":
-            call = span[i : i + 1 + tokens[i + 1].length]
-            if lower in _OUTERMOST:
-                raise call.error(
-                    f"{word}() must stand alone as a predictor, not inside an expression or as the response."
-                )
-            if called(call) == "scale":
-                argument, transform = read_transform(call)
-                word, i = (
-                    f"({_scale(f'({_respell(argument, schema)})', transform.center, transform.scale)})",
-                    i + len(call.tokens) - 1,
-                )
-            elif lower == "c" and before == "%in%":
-                word = ""
-            elif lower in _R_FUNCTIONS:
-                word = identifier(_MARK + lower)
-        elif token.kind == "quoted" or (
-            token.kind == "name" and before != "::" and schema.get(word) and ("." in word or {before, after} <= _BREAKS)
-        ):
-            word = identifier(token.value)
-        elif lower == "pi" and not schema.get(word):
-            word = "pi()"
-        elif lower == "base" and after == "=" and before == ",":
-            word, i = "", i + 1
-        elif word in ("%%", "%/%"):
-            raise span.error("In SQL the remainder is x % y, and whole-number division is x // y.", i)
-        words.append({"%in%": "IN", "!": "NOT", "**": "^"}.get(word, word))
-        i += 1
-    return " ".join(words)
+def _local_names(span: Span) -> set[str]:
+    """The parameters of lambdas and list comprehensions."""
+    words = " ".join(token.text.lower() if token.kind != "string" else "'" for token in span.tokens)
+    found = re.findall(r"\b(?:lambda|for) (\w+(?: , \w+)?) (?::|in )|\b(\w+(?: , \w+ \))?) -> [^']", words)
+    return set(re.findall(r"\w+", " ".join(map(" ".join, found))))
 
 
 class _Translator:
     def __init__(self, span: Span, schema: Schema, partition: tuple[str, ...]) -> None:
-        self._span, self._schema, self._partition = span, schema, partition
+        self._span, self._schema = span, schema
+        self._partition = partition
+        self._locals = _local_names(span)
+        self.values: dict[Node, Values] = {}
         self.columns: set[str] = set()
         self.is_windowed = False
 
-    def write(self, root: Node) -> str:
-        holder = exp.Paren(this=root)
-        nodes = list(holder.walk(bfs=False, prune=lambda node: isinstance(node, exp.Query)))
-        for node in nodes:
-            self._check(node)
-        for node in reversed(nodes):  # children first
-            if isinstance(node, exp.Pow) and not isinstance(node.parent, exp.Pow):
-                _reassociate(node)
-        for node in reversed(list(holder.walk(bfs=False, prune=lambda node: isinstance(node, exp.Query)))):
-            self._rewrite(node)
-        return str(holder.this.sql("duckdb"))
+    def add(self, node: Node) -> None:
+        found = getattr(self, f"_{node.kind}")(node)
+        self.values[node] = (found,) * len(Use) if isinstance(found, Value) else found
 
-    def _error(self, problem: str, word: str = "") -> LmError:
-        places = (i for i, token in enumerate(self._span.tokens) if token.value.lower() == word.lower())
-        return self._span.error(problem, next(places, 0))
+    def _type_of(self, sql: str) -> str | None:
+        named = (self._schema.get(name.replace('""', '"')) for name in re.findall(r'"((?:[^"]|"")+)"', sql))
+        return type_of(sql, tuple(dict.fromkeys(filter(None, named))))
 
-    def _type(self, node: Node) -> str:
-        node = node.unnest()
-        found = self._schema.get(node.name) if isinstance(node, exp.Column) and not node.table else None
-        return base(found[1]) if found else ""
+    def _name(self, node: Node) -> Value:
+        return self._column(node.span, node.span.tokens[0].value)
 
-    def _check(self, node: Node) -> None:
-        if isinstance(node, exp.Column):
-            first = node.parts[0]
-            if found := self._schema.get(first.name):
-                self.columns.add(found[0])
-            elif not node.find_ancestor(exp.Lambda, exp.Comprehension):
-                name = ".".join(part.name for part in node.parts)
-                hint = " Text goes in single quotes, doubled inside the formula's own." * bool(first.args.get("quoted"))
-                raise self._error(self._schema.missing(name) + hint, name)
-        elif isinstance(node, exp.Bracket) and self._type(node.this) in (*NUMBERS, "DATE", "TIMESTAMP", "BOOLEAN"):
-            raise self._error(
-                "Rows have no positions in SQL. For the previous row, write lag(x) OVER (ORDER BY time).", "["
+    def _column(self, span: Span, name: str) -> Value:
+        token = span.tokens[0]
+        first, *fields = [name] if self._schema.get(name) or token.kind == "quoted" else name.split(".")
+        path = "".join(f".{identifier(field)}" for field in fields)
+        if first.lower() in self._locals:
+            return Value(identifier(first) + path, None)
+        found = self._schema.get(first)
+        if found and (not fields or (all(fields) and base(found[1]) not in (*NUMBERS, *TIMES, *FACTORS))):
+            self.columns.add(found[0])
+            sql = identifier(found[0]) + path
+            return Value(sql, self._type_of(sql) if fields else found[1])
+        if token.kind == "name" and _KEYWORDS.fullmatch(name):
+            return Value(name, self._type_of(name))
+        if token.kind == "name" and name in ("T", "F"):
+            return Value(str(name == "T"), "BOOLEAN")
+        if token.kind == "name" and name.lower() in _CONSTANTS:
+            return _CONSTANTS[name.lower()]
+        is_text = token.kind == "quoted" and len(self._span.tokens) > 1
+        hint = " Text goes in single quotes, doubled inside the formula's own." * is_text
+        if name in ("na.rm", "digits"):
+            raise span.error(f"SQL's functions have no argument {name}, and take the others by position.")
+        raise span.error(self._schema.missing(name) + hint)
+
+    def _number(self, node: Node) -> Value:
+        text = node.span.text.replace("_", "")
+        if text.isdigit() and len(text) < 19:
+            bits = max(1, int(text).bit_length())
+            return Value(text, "INTEGER" if bits < 32 else "BIGINT", bits)
+        return Value(text, "DOUBLE" if "e" in text.lower() else self._type_of(text))
+
+    def _operand(self, part: Part, allows_times: bool = False) -> Values:
+        """The values of something that arithmetic is done on."""
+        assert isinstance(part, Node)
+        kind = self.values[part][0].type
+        name = brief(part.span.text, 40)
+        if kind and base(kind) in ("VARCHAR", "ENUM", "UUID") and part.span.tokens[0].kind != "string":
+            raise part.span.error(
+                f"{name} is text, and this needs a number. If it holds numbers, use try_cast({name} AS DOUBLE)."
             )
-        elif isinstance(node, exp.BitwiseAnd | exp.BitwiseOr) and (
-            any(self._is_condition(side) for side in (node.left, node.right))
-            or (isinstance(node.parent, _COMPARISONS) and isinstance(node.parent.parent, _COMPARISONS))
-        ):
-            raise self._error(
-                "In SQL, conditions are joined by AND and OR.", "&" if isinstance(node, exp.BitwiseAnd) else "|"
+        if kind and base(kind) in TIMES and not allows_times:
+            raise part.span.error(
+                f"{name} has type {kind}, and this needs a number. For days or seconds, use as.numeric({name})."
             )
-        elif isinstance(node, exp.Placeholder | exp.Parameter | exp.Columns):
-            raise self._error("A formula cannot hold parameters or COLUMNS(). Use . for all columns.")
-        elif isinstance(node, exp.Func) and not self._is_window_function(node):
-            name = (node.name if isinstance(node, exp.Anonymous) else node.sql("duckdb").split("(")[0]).lower()
-            if name in ("lag", "lead"):
-                raise self._error(f"{name}() needs an order, as in {name}(x) OVER (ORDER BY time).", name)
-            maybe = isinstance(node, exp.Anonymous | exp.AggFunc) and not _r_function(node)
-            if maybe and (name in _R_AGGREGATES or name in builtins().aggregates):
-                raise self._error(
-                    f"{name}() is an aggregate, and a variable needs a value for each row. To centre or "
-                    "standardise, use scale(x). Otherwise use a window, as in avg(x) OVER ().",
-                    name,
-                )
+        return self.values[part]
 
-    def _is_window_function(self, node: Node) -> bool:
-        while isinstance(node.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls):
-            node = node.parent
-        return isinstance(node.parent, exp.Window) and node.arg_key == "this"
+    def _real(self, part: Part) -> str:
+        return counted(self._operand(part)[Use.REAL.value]).sql
 
-    def _is_condition(self, node: Node) -> bool:
-        return isinstance(node.unnest(), exp.Predicate | exp.Not | exp.And | exp.Or) or self._type(node) == "BOOLEAN"
+    def _sum(self, node: Node) -> Values:
+        operands = [self._operand(part, allows_times=True) for part in node.parts[::2]]
+        return tuple(chain(operands, list(map(str, node.parts[1::2])), use, self._type_of) for use in Use)
 
-    def _rewrite(self, node: Node) -> None:
-        if isinstance(node, exp.Window):
-            self.is_windowed = True
-            keys = [exp.column(name, quoted=True) for name in self._partition]
-            node.set("partition_by", keys + (node.args.get("partition_by") or []))
-        elif name := _r_function(node):
-            try:
-                sql = _R_FUNCTIONS[name](*(f"({each.sql('duckdb')})" for each in node.expressions))
-            except TypeError:
-                raise self._error(f"{name}() has the wrong number of arguments.", name) from None
-            if len(sql) > 1_000_000:
-                raise RecursionError
-            node.replace(exp.Paren(this=exp.Var(this=sql)))
-        elif isinstance(node, _ARITHMETIC):
-            self._widen(node)
+    _product = _sum
 
-    def _widen(self, node: Node) -> None:
-        """Counts conditions as 0 and 1, and keeps integers from overflowing."""
-        sides = [side for side in (node.this, node.args.get("expression")) if side is not None]
-        may_widen = self._may_widen(node)
-        for side in sides:
-            wider = "INTEGER" if self._is_condition(side) else None
-            if may_widen and isinstance(node, exp.Add | exp.Sub | exp.Neg):
-                wider = (
-                    "BIGINT" if self._type(side) in NARROW else "HUGEINT" if self._type(side) == "UBIGINT" else wider
-                )
-            if wider:
-                side.replace(exp.cast(side.copy(), wider))
-        if may_widen and isinstance(node, exp.Mul | exp.Div) and "DOUBLE" not in map(self._type, sides):
-            node.set("this", exp.Mul(this=exp.Literal.number("1e0"), expression=node.this))
+    def _power(self, node: Node) -> Value:
+        return Value(rfunctions.OF_NUMBERS["pow"](*map(self._real, node.parts)), "DOUBLE")
 
-    def _may_widen(self, node: Node) -> bool:
-        """Not where DuckDB needs the integer: in a subscript, a bit operation, a function's argument, or added to a date."""
-        while node is not None:
-            if isinstance(node, (*_NEEDS_INTEGERS, *_BITWISE)):
-                return False
-            if isinstance(node, exp.Add | exp.Sub) and any(map(self._is_date, (node.left, node.right))):
-                return False
-            if (
-                isinstance(node, exp.Func)
-                and not isinstance(node, (*_TAKES_DOUBLES, exp.Binary))
-                and not _r_function(node)
-            ):
-                return False
-            node = node.parent
-        return True
+    def _sign(self, node: Node) -> Values:
+        values = self._operand(node.parts[1], allows_times=True)
+        return tuple(negated(values[use.value], use) if node.parts[0] == "-" else values[use.value] for use in Use)
 
-    def _is_date(self, node: Node) -> bool:
-        node = node.unnest()
-        if isinstance(node, exp.Add | exp.Sub):
-            return self._is_date(node.left) != self._is_date(node.right)
-        if isinstance(node, exp.Cast):
-            return bool(node.to.is_type("date"))
-        return self._type(node) == "DATE" or isinstance(node, exp.CurrentDate | exp.DateFromParts | exp.LastDay)
+    def _group(self, node: Node) -> Value | Values:
+        return self._whole(node.span, node.parts)
 
+    def _whole(self, span: Span, parts: Sequence[Part]) -> Values:
+        if len(parts) == 1 and isinstance(parts[0], Node):
+            return self.values[parts[0]]
+        return (self._as_written(span, ["(", *parts, ")"]),) * len(Use)
 
-def _r_function(node: Node) -> str | None:
-    name = node.name.removeprefix(_MARK) if isinstance(node, exp.Anonymous) and node.name.startswith(_MARK) else None
-    return name if name in _R_FUNCTIONS else None
+    def _sql(self, node: Node) -> Value:
+        first = node.parts[0]
+        is_indexed = isinstance(first, Node) and node.parts[1] == "["
+        if is_indexed and base(self.values[first][0].type or "") in (*NUMBERS, *TIMES, "BOOLEAN"):  # type: ignore[index]
+            problem = "Rows have no positions in SQL. For the previous row, write lag(x) OVER (ORDER BY time)."
+            raise node.span.error(problem, node.span.find("[")[0])
+        if isinstance(first, str) and len(node.parts) == 1 and first.startswith("("):  # a subquery may name columns
+            named = (self._schema.get(token.value) for token in node.span.tokens if token.is_name)
+            self.columns.update(name for name, _ in filter(None, named))
+        return self._as_written(node.span, node.parts)
 
+    def _as_written(self, span: Span, parts: Sequence[Part]) -> Value:
+        """With its integers widened, unless DuckDB then has no function for them."""
+        self._check_conditions(span, parts)
+        exact, narrow = (
+            " ".join(part if isinstance(part, str) else self.values[part][use.value].sql for part in parts)
+            for use in (Use.EXACT, Use.NARROW)
+        )
+        kind = self._type_of(exact)
+        return Value(exact, kind) if kind or exact == narrow else Value(narrow, self._type_of(narrow))
 
-def _reassociate(node: Node) -> None:
-    """SQL reads -a^b^c as ((-a)^b)^c, and mathematics as -(a^(b^c))."""
-    operands, left = [], node
-    while isinstance(left, exp.Pow):
-        operands.append(left.expression)
-        left = left.this
-    result = None
-    for operand in [*operands, left]:
-        signs = 0
-        while isinstance(operand, exp.Neg):
-            operand, signs = operand.this, signs + 1
-        result = operand if result is None else exp.Pow(this=operand, expression=result)
-        result = exp.Neg(this=result) if signs % 2 else result
-    node.replace(result)
+    def _check_conditions(self, span: Span, parts: Sequence[Part]) -> None:
+        for i, symbol in enumerate(parts):
+            if symbol not in ("&", "|", "||"):
+                continue
+            sides = [self.values[side][0].type for side in parts[i - 1 : i + 2] if isinstance(side, Node)]
+            is_chained = all(side in _COMPARISONS for side in (parts[i - 2], parts[min(i + 2, len(parts) - 1)]))
+            if is_chained or (set(sides) == {"BOOLEAN"} if symbol == "||" else "BOOLEAN" in sides):
+                place = next(at for at, token in enumerate(span.tokens) if token.text == symbol)
+                raise span.error("In SQL, conditions are joined by AND and OR.", place)
+
+    def _call(self, node: Node) -> Value | Values:
+        span, token = node.span, node.span.tokens[0]
+        name, parts = token.value.lower(), node.parts
+        written = identifier(token.value) if token.kind == "quoted" else token.text
+        owner, _, method = token.value.rpartition(".")
+        if owner and not name.startswith(("as.", "is.")) and self._schema.get(owner):  # x.log()
+            receiver = Node("name", span[:1])
+            self.values[receiver] = (self._column(span, owner),) * len(Use)
+            name, written, parts = method.lower(), method, [receiver, *([",", *parts] if parts else [])]
+        if OVER in node.suffix:
+            return self._as_written(span, [f"{written}(", *parts, ")", *self._partitioned(node.suffix)])
+        if name in ("i", "scale", "as.numeric", "as.double", *rfunctions.OF_NUMBERS, *rfunctions.OF_ANYTHING):
+            return self._r_call(node, name, parts)
+        if name in rfunctions.ADVICE and (len(name) > 2 or self._span.tokens[0] == token):
+            raise span.error(f"{written}() cannot be used here. {rfunctions.ADVICE[name]}")
+        if name in _WINDOW_ONLY:
+            example = f"{name}({'x' * (name in ('lag', 'lead'))}) OVER (ORDER BY time)"
+            raise span.error(f"{name}() needs an order, as in {example}.")
+        if name in rfunctions.AGGREGATES or name in builtins().aggregates:
+            raise span.error(
+                f"{name}() is an aggregate, and a variable needs a value for each row. To centre or "
+                "standardise, use scale(x). Otherwise use a window, as in avg(x) OVER ()."
+            )
+        return self._as_written(span, [f"{written}(", *parts, ")", *node.suffix])
+
+    def _partitioned(self, suffix: list[Part]) -> list[Part]:
+        self.is_windowed = True
+        if not self._partition:
+            return suffix
+        keys, at = ", ".join(map(identifier, self._partition)), suffix.index(OVER) + 1
+        has_own = str(suffix[at]).lower() == "partition by"
+        return [*suffix[:at], f"PARTITION BY {keys}" + "," * has_own, *suffix[at + has_own :]]
+
+    def _arguments(self, span: Span, parts: Sequence[Part]) -> list[Node]:
+        cuts = [i for i, part in enumerate(parts) if part == ","]
+        arguments = []
+        for start, end in zip([-1, *cuts], [*cuts, len(parts)], strict=True) if parts else ():
+            own = parts[start + 1 : end]
+            if "*" in own:
+                raise span.error("Use . for all columns.")
+            arguments.append(own[0] if len(own) == 1 and isinstance(own[0], Node) else Node("group", span, list(own)))
+            self.values[arguments[-1]] = self._whole(span, own)
+        return arguments
+
+    def _r_call(self, node: Node, name: str, parts: Sequence[Part]) -> Value | Values:
+        span = node.span
+        arguments = self._arguments(span, parts)
+        wrong = f"{span.tokens[0].text}() has the wrong number of arguments."
+        if name in ("i", "as.numeric", "as.double"):
+            if len(arguments) != 1:
+                raise span.error(wrong)
+            values = self.values[arguments[0]]
+            if name == "i":
+                return values
+            number = as_number(values[0].sql, values[0].type or "")
+            return Value(f"({number.sql})", "DOUBLE") if number else cast(values[0], "DOUBLE")
+        try:
+            sql = self._r_sql(span, name, arguments)
+        except TypeError:
+            raise span.error(wrong) from None
+        if len(sql) > _LONGEST_SQL and len(sql) > 2 * sum(len(self.values[each][0].sql) for each in arguments):
+            raise span.error(_TOO_DEEP)
+        return Value(sql, self._type_of(sql) if name in rfunctions.OF_ANYTHING else "DOUBLE")
+
+    def _r_sql(self, span: Span, name: str, arguments: list[Node]) -> str:
+        if name == "scale":
+            transform = read_transform(span)[1]
+            over = " ".join(map(str, self._partitioned([OVER, ")"])))
+            return rfunctions.scaled(
+                f"CAST({self._real(arguments[0])} AS DOUBLE)", transform.center, transform.scale, over
+            )
+        if name in rfunctions.OF_NUMBERS:
+            return rfunctions.OF_NUMBERS[name](*map(self._real, arguments))
+        use = Use.EXACT if name == "as.character" else Use.REAL
+        return rfunctions.OF_ANYTHING[name](*(self.values[each][use.value].sql for each in arguments))

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ..errors import LmError, brief
 from .quoting import identifier, literal
@@ -9,7 +10,8 @@ from .quoting import identifier, literal
 _PART = r'"(?:[^"]|"")+"|[^."]+'
 _COMMENTS = r"(?:\s|--[^\n]*\n|/\*.*?\*/)*"
 _QUERY = re.compile(
-    rf"{_COMMENTS}(?:\(|(?:select|from|with|values|table|pivot|unpivot|summarize)[\s(*'\"])", re.IGNORECASE | re.DOTALL
+    rf"{_COMMENTS}(?:\(|(?:select|from|with|values|table|pivot|unpivot|summarize)[\s(*'\"]|select/\*)",
+    re.IGNORECASE | re.DOTALL,
 )
 _CALL = re.compile(r"\s*\w+\s*\(.*\)\s*", re.DOTALL)
 _FILE = re.compile(
@@ -47,8 +49,10 @@ def read_source(text: object, argument: str) -> Source:
     is_file = _FILE.fullmatch(text) is not None and not (is_name and '"' in text)
     looks_like_path = is_file and re.search(r"\.\w+$", text) and not re.search(r"(?i)\bfrom\s", text)
     if (_QUERY.match(text) and not looks_like_path) or _CALL.fullmatch(text):
-        query = _one_query(text.rstrip("; \t\r\n"), argument)
+        query = _one_query(text, argument)
         return Source(f"({query}\n)" if _QUERY.match(text) else f"(FROM {query}\n)", is_query=True)
+    if not is_file and re.search(r"(?i)\swhere\s.*[<>=]", text) and not text.startswith('"'):
+        raise LmError(f"{argument} is neither a name nor a query. Begin a query with FROM: {brief('FROM ' + text)}")
     if is_file:
         return Source(literal(text))
     parts = re.findall(_PART, text) if is_name else [text]
@@ -57,10 +61,12 @@ def read_source(text: object, argument: str) -> Source:
 
 def _one_query(text: str, argument: str) -> str:
     """The query goes inside brackets, so it must not close them."""
+    words = [match for match in _LEXEME.finditer(text) if not match[0].startswith(("--", "/*", ";"))]
+    text = text[: words[-1].end()]  # less any last semicolon and comment
     depth = 0
-    for lexeme in lexemes(text):
+    for lexeme, following in pairwise([*lexemes(text), ""]):
         depth += {"(": 1, ")": -1}.get(lexeme, 0)
-        if depth < 0 or lexeme in (";", "'", '"'):
+        if depth < 0 or lexeme in (";", "'", '"') or (lexeme, following) == ("/", "*"):
             break
     else:
         if depth == 0:

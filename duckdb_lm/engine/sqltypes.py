@@ -77,6 +77,8 @@ class Key:
 
     def restore(self, sql: str) -> str:
         """The key in its own type, from what `Levels.values` gives."""
+        if base(self.sql_type) == "UNION":  # a cast would make a member that is NULL
+            return f"CASE WHEN {sql} IS NOT NULL THEN CAST({sql} AS {self.sql_type}) END"
         if self.type.family not in ("date", "timestamp"):
             return f"CAST({sql} AS {self.sql_type})"
         if self.type.family == "date":

@@ -10,6 +10,7 @@ from functools import reduce
 from operator import or_
 
 from ..errors import LmError, brief
+from .syntax import TYPE_TAIL, phrase_length
 from .tokens import Span, named, tokenize
 from .variables import Variable, called, plain, read_variable
 
@@ -139,12 +140,12 @@ def _power(terms: Terms, exponent: int) -> Terms:
     return result
 
 
-# Operator: precedence, and what it does to the terms on its left and right.
+# Operator: precedence, and what it does to the terms on its left and right. In R, `1 * x` and `1 / x` are empty.
 _OPERATORS: dict[str, tuple[int, Callable[[Terms, Terms], Terms]]] = {
     "+": (1, _sum),
     "-": (1, lambda left, right: {term: None for term in left if term not in right}),
-    "*": (2, lambda left, right: _sum(_sum(dict(left), right), _interact(left, right))),
-    "/": (2, lambda left, right: _sum(left, _interact(right, _all(left)))),
+    "*": (2, lambda left, right: left and _sum(_sum(dict(left), right), _interact(left, right))),
+    "/": (2, lambda left, right: left and _sum(left, _interact(right, _all(left)))),
     "%in%": (3, lambda left, right: _interact(left, _all(right))),
     ":": (4, _interact),
 }
@@ -176,6 +177,8 @@ class _Reader:
         hints = {
             ",": "Join predictors with +.",
             "|": "Random effects are not supported. To absorb a factor, end the formula with | f.",
+            "over": "A window goes in brackets, as in lag(x) OVER (ORDER BY time).",
+            "where": "Filter rows in the data argument, as in 'FROM t WHERE x > 0'.",
             "$": "Write the column's name alone.",
         }
         hint = "Join predictors with +, put arithmetic inside I(), and put a name with spaces in double quotes."
@@ -186,7 +189,7 @@ class _Reader:
         while (symbol := self._peek()) in _OPERATORS and _OPERATORS[symbol][0] >= weakest:
             precedence, operate = _OPERATORS[symbol]
             self._at += 1
-            if symbol == "+" and self._peek() == "-":
+            if symbol == "+" and self._peek() in ("+", "-"):
                 continue
             self._negated ^= symbol == "-"
             right = self._expression(precedence + 1)
@@ -242,6 +245,10 @@ class _Reader:
                 self._at += 1
             elif self._peek() in ("::", ".", "collate") and self._peek(1) and self._span.tokens[self._at + 1].is_name:
                 self._at += 2
+            elif self._peek().startswith(".") and self._span.tokens[self._at].is_name:
+                self._at += 1
+            elif length := phrase_length(self._span, self._at, TYPE_TAIL):
+                self._at += length
             else:
                 return
 

@@ -11,15 +11,21 @@ DEEPEST = 100
 
 _TOKEN = re.compile(
     r"""\s*(?:
-      (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
+      (?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     | (?P<name>\.?[^\W\d](?:\w|\.(?=[\w.])|\.(?!["`]))*)
     | (?P<quoted>"(?:[^"]|"")+"|`[^`]+`)
     | (?P<string>'(?:[^']|'')*')
-    | (?P<symbol>%in%|%/%|%%|::|:=|->>|->|<=|>=|<>|!=|==|\|\||//|\*\*|<<|>>|[-+*/^:~|()\[\]{},.=<>!%&$])
+    | (?P<symbol>%in%|%/%|%%|::|:=|=>|&&|->>|->|<=|>=|<>|!=|==|\|\||//|\*\*|<<|>>|[-+*/^:~|()\[\]{},.=<>!%&$])
     | (?P<other>\S))""",
     re.VERBOSE,
 )
+_HINTS = {"#": "A formula has no comments, and an odd column name goes in double quotes.", "\u223c": "Use the ASCII ~."}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+
+
+def folded(name: str) -> str:
+    """DuckDB ignores the case of ASCII letters only: a table can have both Δ and δ."""
+    return name.encode(errors="replace").lower().decode()
 
 
 class Token(NamedTuple):
@@ -34,6 +40,13 @@ class Token(NamedTuple):
         if self.kind in ("quoted", "string"):
             return self.text[1:-1].replace(self.text[0] * 2, self.text[0])
         return self.text
+
+    @property
+    def key(self) -> str:
+        """An odd name keeps its quotes, since `log("a - b")` is not `log(a - b)`."""
+        if self.kind == "quoted" and not re.fullmatch(r"[^\W\d][\w.]*", self.value):
+            return f'"{folded(self.value)}"'
+        return self.text if self.kind == "string" else folded(self.value)
 
     @property
     def is_name(self) -> bool:
@@ -64,7 +77,9 @@ class Span:
     @property
     def key(self) -> str:
         """Equal for spans that differ only in spacing, letter case and quotes around names."""
-        return " ".join(t.text if t.kind == "string" else t.value.lower() for t in self.tokens)
+        if (column := self.column) is not None:
+            return folded(column)
+        return " ".join(token.key for token in self.tokens)
 
     def error(self, problem: str, index: int = 0) -> LmError:
         """Points at a token, or just past the last one."""
@@ -90,6 +105,8 @@ class Span:
 def tokenize(text: str) -> Span:
     if len(text) > LONGEST:
         raise LmError(f"The formula has {len(text):,} characters and the limit is {LONGEST:,}. Use . for all columns.")
+    if "\0" in text:
+        raise LmError("A formula cannot hold the NUL character.")
     tokens: list[Token] = []
     unclosed: list[int] = []
     for match in _TOKEN.finditer(text.rstrip()):
@@ -97,7 +114,8 @@ def tokenize(text: str) -> Span:
         token = Token(kind, match[kind], match.start(kind))
         if kind == "other":
             problem = "This quote is never closed." if token.text in "'\"`" else f"Unexpected {token.text!r}."
-            raise pointing_at(text, token.start, f"{problem} An odd column name goes in double quotes.")
+            hint = _HINTS.get(token.text, "An odd column name goes in double quotes.")
+            raise pointing_at(text, token.start, f"{problem} {hint}")
         if token.text in _CLOSERS:
             unclosed.append(len(tokens))
             if len(unclosed) > DEEPEST:

@@ -53,13 +53,15 @@ def called(span: Span) -> str | None:
 def _unwrap(variable: Variable) -> Variable:
     span = variable.expression
     match called(span):
-        case "offset":
+        case "offset" if not variable.is_factor:
             return replace(variable, expression=_arguments(span, "x")["x"], is_offset=True)
         case "factor" | "as.factor" | "ordered" | "as.ordered" as name:
             is_ordered = variable.is_ordered or name.endswith("ordered")
             variable = replace(variable, expression=_arguments(span, "x")["x"], is_ordered=is_ordered)
         case "c":
             given = _arguments(span, "object", "contr")
+            if "contr" in given and len(given["contr"].tokens) > 1:
+                raise given["contr"].error("C() takes a name, such as contr.sum. For another baseline, use relevel().")
             contrast = given["contr"].tokens[0].value if "contr" in given else None
             variable = replace(variable, expression=given["object"], contrast=contrast)
         case "relevel":
@@ -81,6 +83,8 @@ def read_transform(span: Span) -> tuple[Span, Transform]:
             raise given["scale"].error("The scale cannot be zero.")
         return given["x"], Transform("scale", 1, center, scale)
     given = _arguments(span, "x", "degree", "raw")
+    if "raw" in given and not any(token.text.lower() == "raw" for token in span.tokens):
+        raise given["raw"].error("poly() takes one variable and a degree. For plain powers, add raw = TRUE.")
     degree = _constant(given["degree"]) if "degree" in given else 1
     if isinstance(degree, bool) or degree not in range(1, HIGHEST_DEGREE + 1):
         raise given["degree"].error(f"The degree of poly() is a whole number from 1 to {HIGHEST_DEGREE}.")

@@ -9,7 +9,7 @@ from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema
 from ..engine.sqltypes import Key, as_key, base
 from ..errors import LmError, brief
-from ..formula.tokens import tokenize
+from ..formula.tokens import named, tokenize
 from ..inference.rolling import Window
 from ..model.fit import Fit, recoded
 from .options import Options
@@ -61,7 +61,9 @@ def as_requested(fit: Fit, request: Request, needs_weights: bool) -> Fit:
 
 def _is_same(given: str | None, stored: str | None) -> bool:
     return (
-        given == stored if given is None or stored is None else given.lower() == stored or tokenize(given).key == stored
+        given == stored
+        if given is None or stored is None
+        else named(given).key == stored or tokenize(given).key == stored
     )
 
 
@@ -70,7 +72,8 @@ def check_storable(scan: Scan) -> None:
         if key.type.family == "ranked":
             label = brief(scan.spec.variables[i].label)
             raise LmError(
-                f'The order of the levels of {label} cannot be stored. Use plain text for it: cast it, or COLLATE "binary".'
+                f"The order of the levels of {label} cannot be stored. "
+                'Use plain text for it: cast it, or COLLATE "binary".'
             )
 
 

@@ -59,9 +59,8 @@ def read_contrasts(given: Any) -> tuple[tuple[str | None, str], ...]:
 
 def read_options(function: str, given: Mapping[str, Any]) -> Options:
     found = {name: read(given[name], name) for name, read in _READERS.items() if given.get(name) is not None}
-    if given.get("cluster") is not None:
-        if found.setdefault("se", "HC1") != "HC1":
-            raise LmError(f"Clustered errors always have the HC1 correction, so se := '{found['se']}' cannot apply.")
+    if given.get("cluster") is not None and found.setdefault("se", "HC1") != "HC1":
+        raise LmError(f"Clustered errors always have the HC1 correction, so se := '{found['se']}' cannot apply.")
     options = Options(**found)
     if function == "lm_hypothesis" and options.hypothesis is None:
         raise LmError("lm_hypothesis needs a hypothesis, as in lm_hypothesis('y ~ x + z', my_table, 'x = z').")

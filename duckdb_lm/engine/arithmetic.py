@@ -1,0 +1,111 @@
+"""Sums and products as SQL that gives what mathematics would: no overflow, true division, conditions as 0 and 1.
+
+How far integers are widened depends on where they go, so each is written for every `Use`.
+"""
+
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from .sqltypes import INTEGERS, NUMBERS, base
+
+
+class Use(Enum):
+    REAL = 0  # as a number in the model, where a DOUBLE will do
+    EXACT = 1  # in a remainder, a cast or a function, where an integer must stay one
+    NARROW = 2  # where DuckDB takes no wider integer than was written
+
+
+class Value(NamedTuple):
+    sql: str  # needs no brackets around it
+    type: str | None  # None if only the calling query knows
+    bits: int = 0  # a bound on an integer's size, where that is below its type's
+
+    @property
+    def is_integer(self) -> bool:
+        return self.type in INTEGERS
+
+    @property
+    def is_number(self) -> bool:
+        return self.type is not None and base(self.type) in NUMBERS
+
+    @property
+    def size(self) -> int:
+        return self.bits or _BITS.get(self.type or "", 127)
+
+
+_BITS = {"TINYINT": 8, "UTINYINT": 8, "SMALLINT": 16, "USMALLINT": 16, "INTEGER": 31, "UINTEGER": 32}
+_BITS |= {"BIGINT": 63, "UBIGINT": 64}
+_RUN = 50  # terms in one bracket of a long sum, since DuckDB limits an expression's depth
+
+
+def cast(value: Value, kind: str) -> Value:
+    return value if value.type == kind else Value(f"CAST({value.sql} AS {kind})", kind, value.size)
+
+
+def counted(value: Value) -> Value:
+    return cast(value, "INTEGER")._replace(bits=1) if value.type == "BOOLEAN" else value
+
+
+def negated(value: Value, use: Use) -> Value:
+    value = counted(value)
+    if value.is_integer and use is not Use.NARROW and not value.bits:
+        value = cast(value, _sum_type(value, value))
+    return value._replace(sql=f"(- {value.sql})")
+
+
+def _sum_type(left: Value, right: Value) -> str:
+    """BIGINTs are left alone: HUGEINT is slow, and their sums hardly overflow."""
+    return "BIGINT" if max(left.size, right.size) <= 63 else "HUGEINT"
+
+
+def _step(left: Value, operator: str, right: Value, use: Use) -> tuple[Value, str | None, int]:
+    """The right side, cast so as to widen the operation, and the result's type and bits, if they are plain."""
+    if not (left.is_number and right.is_number):
+        if "DATE" in (left.type, right.type) and right.is_integer:
+            return cast(right, "INTEGER"), None, 0
+        if None in (left.type, right.type) and (operator == "/" or (operator == "*" and use is Use.REAL)):
+            return Value(f"(1e0 * {right.sql})", None), None, 0
+        return right, None, 0
+    are_integers = left.is_integer and right.is_integer
+    bits = left.size + right.size if operator == "*" else max(left.size, right.size)
+    is_real = use is Use.REAL and (bits > 63 or not are_integers if operator == "*" else False)
+    is_real |= use is Use.REAL and "FLOAT" in (left.type, right.type)
+    if is_real or operator == "/" or "DOUBLE" in (left.type, right.type):
+        return (right if left.type == "DOUBLE" else cast(right, "DOUBLE")), "DOUBLE", 0
+    if not are_integers or use is Use.NARROW or operator in ("%", "//") or {left.type, right.type} & _UNBOUNDED:
+        return right, None, 0
+    if operator == "*":
+        kind = "BIGINT" if bits <= 63 else "HUGEINT"
+    else:
+        kind = _sum_type(left, right)
+        bits = min(bits + 1, _BITS.get(kind, 127))
+    return cast(right, "HUGEINT" if left.type == "HUGEINT" else kind), kind, bits
+
+
+_UNBOUNDED = {"UHUGEINT", "BIGNUM"}
+
+
+def chain(
+    operands: Sequence[Sequence[Value]], operators: Sequence[str], use: Use, type_of: Callable[[str], str | None]
+) -> Value:
+    """Operands, each by its use, joined from the left by operators of one precedence."""
+    last_exact = max((i + 1 for i, operator in enumerate(operators) if operator in ("%", "//")), default=-1)
+    if any(each[0].type == "DATE" for each in operands):
+        last_exact = len(operands)
+    uses = [Use.EXACT if use is Use.REAL and i <= last_exact else use for i in range(len(operands))]
+    left = counted(operands[0][uses[0].value])
+    if left.is_integer and operands[1][0].type == "DATE":
+        left = cast(left, "INTEGER")
+    pieces, are_numbers = [left.sql], left.is_number
+    for operator, operand, its_use in zip(operators, operands[1:], uses[1:], strict=True):
+        right, kind, bits = _step(left, operator, counted(operand[its_use.value]), its_use)
+        pieces.append(f"{operator} {right.sql}")
+        if kind is None and left.type and right.type:
+            kind = type_of(f"CAST(NULL AS {left.type}) {operator} CAST(NULL AS {right.type})")
+        are_numbers &= right.is_number or right.type is None
+        left = Value("", kind, bits)
+    if len(pieces) > 2 * _RUN and operators[0] in "+-" and are_numbers:
+        runs = [" ".join(pieces[i : i + _RUN]) for i in range(0, len(pieces), _RUN)]
+        pieces = [runs[0], *(f"+ (0 {run})" for run in runs[1:])]
+    return left._replace(sql=f"({' '.join(pieces)})")

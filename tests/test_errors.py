@@ -1,0 +1,77 @@
+"""Ordinary mistakes get a message that leads to the fix, and leave the connection usable."""
+
+import duckdb
+import pytest
+
+
+def message(con, formula, data="t", options=""):
+    con.execute("CREATE TABLE t AS SELECT i AS x, sin(i) AS y, 'g' || i % 2 AS g, current_date AS d FROM range(9) r(i)")
+    with pytest.raises(duckdb.Error) as caught:
+        con.execute(f"FROM lm(?, ?{options})", [formula, data]).fetchall()
+    assert not any(leak in str(caught.value) for leak in ("Python exception", "Traceback", "_lm_"))
+    assert con.sql("SELECT count(*) FROM lm('y ~ x', t)").fetchall() == [(2,)]
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("formula", "advice"),
+    [
+        ("y = x", "has a ~"),
+        ("y ~ x, g", "Join predictors with +"),
+        ("y ~ xx", "Did you mean x?"),
+        ("y ~ 'x'", "double quotes"),
+        ("y ~ 2 * x", "inside I()"),
+        ("y ~ x WHERE x > 0", "Filter rows in the data"),
+        ("g ~ x", "must be a number"),
+        ("y ~ log(g)", "try_cast(g AS DOUBLE)"),
+        ("y ~ log(d)", "as.numeric(d)"),
+        ("y ~ lag(x)", "OVER (ORDER BY"),
+        ("y ~ lag(x) OVER w", "goes in brackets"),
+        ("y ~ t$x", "name alone"),
+        ("y ~ I(x - mean(x))", "scale(x)"),
+        ("y ~ x[2:9]", "lag(x)"),
+        ("y ~ I(x > 1 & x < 3)", "AND and OR"),
+        ("y ~ I(x > 1 && x < 3)", "AND and OR"),
+        ('y ~ I(g == "g1")', "single quotes"),
+        ("y ~ I(x %% 2)", "x % y"),
+        ("y ~ cut(x, 3)", "CASE WHEN"),
+        ("y ~ ns(x, 3)", "poly(x, 3)"),
+        ("y ~ as.integer(x)", "trunc(x)"),
+        ("y ~ pmax(x, 1, na.rm = TRUE)", "no argument na.rm"),
+        ("y ~ x + (1 | g)", "Random effects"),
+        ("y ~ C(g, contr.treatment(2, base = 2))", "relevel()"),
+        ("y ~ factor(offset(x))", "stand alone"),
+        ("y ~ poly(x, 2, 3)", "raw = TRUE"),
+    ],
+)
+def test_formulas(con, formula, advice):
+    assert advice in message(con, formula)
+
+
+@pytest.mark.parametrize(
+    ("data", "advice"),
+    [("t WHERE x > 3", "FROM t WHERE"), ("FROM t; FROM t", "single query"), ("FROM t /* x", "single query")],
+)
+def test_sources(con, data, advice):
+    assert advice in message(con, "y ~ x", data)
+
+
+def test_an_option_that_cannot_apply(con):
+    assert "HC1" in message(con, "y ~ x", options=", se := 'HC3', cluster := g")
+
+
+LIMITS = {
+    "length": ("x" + " + x" * 25_000, "100,000"),
+    "brackets": ("(" * 101 + "x" + ")" * 101, "100 levels"),
+    "signs": ("I(" + "-" * 5000 + "x)", "100 levels"),
+    "powers": ("I(" + "x^" * 5000 + "x)", "100 levels"),
+    "cases": ("I(" + "CASE WHEN true THEN " * 101 + "x" + " END" * 101 + ")", "100 levels"),
+    "casts": ("x" + "::INT" * 5000, "100 levels"),
+    "expansion": ("log1p(" * 50 + "x" + ")" * 50, "too deeply nested"),
+    "terms": ("*".join(f"I(x + {i})" for i in range(30)), "5,000"),
+}
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_limits(con, limit):
+    assert LIMITS[limit][1] in message(con, "y ~ " + LIMITS[limit][0])
