@@ -68,6 +68,7 @@ LIMITS = {
     "cases": ("I(" + "CASE WHEN true THEN " * 101 + "x" + " END" * 101 + ")", "100 levels"),
     "casts": ("x" + "::INT" * 5000, "100 levels"),
     "expansion": ("log1p(" * 50 + "x" + ")" * 50, "too deeply nested"),
+    "columns": (":".join(f"poly(x + {i}, 30, raw = TRUE)" for i in range(5)), "5,000 columns"),
     "terms": ("*".join(f"I(x + {i})" for i in range(30)), "5,000"),
 }
 

@@ -7,6 +7,7 @@ to a list of terms. In `y ~ a * b - a`, a is 0b010 and b 0b100, so `a * b` is [a
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from math import prod
 from operator import or_
 
 from ..errors import LmError, brief
@@ -75,6 +76,9 @@ def parse(sides: Sides, dot: Sequence[str] = ()) -> Formula:
     terms = [
         term for term in terms if not variables[term[0]].is_offset and [variables[i].key for i in term] != [itself]
     ]
+    widths = [variable.transform.degree if variable.transform else 1 for variable in variables]
+    if sum(prod(widths[i] for i in term) for term in terms) > MOST_COLUMNS:
+        raise LmError(f"The model would have more than {MOST_COLUMNS:,} columns. Lower the degrees of poly().")
     absorbed = _absorbed(sides.absorbed) if sides.absorbed else None
     intercept = reader.intercept or absorbed is not None
     return Formula(sides.whole.source, sides.whole.key, response, variables, tuple(terms), intercept, absorbed)
