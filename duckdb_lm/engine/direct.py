@@ -121,7 +121,7 @@ class DirectFeed:
         if guard is not None:
             if not self._cursors and not self._pin() and not self.is_fingerprinted and self._steady.reads_catalog:
                 raise Unsteady("the database changed after the query began")
-            self._worker = threading.Thread(target=self._work, args=(guard, consume))
+            self._worker = threading.Thread(target=self._work, args=(guard, consume), daemon=False)
             self._worker.start()
         assert self._worker
         self._worker.join(_SLICE)
@@ -150,7 +150,8 @@ class DirectFeed:
         try:
             self._cursors = [self._connect() for _ in self._steady.parts[: self._threads]]
             self._closed = threading.Event()
-            threading.Thread(target=self._watch, args=(self._closed,), daemon=True).start()
+            # Not daemons, as DuckDB's threads are to Python: one inside DuckDB at exit would abort the process.
+            threading.Thread(target=self._watch, args=(self._closed,), daemon=False).start()
             # A transaction begins in each database on its first use.
             touches = "".join(f"FROM {table} LIMIT 0; " for table in self._steady.entries)
             for cursor in self._cursors:

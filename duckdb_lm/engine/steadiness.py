@@ -76,7 +76,8 @@ def _survey(
     function, rows = _only_scan(cursor, source)
     if rows < least_rows:
         raise Unsteady(f"{SMALL}: about {rows:,} rows")
-    texts, entries = [source.sql], _entries(cursor, _words(source.sql))
+    is_file = source.sql.startswith("'") and function != "seq_scan"
+    texts, entries = [source.sql], [] if is_file else _entries(cursor, _words(source.sql))
     top = [entry for entry in entries if entry.in_search_path]
     for entry in entries:  # grows as views name more
         if entry.view:

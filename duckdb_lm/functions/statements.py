@@ -58,9 +58,8 @@ def passes(number: int, may_be_copied: bool, count: int, reading: Reading, guard
         if guard:
             name = f"_lm_direct_{stage}"
             first = f"SELECT h, _lm_read(h, {guard}) FROM (SELECT {current}::BIGINT AS h)"
-            ctes.append(
-                f"{name}(h, status) AS ({first} UNION ALL SELECT h, _lm_read(h, NULL) FROM {name} WHERE status = 'more')"
-            )
+            again = f"SELECT h, _lm_read(h, NULL) FROM {name} WHERE status = 'more'"
+            ctes.append(f"{name}(h, status) AS ({first} UNION ALL {again})")
             skip = f" WHERE (SELECT bool_and(status <> 'done') FROM {name})"
         fed = f"count(*) + count(error(_lm_feed(row({current}::BIGINT, {columns}))))"
         query = f"SELECT coalesce(error(_lm_end({current}, {fed})), {handle} + {stage + 1}) AS h FROM {source}{skip}"

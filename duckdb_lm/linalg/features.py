@@ -13,6 +13,7 @@ from .lanes import (
     WIDTH,
     Array,
     Pointer,
+    add,
     at,
     brief_kernel,
     doubles_at,
@@ -25,11 +26,13 @@ from .lanes import (
     splat,
     start,
     store,
+    store_part,
     times_plus,
     total,
 )
 from .solve import accumulate, unpack
 from .triangle import PANEL, centre, fold, rotate, row_of
+from .update import poison
 
 _STRIDE = PANEL * WIDTH
 # The columns of a group's entry in a directory of tables; its count of levels for each factor follows.
@@ -158,33 +161,43 @@ def project(
     leverage, and 0 for an estimable row. All are NaN for a negative group or code, or a value that is not finite.
     """
     count, header, previous, end = len(slots), (len(slots) + WIDTH) & -WIDTH, -1, 0
-    spare, response, poison = start(lanes), doubles_at(columns[products - 1]), results[3]
-    for i in range(len(group_of)):
-        poison[i] = 0.0
-    for address in columns:
-        for i in range(len(group_of)):
-            poison[i] += 0.0 * doubles_at(address)[i]
-    for i in range(len(group_of)):
-        g, is_known = group_of[i], poison[i] == 0.0
+    rows, spare, response = len(group_of), start(lanes), doubles_at(columns[products - 1])
+    fitted_of, residual_of, leverage_of, flag_of = (
+        start(results[0]),
+        start(results[1]),
+        start(results[2]),
+        start(results[3]),
+    )
+    for i in range(0, rows, WIDTH):
+        store_part(at(flag_of, i), poison(columns, i, rows), (0, rows - i))
+    constants = 0  # these slots come first
+    for s in range(count):
+        constants += slots[s, 0] < 0
+        places[count + s] = columns[max(0, slots[s, 0])]
+    table, width, p, has_aliased = start(tables), 0, 0, False
+    for i in range(rows):
+        g, is_known = group_of[np.uint64(i)], flag_of[i] == 0.0
         for f in range(codes.shape[1]):
             is_known &= codes[i, f] >= 0
-        if not is_known or g < 0 or directory[g, TABLE] < 0:
-            results[0, i] = results[1, i] = results[2, i] = results[3, i] = math.nan
+        if not is_known or g < 0 or (g != previous and directory[g, TABLE] < 0):
+            fitted_of[i] = residual_of[i] = leverage_of[i] = flag_of[i] = math.nan
             continue
-        table, width, p = at(start(tables), directory[g, TABLE]), directory[g, ROW_WIDTH], directory[g, COLUMNS]
         if g != previous or slots.shape[1] > 1:
+            table, width, p = at(start(tables), directory[g, TABLE]), directory[g, ROW_WIDTH], directory[g, COLUMNS]
+            has_aliased = directory[g, HAS_ALIASED] != 0
             previous, end = g, _place_features(slots, codes, i, directory[g], header + width, places)
         level = at(table, end + codes[i, -1] * width) if absorbs else table
         squares, excess, fitted = splat(0.0), 0.0, 0.0
         for base in range(0, p + 1, WIDTH):
             sums = mul(splat(-1.0), load(at(level, base))) if absorbs else splat(0.0)
-            for s in range(count):
-                product = np.uint64(slots[np.uint64(s), 0] + 1)
-                value = doubles_at(columns[product - np.uint64(1)])[i] - table[s] if product else 1.0
+            for s in range(constants):
+                sums = add(sums, load(at(table, places[np.uint64(s)] + base)))
+            for s in range(constants, count):
+                value = doubles_at(places[np.uint64(count + s)])[i] - table[s]
                 sums = plus(sums, value, load(at(table, places[np.uint64(s)] + base)))
             store(spare, sums)
             fitted = spare[p & 7]
-            if directory[g, HAS_ALIASED]:
+            if has_aliased:
                 excess = max(excess, _excess(spare, at(table, header + base), min(WIDTH, p - base)))
                 sums = load(spare)
             sums = keep(sums, 0, p - base)
@@ -192,13 +205,10 @@ def project(
             if base < len(z) * WIDTH:
                 store(at(start(z), base * z.shape[1] + i * WIDTH), sums)
         leverage = total(squares) + (level[p + 1] if absorbs else 0.0)
-        results[0, i], results[1, i], results[2, i] = (
-            fitted + table[count],
-            (response[i] - table[count]) - fitted,
-            leverage,
-        )
+        fitted_of[i], residual_of[i] = fitted + table[count], (response[i] - table[count]) - fitted
+        leverage_of[i] = leverage
         if excess and not excess <= table[header + p] + math.sqrt(leverage):
-            results[3, i] = math.nan
+            flag_of[i] = math.nan
 
 
 @brief_kernel

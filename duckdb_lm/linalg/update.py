@@ -10,7 +10,9 @@ from . import narrow
 from .lanes import (
     WIDTH,
     Array,
+    Lanes,
     Pointer,
+    add,
     at,
     doubles_at,
     for_kernel,
@@ -44,16 +46,24 @@ class Workspace:
         self.work = tiled(1, narrow.SIZE // WIDTH if m <= narrow.WIDEST else 0)
 
 
+@inlined
+def poison(columns: Array, first: int, count: int) -> Lanes:
+    """For up to eight rows: zero where all columns are finite, and otherwise NaN."""
+    sums = splat(0.0)
+    for address in columns:
+        sums = plus(sums, 0.0, load_part(at(doubles_at(address), first), 0, count - first))
+    return sums
+
+
 @kernel
 def all_finite(columns: Array, count: int) -> bool:
-    even = odd = splat(0.0)
-    for address in columns:
-        column = doubles_at(address)
-        for i in range(0, count - 15, 16):
-            even, odd = plus(even, 0.0, load(at(column, i))), plus(odd, 0.0, load(at(column, i + 8)))
-        for i in range(count & -16, count, 8):
-            even = plus(even, 0.0, load_part(at(column, i), 0, count - i))
-    return total(even) + total(odd) == 0.0
+    """This is the first touch of a batch, and memory delivers several columns at once faster than one."""
+    sums = splat(0.0)
+    for base in range(0, len(columns), WIDTH):
+        some = columns[base : base + WIDTH]
+        for i in range(0, count, WIDTH):
+            sums = add(sums, poison(some, i, count))
+    return bool(total(sums) == 0.0)
 
 
 @inlined

@@ -116,7 +116,7 @@ class Projector:
         z = tiled(self.width, rows.count) if with_z else _NO_TILES
         (features.project_briefly if rows.count * self.width < _BRIEF else features.project)(
             addresses(columns + others), len(columns), group, codes, self._slots, self._directory, self._tables,
-            spec.absorbed is not None, results, z, np.empty(WIDTH), np.empty(len(self._slots), np.int64),
+            spec.absorbed is not None, results, z, np.empty(WIDTH), np.empty(2 * len(self._slots), np.int64),
         )  # fmt: skip
         for i in spec.models[0].offsets:
             results[0] += np.nan_to_num(numbers[i], posinf=0, neginf=0)

@@ -1,5 +1,6 @@
 """Refuses text columns that were surely meant as numbers, since as factors they would give another model."""
 
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -18,7 +19,7 @@ _DATE = rf"(?i)^\s*(\d{{1,4}}[-/. ]+(\d\d?|{_MONTH})[-/., ]+\d{{1,4}}|{_MONTH}[.
 
 
 def check_text(state: State, from_csv: bool) -> None:
-    """In a CSV file, dates that the reader left as text are refused too."""
+    """In a CSV file, so are dates that the reader left as text, and levels split by stray spaces."""
     for f, counts in enumerate(state.level_rows[: state.spec.coded]):
         factor = state.spec.factor(f)
         if not counts.any() or not factor.is_column:
@@ -26,9 +27,11 @@ def check_text(state: State, from_csv: bool) -> None:
         labels = state.levels[f].labels()
         rows = grown(counts, len(labels))[: len(labels), 0]
         matches = partial(_matches, labels, rows)
+        name = brief(factor.label, 40)
+        if from_csv and (padded := matches(r"^\s|\s$")).any():
+            _check_spaces(name, labels.filter(rows > 0).to_pylist(), labels.filter(padded).to_pylist())
         if 2 * rows[matches(r"\d")].sum() <= rows.sum():
             continue
-        name = brief(factor.label, 40)
         keep = f"or write factor({name}) if its values are categories."
         if from_csv and 2 * rows[dates := matches(_DATE)].sum() > rows.sum():
             raise LmError(
@@ -43,6 +46,15 @@ def check_text(state: State, from_csv: bool) -> None:
                 f"{name} is text, but most of its values are numbers (one value is '{shown}'). "
                 f"Cast it, as in try_cast({name} AS DOUBLE), {keep}{reading}"
             )
+
+
+def _check_spaces(name: str, levels: list[str], padded: list[str]) -> None:
+    counts = Counter(level.strip() for level in levels)
+    for level in (each for each in padded if counts[each.strip()] > 1):
+        raise LmError(
+            f"{name} has levels that differ only in spaces, such as '{brief(level, 40)}'. "
+            f"Write trim({name}), or factor({name}) to keep them apart."
+        )
 
 
 def _matches(labels: pa.Array, rows: Array, pattern: str) -> Array:
