@@ -16,10 +16,11 @@ from .engine.sqltypes import Key
 from .errors import LmError, listing
 from .formula.parser import Formula
 from .functions import passes
+from .functions.applying import AppliedFit
 from .functions.catalog import FUNCTIONS
 from .functions.inputs import as_requested, bind_models, bind_window, check_storable, model_keys, named_keys
 from .functions.options import read_options, read_request
-from .functions.relations import Connection, Data, Relation, limits_of, matrix_relation, result_relation, rows_relation
+from .functions.relations import Connection, Data, Relation, limits_of, result_relation
 from .functions.results import model_result, rolling_result
 from .inference.hypothesis import of_matrix
 from .model.fit import Fit
@@ -241,9 +242,7 @@ class LinearModel:
 
     def model_matrix(self, data: Any = None) -> Relation:
         """`lm_model_matrix`, but wide: any group keys, `row_number`, and a column for each coefficient."""
-        return matrix_relation(
-            self._con, self._fit, *self._bind_rows("model_matrix", data), self._limits, self.group_by
-        )
+        return self._applied("model_matrix", data).matrix()
 
     def plot(self, *, group: Any = None, label: str | None = None, extremes: int = 3, data: Any = None) -> "Figure":
         """R's four diagnostic plots, of the fitted rows or of `data`.
@@ -348,26 +347,27 @@ class LinearModel:
             )
         return self._request
 
-    def _bind_rows(self, purpose: str, given: Any) -> tuple[Data, Scan]:
+    def _applied(self, purpose: str, given: Any) -> AppliedFit:
         is_new = purpose == "predict"
         if given is None and not is_new:
             origin = self._rows(f"Without data, {purpose}")
-            return origin.data, origin.scan
-        data = (
-            self._rows("Without newdata, predict").data
-            if given is None
-            else Data.of(given, self._con, "newdata" if is_new else "data")
-        )
-        request = replace(self._request_for_rows(purpose), cluster=None)
-        as_requested(self._fit, request, needs_weights=purpose == "residuals")
-        formulas = (
-            self._origin.formulas if self._origin else parse_formulas(request, data.schema, with_response=not is_new)
-        )
-        return data, data.bind(request, formulas, is_new)
+            data, scan = origin.data, origin.scan
+            if not self._fit.has_same_rows(data.run(passes.accumulating(scan, self._limits), scan, self._limits)):
+                raise LmError(
+                    f"{purpose} reads the data again, and it now gives other rows: it changed, is random, or can be "
+                    "read only once. Store it in a table and fit that."
+                )
+        else:
+            role = "newdata" if is_new else "data"
+            data = self._rows("Without newdata, predict").data if given is None else Data.of(given, self._con, role)
+            request = replace(self._request_for_rows(purpose), cluster=None)
+            as_requested(self._fit, request, needs_weights=purpose == "residuals")
+            formulas = self._origin.formulas if self._origin else parse_formulas(request, data.schema, not is_new)
+            scan = data.bind(request, formulas, is_new)
+        return AppliedFit(self._con, self._limits, self._fit, self.group_by, data, scan)
 
     def _rowwise(self, name: str, given: Any, columns: Sequence[str] | None, **options: Any) -> Relation:
-        data, scan = self._bind_rows(name.removeprefix("lm_"), given)
-        kept = data.schema.names if columns is None else [data.schema.column(each, "columns")[0] for each in columns]
-        return rows_relation(
-            self._con, self._fit, data, scan, FUNCTIONS[name], read_options(name, options), self._limits, kept
-        )
+        applied = self._applied(name.removeprefix("lm_"), given)
+        schema = applied.data.schema
+        kept = schema.names if columns is None else [schema.column(each, "columns")[0] for each in columns]
+        return applied.rows(FUNCTIONS[name], read_options(name, options), kept)

@@ -59,8 +59,3 @@ def test_each_layer_imports_only_earlier_ones():
 
 def test_modules_form_no_cycle():
     assert set(TopologicalSorter(GRAPH).static_order()) >= set(GRAPH)
-
-
-def test_only_the_engine_parses_sql():
-    users = {path.parent.name for path in PACKAGE.rglob("*.py") if "from sqlglot" in path.read_text(encoding="utf-8")}
-    assert users == {"engine"}

@@ -46,7 +46,7 @@ def as_number(sql: str, kind: str) -> Number | None:
         return None
     value = f"system.main.epoch({sql})" + " / 86400" * (name == "DATE")
     if kind == "TIMESTAMP_NS":
-        value = f"system.main.epoch_ns({sql}) / 1e9"
+        value = f"system.main.epoch_ns({sql}) // 1000000000 + system.main.epoch_ns({sql}) % 1000000000 / 1e9"
     if name in ("DATE", "TIMESTAMP"):
         value = f"CASE WHEN system.main.isinf({sql}) THEN 'inf'::DOUBLE ELSE {value} END"
     return Number(value, "days" if name == "DATE" else "seconds", INTEGER_ROUNDING)
@@ -75,12 +75,18 @@ class Key:
     def comes_back_as(self) -> str:
         return "bigint" if self.type.is_word and self.type.family not in ("real", "enum") else "text"
 
+    def cast(self, sql: str) -> str:
+        """Arrow forgets the collation that made 'a' and 'A' one group."""
+        flags = self.type.detail if self.sql_type == "VARCHAR" else ""
+        names = [name for flag, name in zip(flags, ("nocase", "noaccent", "nfc"), strict=False) if flag == "1"]
+        return f"CAST({sql} AS {self.sql_type})" + f" COLLATE {'.'.join(names)}" * bool(names)
+
     def restore(self, sql: str) -> str:
         """The key in its own type, from what `Levels.values` gives."""
         if base(self.sql_type) == "UNION":  # a cast would make a member that is NULL
             return f"CASE WHEN {sql} IS NOT NULL THEN CAST({sql} AS {self.sql_type}) END"
         if self.type.family not in ("date", "timestamp"):
-            return f"CAST({sql} AS {self.sql_type})"
+            return self.cast(sql)
         if self.type.family == "date":
             largest, finite = 2**31 - 1, f"DATE '1970-01-01' + CAST({sql} AS INTEGER)"
         else:

@@ -7,9 +7,7 @@ from os import PathLike, fspath
 from typing import Any, TypeVar
 
 import duckdb
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..engine.binding import Request, bind
 from ..engine.csvdates import check_dates
@@ -20,12 +18,10 @@ from ..engine.schema import Asking, Schema
 from ..engine.sources import read_source
 from ..engine.sqltypes import Key
 from ..formula.parser import Formula
-from ..model.fit import Fit
-from ..model.names import all_names
-from .catalog import FUNCTIONS, Function
+from .catalog import Function
 from .options import Options
 from .passes import Consumer, Limits, Passes
-from .results import Result, row_function, to_arrow
+from .results import Result
 
 T = TypeVar("T")
 Connection = duckdb.DuckDBPyConnection
@@ -157,57 +153,3 @@ def result_relation(
     leading += [(label, "CAST({} AS VARCHAR)".format) for label in function.labels(options)]
     names = function.names((name for name, _ in leading), options)
     return as_relation(con, list(result.chunks(limits.threads)), leading, names, function.arrow_types)
-
-
-def rows_relation(
-    con: Connection,
-    fit: Fit,
-    data: Data,
-    scan: Scan,
-    function: Function,
-    options: Options,
-    limits: Limits,
-    kept: Sequence[str],
-) -> Relation:
-    """The `kept` columns of each row, and the computed ones."""
-    function.names(kept, options)
-    batches = data.map(scan, kept, row_function(fit, function, options, scan, limits), limits)
-    chunks = [[*batch[:-1], *batch[-1].flatten()] for batch in batches]
-    return as_relation(con, chunks, _restoring(data, kept), function.names(kept, options), function.arrow_types)
-
-
-def matrix_relation(con: Connection, fit: Fit, data: Data, scan: Scan, limits: Limits, keys: Sequence[str]) -> Relation:
-    """The model matrix with a column for each coefficient, NULL for groups that do not have it."""
-    batches = data.map(scan, keys, row_function(fit, FUNCTIONS["lm_model_matrix"], Options(), scan, limits), limits)
-    values, _ = all_names(fit)
-    names = list(dict.fromkeys(values.to_pylist()[1:])) if scan.keys else values.to_pylist()[1:]
-    chunks, done = [], 0
-    for *kept, cells in batches:
-        counts, (_, terms, numbers) = np.diff(cells.offsets), cells.values.flatten()
-        complete = np.flatnonzero(counts)
-        columns = (
-            pc.index_in(terms, pa.array(names, pa.string()))
-            if scan.keys
-            else np.arange(len(terms)) % max(1, len(names))
-        )
-        matrix = np.full((len(names), len(complete)), np.nan)
-        matrix[np.asarray(columns), np.repeat(np.arange(len(complete)), counts[complete])] = numbers
-        chunks.append(
-            [
-                *(each.take(complete) for each in kept),
-                pa.array(done + complete + 1),
-                *(to_arrow(row, pa.float64()) for row in matrix),
-            ]
-        )
-        done += len(counts)
-    return as_relation(
-        con, chunks, _restoring(data, keys), ["row_number", *names], [pa.int64()] + [pa.float64()] * len(names)
-    )
-
-
-def _restoring(data: Data, names: Sequence[str]) -> list[tuple[str, Callable[[str], str]]]:
-    """Arrow does not keep every SQL type."""
-    return [
-        (name, partial("CAST({1} AS {0})".format, kind))
-        for name, kind in (data.schema.column(each, "") for each in names)
-    ]

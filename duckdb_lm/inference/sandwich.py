@@ -35,7 +35,7 @@ def _score(
     """Turns z into scores. `power` is that of 1 - leverage in the squared residual's divisor."""
     for i in range(len(group)):
         weight = weights[i] if len(weights) else 1.0
-        used[i] &= weight > 0.0 and results[1, i] == results[1, i]
+        used[i] = weight > 0.0 and results[1, i] == results[1, i]
         factor = 0.0
         if used[i]:
             factor, leverage = weight * results[1, i], weight * results[2, i]
@@ -74,13 +74,8 @@ class Scores:
 
     def add(self, rows: Rows) -> None:
         found = self._projector.project(rows, with_z=True)
-        used = np.ones(rows.count, bool)
-        if rows.cluster and len(rows.cluster.identity.valid):
-            used &= rows.cluster.identity.valid.view(bool)
-        weights, power = (
-            np.array(() if rows.weights is None else rows.weights, float),
-            {"HC2": 1, "HC3": 2}.get(self._se, 0),
-        )
+        used, power = np.empty(rows.count, bool), {"HC2": 1, "HC3": 2}.get(self._se, 0)
+        weights = np.array(() if rows.weights is None else rows.weights, float)
         triangles, totals, spare = share = self._idle.get()
         try:
             _score(found.results, weights, found.group, power, self._sigma, found.z, used, totals)

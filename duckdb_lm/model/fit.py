@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import zip_longest
 from typing import TypeVar
 
 import numpy as np
 
 from ..errors import LmError, brief
 from ..linalg.lanes import Array
+from ..linalg.solve import column_norms
 from .census import Census, Expansion
 from .design import Design, check_size, model_design
 from .keys import Groups
@@ -79,6 +81,20 @@ class Fit:
             for part, positions, counts in self.split(chunk):
                 if counts is not None:
                     yield kind(self, part, chunk[positions], counts)
+
+    def has_same_rows(self, other: "Fit") -> bool:
+        """As far as the counts, means and lengths of every model's columns show."""
+        if not np.array_equal(*(fit.parts[0].census.tally[fit.order, N_OBS] for fit in (self, other))):
+            return False
+        for mine, theirs in zip_longest(self.each(Block), other.each(Block)):
+            if not mine or not theirs or mine.system.triangle.shape != theirs.system.triangle.shape:
+                return False
+            root = np.sqrt(mine.part.census.means[mine.groups, :1])
+            (a, b), (c, d) = ((column_norms(each.system.triangle), each.system.shift * root) for each in (mine, theirs))
+            length = a if mine.system.hidden is None else a + mine.system.hidden
+            if (np.abs(a - c) + np.abs(b - d) > 1e-9 * length + 1e-13 * np.abs(b)).any():
+                return False
+        return True
 
     def check_size(self) -> None:
         for part in self.parts:

@@ -102,6 +102,8 @@ class Projector:
     def project(self, rows: Rows, with_z: bool = False) -> Projection:
         spec, census = self.part.spec, self.part.census
         group = self.fit.groups.find(rows.keys, self._kinds, rows.count)
+        if rows.cluster and len(rows.cluster.identity.valid):
+            group[rows.cluster.identity.valid == 0] = -1
         codes = np.empty((rows.count, len(spec.factors)), np.int32)
         for f, (i, factor) in enumerate(zip(spec.factors, census.factors, strict=True)):
             scanned = self._scanned.variables[self._source[i]]

@@ -9,7 +9,6 @@ import numpy as np
 from duckdb import ColumnExpression, ConstantExpression, Expression
 
 from ..engine.quoting import identifier
-from ..engine.sqltypes import Key
 from ..errors import LmError, brief, listing
 from ..functions.relations import Relation
 from ..linalg.lanes import Array
@@ -54,7 +53,7 @@ class Group:
             raise LmError(f"This fit has a model for each group. Say which to plot with group=. {_some(summary, keys)}")
         name = ", ".join(f"{key} = {'NULL' if v is None else v}" for key, v in zip(keys, values, strict=True))
         try:
-            conditions = [_equals(_collated(f"c{i}", model._keys[i][1]), value) for i, value in enumerate(values)]
+            conditions = [_equals(ColumnExpression(f"c{i}"), value) for i, value in enumerate(values)]
             found = _filtered(summary, conditions).project("rank, fit_status").fetchall()
         except (duckdb.ConversionException, duckdb.BinderException, duckdb.InvalidInputException):
             found = []  # a value that the key's type cannot hold
@@ -82,13 +81,6 @@ def _values(keys: list[str], group: Any) -> Sequence[Any]:
     elif len(values := group if isinstance(group, tuple | list) else [group]) == len(keys):
         return values
     raise LmError(f"group= needs one value for each of {listing(keys)}: a tuple in that order, or a dict by name.")
-
-
-def _collated(name: str, key: Key) -> Expression:
-    """Results come through Arrow, which forgets the collation that made 'a' and 'A' one group."""
-    flags = key.type.detail if key.sql_type == "VARCHAR" else ""
-    collation = ".".join(each for flag, each in zip(flags, ("nocase", "noaccent", "nfc"), strict=False) if flag == "1")
-    return ColumnExpression(name).collate(collation) if collation else ColumnExpression(name)
 
 
 def _equals(key: Expression, value: Any) -> Expression:
