@@ -112,7 +112,7 @@ def as_key(sql: str, kind: str, collation: str = "0000", is_factor: bool = False
         return key("real", f"CASE WHEN {real} <> 'nan' THEN {real} END" if is_factor else real)
     if name == "DATE":
         return key("date", sql)
-    if kind == "TIMESTAMP" or (kind == "TIMESTAMP WITH TIME ZONE" and not is_factor):
+    if kind in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE") and not is_factor:  # as levels, DuckDB spells them
         return key("timestamp", sql, detail=kind)
     if name == "ENUM":
         return key(

@@ -132,6 +132,11 @@ def _prefetch(builder: Any, pointer: Any) -> None:
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(1), _I32(3), _I32(1))
 
 
+def _copy_bytes(builder: Any, target: Any, source: Any, size: Any) -> None:
+    target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in (target, source))
+    cgutils.raw_memcpy(builder, target, source, size, 1)
+
+
 def _total(builder: Any, value: Any) -> Any:
     parts = [builder.extract_element(value, _I32(lane)) for lane in range(WIDTH)]
     while len(parts) > 1:
@@ -184,6 +189,7 @@ plus = _operation(
 at = _operation(_DOUBLES(_DOUBLES, _INT), lambda b, p, i: b.gep(p, [i]))
 doubles_at = _operation(_DOUBLES(_INT), lambda b, address: b.inttoptr(address, ir.DoubleType().as_pointer()))
 word_at = _operation(types.uint64(_INT), lambda b, address: b.load(b.inttoptr(address, _I64.as_pointer()), align=1))
+copy_bytes = _operation(types.none(_INT, _INT, _INT), _nothing(_copy_bytes))  # to an address, from an address
 prefetch = _operation(types.none(_DOUBLES), _nothing(_prefetch))
 
 

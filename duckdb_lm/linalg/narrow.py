@@ -80,10 +80,10 @@ def _reflect(x: Pointer, v: Pointer, factor: float, following: Pointer, count: i
 
 
 @inlined
-def _is_constant(x: Pointer, count: int) -> bool:
+def _all_equal(x: Pointer, value: float, count: int) -> bool:
     differing = 0
     for i in range(count):
-        differing += x[i] != x[0]
+        differing += x[i] != value
     return differing == 0
 
 
@@ -104,10 +104,11 @@ def absorb_run(
         x = _column(columns, chosen, first, work, j)
         for i in range(count if len(chosen) else 0):
             x[i] = doubles_at(columns[j])[chosen[first + i]]
-        highs[j] = x[0] + _moments(x, roots, x[0], count)[0] / weight
+        # A heavier mean serves as the origin: however far off it is, that gap also counts in the scatter.
+        highs[j] = mean[1 + j] if mean[0] >= weight else x[0] + _moments(x, roots, x[0], count)[0] / weight
         rest, squares = _moments(x, roots, highs[j], count)
         lows[j], gap = rest / weight, (highs[j] - mean[1 + j]) * (mean[0] > 0.0)
-        if not 1e-200 < squares + weight * gap * gap < 1e200 and not (gap == 0.0 and _is_constant(x, count)):
+        if not 1e-200 < squares + weight * gap * gap < 1e200 and not (gap == 0.0 and _all_equal(x, highs[j], count)):
             return False
     share = math.sqrt(mean[0] / (mean[0] + weight))
     for base in range(0, m, WIDTH):

@@ -20,6 +20,7 @@ from .lanes import (
     kernel,
     load,
     load_part,
+    mul,
     plus,
     prefetch,
     splat,
@@ -58,11 +59,15 @@ def poison(columns: Array, first: int, count: int) -> Lanes:
 @kernel
 def all_finite(columns: Array, count: int) -> bool:
     """This is the first touch of a batch, and memory delivers several columns at once faster than one."""
-    sums = splat(0.0)
+    sums, whole = splat(0.0), count & -32
     for base in range(0, len(columns), WIDTH):
-        some = columns[base : base + WIDTH]
-        for i in range(0, count, WIDTH):
-            sums = add(sums, poison(some, i, count))
+        for i in range(0, whole, 32):
+            for address in columns[base : base + WIDTH]:
+                x = at(doubles_at(address), i)
+                first = plus(mul(splat(0.0), load(x)), 0.0, load(at(x, 8)))
+                sums = add(sums, plus(plus(first, 0.0, load(at(x, 16))), 0.0, load(at(x, 24))))
+    for i in range(whole, count, WIDTH):
+        sums = add(sums, poison(columns, i, count))
     return bool(total(sums) == 0.0)
 
 

@@ -152,7 +152,7 @@ class Combinations:
     def _strings(self, parts: Sequence[Array]) -> Strings:
         rows = np.empty((len(parts[0]), self.width), np.int32)
         for j, part in enumerate(parts):
-            rows[:, j] = part
+            rows[:, -1 - j] = part  # the group goes last, so that with one group a pair is a small integer
         return Strings.of_rows(rows)
 
     def size(self, firsts: int) -> int:
@@ -163,7 +163,7 @@ class Combinations:
         """The tuples in the order of their numbers."""
         if self.width == 1:
             return np.arange(firsts, dtype=np.int32)[:, None]
-        return self.numbering.contents()[0].view(np.int32).reshape(-1, self.width)
+        return self.numbering.contents()[0].view(np.int32).reshape(-1, self.width)[:, ::-1]
 
 
 class Groups:
