@@ -10,8 +10,9 @@ from ..model.design import feature_count
 from ..model.fit import Part
 from ..model.keys import KeyColumn, strings_of, text_array
 from ..model.spec import KeyType, Spec
-from ..model.state import LOG_WEIGHTS, N_OBS, Dense, Piece
+from ..model.state import Dense, Piece
 from ..model.transforms import record_size
+from .checks import check_counts, check_triangles, check_weights
 from .envelope import Opened, Section, damaged, gather, pack
 from .header import write_header
 
@@ -105,6 +106,8 @@ def _read_levels(sections: list[Section], counts: Array, kind: KeyType) -> KeyCo
         if (np.diff(identity.offsets) != 8).any():
             raise damaged("its levels have the wrong size")
         identity = Strings(identity.data, identity.count, 8)
+        if kind.family == "boolean" and (identity.data.view("<u8") > 1).any():
+            raise damaged("a level is neither true nor false")
     elif kind.family == "text":
         _text(identity)
     return KeyColumn(identity, _text(_read_strings(sections, counts)) if kind.is_labelled else None)
@@ -122,23 +125,19 @@ def read_blobs(opened: Opened, chosen: Array, spec: Spec) -> tuple[Piece, dict[i
     triangles = _read_rows(sections.pop(0), packed_size(m), counts=triangle_counts)[0]
     dense_values, dense_sizes = _read_rows(sections.pop(0), 1)
     levels = [_read_levels(sections, cell_counts, kind) for kind in kinds]
-    counted = np.delete(tally, LOG_WEIGHTS, axis=1)
-    if (
-        not ((counted >= 0) & (counted < 2**62)).all()
-        or (tally[cell_counts == 0, N_OBS] > 0).any()
-        or (means[:, 0] < 0).any()
-    ):
-        raise damaged("its counts are impossible")
+    check_counts(spec, tally, means[:, 0], cell_counts)
     if (places[:, 0] >= np.repeat(cell_counts, triangle_counts)).any():
         raise damaged("a triangle has no cell")
     firsts, ends, dense = np.cumsum(cell_counts) - cell_counts, np.cumsum(dense_sizes), []
     for g in np.flatnonzero(dense_sizes):
-        dense += _read_dense(dense_values[ends[g] - dense_sizes[g] : ends[g], 0], spec, g, firsts[g], cell_counts[g])
+        dense += _read_dense(
+            dense_values[ends[g] - dense_sizes[g] : ends[g], 0], spec, int(g), firsts[g], cell_counts[g]
+        )
     cells = np.column_stack([np.repeat(np.arange(len(chosen)), cell_counts), *[np.arange(len(means))] * len(kinds)])
     triangle_cells = places[:, 0] + np.repeat(firsts, triangle_counts)
-    return Piece(tally, levels, cells, means, triangle_cells, triangles, dense), dict(
-        zip(spec.learnt, constants, strict=False)
-    )
+    piece = Piece(tally, levels, cells, means, triangle_cells, triangles, dense)
+    check_triangles(spec, piece, cell_counts, triangle_counts)
+    return piece, dict(zip(spec.learnt, constants, strict=False))
 
 
 def _read_dense(values: Array, spec: Spec, group: int, first_cell: int, cells: int) -> list[Dense]:
@@ -156,6 +155,7 @@ def _read_dense(values: Array, spec: Spec, group: int, first_cell: int, cells: i
             raise damaged("a dense triangle is malformed")
         levels = tuple(first_cell + take(count, cells) for count in counts)
         mean, size = take(1 + 2 * len(spec.products)).copy(), feature_count(spec, counts)
+        check_weights(spec, mean[:1])
         upper, triangle = take(packed_size(size)), np.zeros((size, size))
         triangle[np.triu_indices(size)] = upper
         found.append(Dense(group, levels, mean, triangle))

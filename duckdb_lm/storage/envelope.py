@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import LmError
-from ..linalg.lanes import Array, kernel, word_at
+from ..linalg.lanes import Array, copy_bytes, kernel, word_at
 from ..linalg.numbering import Strings
 
 VERSION = 1
@@ -31,9 +31,7 @@ def damaged(why: str) -> LmError:
 @kernel
 def _copy(source: Array, starts: Array, sizes: Array, target: Array, places: Array) -> None:
     for i in range(len(sizes)):
-        piece, room = source[starts[i] :], target[places[i] :]
-        for k in range(sizes[i]):
-            room[k] = piece[k]
+        copy_bytes(np.int64(target.ctypes.data) + places[i], np.int64(source.ctypes.data) + starts[i], sizes[i])
 
 
 @kernel
@@ -103,7 +101,8 @@ class Opened:
             raise LmError("A value in the fit column is not a stored model. It must come from lm_fit or lm_merge.")
         if (newest := heads[:, 1].max(initial=0)) > VERSION:
             raise LmError(
-                f"A stored model has format version {newest}, and this release reads up to {VERSION}. Upgrade duckdb_lm."
+                f"A stored model has format version {newest}, and this release reads up to {VERSION}. "
+                "Upgrade duckdb_lm."
             )
         self._counts, self._sizes = heads[:, 2].astype(np.int64), self._sizes - _TAIL
         if (self._sizes % 8).any() or (self._sizes < _HEAD + 4 * self._counts).any():

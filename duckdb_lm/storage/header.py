@@ -14,12 +14,13 @@ from ..model.spec import FAMILIES, Factor, KeyType, Model, Numeric, Spec, Term
 from .envelope import damaged
 
 _LONGEST = 1 << 23  # bytes of JSON
+_MOST_PAIRS = 1 << 22  # of variables within terms, which is what choosing their coding costs
 _ROUNDINGS = (0, 52, 47, 23)  # as negative powers of two, with 0 for none
 
 
 def write_header(spec: Spec) -> bytes:
     [model] = spec.models
-    fields = [
+    fields: list[Any] = [
         model.text,
         model.key,
         model.response,
@@ -52,7 +53,10 @@ def _variable_fields(v: Numeric | Factor) -> list[Any]:
 @lru_cache(maxsize=64)
 def read_header(header: bytes) -> Spec:
     try:
-        return _spec(json.loads(zlib.decompressobj(-15).decompress(header, _LONGEST)))
+        stream = zlib.decompressobj(-15)
+        text = stream.decompress(header, _LONGEST)
+        _require(stream.eof and not stream.unused_data)
+        return _spec(json.loads(text.decode()))
     except (zlib.error, ValueError, TypeError, RecursionError, OverflowError):
         raise damaged("its specification cannot be read") from None
 
@@ -75,6 +79,7 @@ def _spec(fields: Any) -> Spec:
     _require(
         _are(list, offsets, terms, listed, *terms) and len(terms) <= MOST_COLUMNS and len(listed) <= 3 * MOST_COLUMNS
     )
+    _require(sum(len(term) ** 2 for term in terms) <= _MOST_PAIRS and _are(list, *listed))
     variables = tuple(_variable(*each) for each in listed)
     factors = {i for i, variable in enumerate(variables) if isinstance(variable, Factor)}
     numerics = {

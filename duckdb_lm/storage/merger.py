@@ -69,9 +69,8 @@ class Merger:
         kind, count, is_first = self._kinds[number], len(self._groups), self._kind_of[group] == 0
         self._kind_of[group[is_first]] = number + 1
         if len(others := np.flatnonzero(self._kind_of[group] != number + 1)):
-            raise LmError(
-                f"These models cannot be merged: {_difference(self._kinds[self._kind_of[group[others[0]]] - 1].spec, spec)}."
-            )
+            earlier = self._kinds[self._kind_of[group[others[0]]] - 1]
+            raise LmError(f"These models cannot be merged: {_difference(earlier.spec, spec)}.")
         np.add.at(self._merged, group, 1)
         if spec.is_windowed and (self._merged[group] > 1).any():
             raise LmError(
@@ -81,10 +80,15 @@ class Merger:
             kept = kind.constants[i] = grown(kind.constants[i], count)
             kept[group[is_first]] = records[is_first]
             _check_constants(spec, i, kept[group], records)
-        size = kind.state.nbytes + 8 * (count - kind.state.groups) * packed_size(kind.state.width)
-        check_memory(size, self._memory_limit, f"{count:,} stored models")
+        self._check_memory([kind], count)
         kind.state.merge(piece, group, count)
         kind.state = bounded(kind.state)
+
+    def _check_memory(self, kinds: Sequence[_Kind], count: int) -> None:
+        """Every kind of model makes room for all the groups, even those of other kinds."""
+        states = [kind.state for kind in kinds]
+        size = sum(state.nbytes + 8 * (count - state.groups) * packed_size(state.width) for state in states)
+        check_memory(size, self._memory_limit, f"{count:,} stored models")
 
     def _kind_number(self, spec: Spec) -> int:
         for number, kind in enumerate(self._kinds):
@@ -110,6 +114,7 @@ class Merger:
         count = len(self._groups) if self._kinds else 0
         if not count and not shown_keys:
             raise LmError("There are no stored models: the table has no rows.")
+        self._check_memory(self._kinds, count)
         parts = []
         for kind in self._kinds:
             kind.state.groups = count
@@ -147,8 +152,8 @@ def _check_constants(spec: Spec, variable: int, kept: Array, records: Array) -> 
     spread = ours[:, spec.learnt[variable].degree + 1, None]
     if (kept[:, 0] != records[:, 0]).any() or (np.abs(ours - theirs) > 1e-12 * spread + 4e-16 * np.abs(ours)).any():
         raise LmError(
-            f"These models cannot be merged: {brief(spec.variables[variable].label)} learnt different constants in each. "
-            "Use poly(x, k, raw = TRUE), or give scale() its center and scale."
+            f"These models cannot be merged: {brief(spec.variables[variable].label)} learnt different constants in "
+            "each. Use poly(x, k, raw = TRUE), or give scale() its center and scale."
         )
 
 

@@ -1,0 +1,142 @@
+"""Fits across a Dask cluster: DuckDB reduces each partition to stored models, which merge in a tree."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from ..api import LinearModel, Names, fit_part, load
+from ..engine.binding import Request, parse_formulas
+from ..engine.quoting import identifier, literal
+from ..engine.scan import Scan
+from ..errors import LmError, brief
+from ..functions import passes
+from ..functions.inputs import named_keys
+from ..functions.options import read_request
+from ..functions.relations import Connection, Data, Relation, limits_of
+from ..model.census import Census
+from ..model.fit import Fit, Part
+from ..model.spec import Factor, Spec
+from ..model.state import State
+from .partitions import Columns, columns_of_files, columns_of_frame, find_files, mentioned, read_partition
+
+FAN_IN = 8  # states that one task merges
+_SHARED_SETTINGS = ("TimeZone", "default_collation")  # they change what a formula means
+
+
+def lm(
+    formula: str,
+    data: Any,
+    *,
+    client: Any = None,
+    group_by: Names = None,
+    weights: str | None = None,
+    contrasts: str | Mapping[str, str] | None = None,
+    con: Connection | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> LinearModel:
+    """`duckdb_lm.lm` for a Dask data frame, or for Parquet files: a path, a glob, a folder or a list of them.
+
+    Without a `client`, Dask's current scheduler runs the tasks. Results are relations on `con`.
+    `config` has DuckDB's settings for each task's connection, which by default uses one thread.
+    """
+    given = {"formula": formula, "group_by": group_by, "weights": weights, "contrasts": contrasts}
+    request, con = read_request("lm", given), con or duckdb.default_connection()
+    is_frame = dask.is_dask_collection(data) and hasattr(data, "columns")
+    files = [] if is_frame else find_files(data, con)
+    columns = columns_of_frame(data, client, con) if is_frame else columns_of_files(files, con)
+    scan = _checked(request, columns, con)
+    used = mentioned(columns, scan.select_list()) or [0]
+    columns = tuple(columns[i] for i in used)
+    partitions = data[[data.columns[i] for i in used]].to_delayed() if is_frame else files
+    settings = {name: con.execute("SELECT current_setting(?)", [name]).fetchall()[0][0] for name in _SHARED_SETTINGS}
+    task = _Task(request, columns, {"threads": 1, **(config or {})}, settings)
+
+    states = [dask.delayed(task.fit, pure=False)(partition) for partition in partitions]
+    while len(states) > 1:
+        states = [dask.delayed(task.merge, pure=False)(states[i : i + FAN_IN]) for i in range(0, len(states), FAN_IN)]
+    [state] = dask.compute(states[0], scheduler=client)
+
+    if not state.num_rows:  # no groups at all
+        return fit_part(request, _no_rows(columns, con), con)
+    model = load(task.restored(state, con), formula, weights=weights, con=con)
+    model._request, model._fit = request, _with_spec(model._fit, scan.spec)
+    model._fit.require_rows()
+    return model
+
+
+def _no_rows(columns: Columns, con: Connection) -> Data:
+    nulls = ", ".join(f"CAST(NULL AS {kind}) AS {identifier(name)}" for name, kind in columns)
+    return Data(con.sql(f"SELECT {nulls} LIMIT 0"), "data")
+
+
+def _checked(request: Request, columns: Columns, con: Connection) -> Scan:
+    """Raises here all that the columns' types alone can show."""
+    data = _no_rows(columns, con)
+    scan = data.bind(request, parse_formulas(request, data.schema))
+    if scan.spec.is_windowed:
+        raise LmError(
+            "This fit cannot be merged across partitions: a window function would see each partition alone. "
+            "Compute it as a column first."
+        )
+    for i in scan.spec.learnt:
+        raise LmError(
+            f"This fit cannot be merged across partitions: {brief(scan.spec.variables[i].label)} would learn different "
+            "constants in each. Use poly(x, k, raw = TRUE), or give scale() its center and scale."
+        )
+    fit_part(request, data, con).models()
+    return scan
+
+
+def _without_references(spec: Spec) -> Spec:
+    """A partition need not have the level that `relevel()` names, and states do not depend on it."""
+    plain = (replace(each, reference=None) if isinstance(each, Factor) else each for each in spec.variables)
+    return replace(spec, variables=tuple(plain))
+
+
+def _with_spec(fit: Fit, spec: Spec) -> Fit:
+    state, count = State(spec), len(fit.groups)
+    state.merge(fit.parts[0].census.piece, np.arange(count, dtype=np.int32), count)
+    return replace(fit, parts=[Part(Census(state, count), spec, {})])
+
+
+@dataclass(frozen=True)
+class _Task:
+    """The work of workers. Each call has its own connection and no side effects, so Dask may run it again."""
+
+    request: Request
+    columns: Columns
+    config: dict[str, Any]
+    settings: dict[str, str]
+
+    def fit(self, partition: Any) -> pa.Table:
+        with self._connect() as con:
+            data, limits = Data(read_partition(partition, self.columns, con), "data"), limits_of(con)
+            scan = data.bind(self.request, parse_formulas(self.request, data.schema))
+            scan = replace(scan, spec=_without_references(scan.spec))
+            fit = data.run(passes.accumulating(scan, limits), scan, limits)
+            keys = named_keys(self.request.group_by, data.schema, scan)
+            return LinearModel(con, limits, self.request, fit, keys, None).models().to_arrow_table()
+
+    def merge(self, states: list[pa.Table]) -> pa.Table:
+        if len(filled := [state for state in states if state.num_rows]) < 2:
+            return (filled or states)[0]
+        with self._connect() as con:
+            return load(self.restored(pa.concat_tables(filled), con), con=con).models().to_arrow_table()
+
+    def restored(self, state: pa.Table, con: Connection) -> Relation:
+        """With its keys in their SQL types, which Arrow does not all keep."""
+        kinds = dict(self.columns)
+        keys = [f"CAST({identifier(name)} AS {kinds[name]}) AS {identifier(name)}" for name in state.column_names[:-1]]
+        return con.from_arrow(state).project(", ".join([*keys, "fit"]))
+
+    def _connect(self) -> Connection:
+        con = duckdb.connect(config=self.config)
+        for name, value in self.settings.items():
+            if value:
+                con.execute(f"SET {name} = {literal(value)}")
+        return con

@@ -1,0 +1,44 @@
+"""What must hold of the numbers in a stored state. A right checksum does not show that a blob was honestly written."""
+
+import numpy as np
+
+from ..linalg.lanes import Array
+from ..linalg.numbering import Numbering
+from ..model.keys import Combinations
+from ..model.spec import Spec
+from ..model.state import INFINITE, N_DROPPED, N_OBS, Piece
+from .envelope import damaged
+
+_MOST_ROWS = 2**53  # doubles count exactly up to here
+
+
+def _are_counts(values: Array, most: int = _MOST_ROWS) -> bool:
+    return bool(((values >= 0) & (values <= most)).all() and (values == np.floor(values)).all())
+
+
+def check_weights(spec: Spec, weights: Array) -> None:
+    """Without weights they count rows. With them, they may have overflowed, which makes the model `non_finite`."""
+    if (weights < 0).any() or not (spec.weights or _are_counts(weights)):
+        raise damaged("its counts are impossible")
+
+
+def check_counts(spec: Spec, tally: Array, weights: Array, cell_counts: Array) -> None:
+    check_weights(spec, weights)
+    if (
+        not _are_counts(tally[:, [N_OBS, N_DROPPED]])
+        or not _are_counts(tally[:, INFINITE], len(spec.variables) + 1)
+        or (tally[cell_counts == 0, N_OBS] > 0).any()
+    ):
+        raise damaged("its counts are impossible")
+
+
+def check_triangles(spec: Spec, piece: Piece, cell_counts: Array, triangle_counts: Array) -> None:
+    """Each cell's triangle must be there, or a small blob could make the state reserve any number of them."""
+    if spec.slope_factors:
+        keys = Combinations(1 + len(spec.slope_factors))
+        key = keys.add([piece.cells[:, 0], *(Numbering().add(piece.levels[f].identity) for f in spec.slope_factors)])
+        is_whole = (np.bincount(key[piece.triangle_cells], minlength=keys.size(0)) == 1).all()
+    else:
+        is_whole = (triangle_counts == (cell_counts > 0)).all()
+    if not is_whole:
+        raise damaged("its triangles do not match its cells")

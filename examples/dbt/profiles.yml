@@ -1,0 +1,9 @@
+shop:
+  target: dev
+  outputs:
+    dev:
+      type: duckdb
+      path: shop.duckdb
+      threads: 2
+      plugins:
+        - module: duckdb_lm.integrations.dbt

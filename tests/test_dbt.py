@@ -1,0 +1,39 @@
+"""The example project, built by dbt itself."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pytest
+
+pytest.importorskip("dbt.adapters.duckdb")
+
+QUIET = {"DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DO_NOT_TRACK": "1", "DBT_VERSION_CHECK": "false"}
+
+
+def build(project, days):
+    command = [sys.executable, "-m", "dbt.cli.main", "build", "--profiles-dir", ".", "--vars", f"days: {days}"]
+    done = subprocess.run(command, cwd=project, env=os.environ | QUIET, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_incremental_build(tmp_path):
+    project = shutil.copytree(
+        Path(__file__).parent.parent / "examples" / "dbt",
+        tmp_path / "shop",
+        ignore=shutil.ignore_patterns("target", "logs", "shop.duckdb*"),
+    )
+    build(project, 3)
+    with duckdb.connect(project / "shop.duckdb") as con:
+        assert con.sql("SELECT count(*) FROM daily_fits").fetchall() == [(6,)]
+        # Moving a day's models leaves the merge as it was. Were that day fitted again, they would move back.
+        con.execute("UPDATE daily_fits SET day = '2024-12-31' WHERE day = '2025-01-01'")
+    build(project, 5)
+    with duckdb.connect(project / "shop.duckdb") as con:
+        assert con.sql("SELECT count(*), min(day)::VARCHAR FROM daily_fits").fetchall() == [(10, "2024-12-31")]
+        found = con.sql("SELECT region, estimate FROM elasticities WHERE term = 'log(price)'").fetchall()
+        expected = con.sql("SELECT region, regr_slope(ln(units), ln(price)) FROM sales GROUP BY region").fetchall()
+    assert dict(found) == pytest.approx(dict(expected), rel=1e-10)
