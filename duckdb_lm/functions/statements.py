@@ -90,7 +90,7 @@ def model_rows(function: str, fitted: Fitted, keys: Sequence[tuple[str, Key | No
 def input_rows(function: str, fitted: Fitted, reading: Reading, kept: Sequence[str], names: dict[str, str]) -> str:
     """The `kept` columns of each row of the reading, and the computed ones."""
     call = f"_{function}(row((FROM _lm_done)::BIGINT, {', '.join(reading.scan.aliases)}))"
-    order, computed = " ORDER BY _lm_place" * reading.scan.reorders, _renamed(names)
+    order, computed = " ORDER BY _lm_place ASC" * reading.scan.reorders, _renamed(names)
     source = f"(SELECT *, {call} AS _lm_result FROM {reading.rows()}){order}"
     if "row_number" in names:  # many rows for each, which carry its number
         number = "_lm_place" if reading.scan.reorders else "row_number() OVER ()"

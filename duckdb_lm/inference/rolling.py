@@ -61,6 +61,7 @@ class Rolling:
         self._width = max(self._intercept, int(projector.columns.max()))
         count, m = sum(rows.count for rows in batches), self._width + 1 - self._intercept
         check_memory(16 * count * m, memory_limit, f"{count:,} rows of rolling windows")
+        self.order.numbering.expect(count // max(1, len(fit.groups)))
         empty = (
             np.empty(0, np.int32),
             np.empty(0, np.int32),

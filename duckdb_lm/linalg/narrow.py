@@ -104,7 +104,6 @@ def absorb_run(
         x = _column(columns, chosen, first, work, j)
         for i in range(count if len(chosen) else 0):
             x[i] = doubles_at(columns[j])[chosen[first + i]]
-        # A heavier mean serves as the origin: however far off it is, that gap also counts in the scatter.
         highs[j] = mean[1 + j] if mean[0] >= weight else x[0] + _moments(x, roots, x[0], count)[0] / weight
         rest, squares = _moments(x, roots, highs[j], count)
         lows[j], gap = rest / weight, (highs[j] - mean[1 + j]) * (mean[0] > 0.0)

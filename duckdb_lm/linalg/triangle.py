@@ -244,7 +244,11 @@ def centre(mean: Pointer, m: int, rows: Pointer, stride: int, count: int, roots:
         x = at(rows, (base >> 3) * stride)
         high, low = load(x), splat(0.0)
         if count > 1:
-            for _ in range(2):  # the second sweep finds what the first lost to rounding
+            # A second sweep finds what the first lost to rounding. A heavier mean serves as the origin at
+            # once: however far off it is, that gap also counts in the scatter.
+            is_settled = mean[0] >= weight
+            high = load_part(at(mean, 1 + base), 0, m - base) if is_settled else high
+            for _ in range(1 if is_settled else 2):
                 high = add(high, low)
                 even = odd = splat(0.0)
                 for i in range(0, count - 1, 2):

@@ -146,13 +146,17 @@ def _fetch(records: Array, index: int) -> None:
 
 @kernel
 def _order_by(ids: Array, ends: Array, order: Array) -> None:
+    """Unsigned indices spare numba's test for negative ones."""
+    for each in ids:
+        ends[np.uint32(each + 1)] += 1
+    running = 0
+    for k in range(len(ends)):
+        running += ends[k]
+        ends[k] = running
     for i in range(len(ids)):
-        ends[ids[i] + 1] += 1
-    for k in range(1, len(ends)):
-        ends[k] += ends[k - 1]
-    for i in range(len(ids)):
-        order[ends[ids[i]]] = i
-        ends[ids[i]] += 1
+        each = np.uint32(ids[i])
+        place = ends[each]
+        order[np.uint32(place)], ends[each] = i, place + 1
 
 
 def order_by(ids: Array, distinct: int) -> tuple[Array, Array]:
@@ -180,8 +184,8 @@ def _absorb_rows(
             for tile in range(rows.shape[0]):
                 tiles = at(source, tile * rows.shape[1] * WIDTH)
                 for i in range(size):
-                    prefetch(at(tiles, order[min(done + i + 2 * _AHEAD, len(order) - 1)] * WIDTH))
-                    store(at(x, tile * _STRIDE + i * WIDTH), load(at(tiles, order[done + i] * WIDTH)))
+                    prefetch(at(tiles, order[np.uint64(min(done + i + 2 * _AHEAD, len(order) - 1))] * WIDTH))
+                    store(at(x, tile * _STRIDE + i * WIDTH), load(at(tiles, order[np.uint64(done + i)] * WIDTH)))
             for i in range(size if len(roots) else 0):
                 run_roots[i] = roots[order[done + i]]
             first = 0 if len(means) else size
