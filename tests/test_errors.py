@@ -76,3 +76,8 @@ LIMITS = {
 @pytest.mark.parametrize("limit", LIMITS)
 def test_limits(con, limit):
     assert LIMITS[limit][1] in message(con, "y ~ " + LIMITS[limit][0])
+
+
+def test_swapped_arguments(con):
+    with pytest.raises(duckdb.InvalidInputException, match="formula comes first"):
+        con.execute("FROM lm(sales, 'y ~ x')")

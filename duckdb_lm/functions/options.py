@@ -42,6 +42,8 @@ def read_request(function: str, given: Mapping[str, Any]) -> Request:
     elif formulas is None and (given.get("models") is not None or function == "lm_merge"):
         formulas = ()
     elif isinstance(formulas, str):
+        if "~" not in formulas and "~" in str(given.get("data")):
+            raise LmError(f"The formula comes first and the data second, as in {function}('y ~ x', my_table).")
         formulas = (formulas,)
     else:
         shown = "NULL" if formulas is None else brief(formulas)

@@ -33,14 +33,18 @@ def _score(
     results: Array, weights: Array, group: Array, power: int, sigma: Array, z: Array, used: Array, totals: Array
 ) -> None:
     """Turns z into scores. `power` is that of 1 - leverage in the squared residual's divisor."""
+    residuals, leverages, g, rows, squares, inverse = start(results[1]), start(results[2]), -1, 0.0, 0.0, 0.0
     for i in range(len(group)):
         weight = weights[i] if len(weights) else 1.0
-        used[i] = weight > 0.0 and results[1, i] == results[1, i]
+        used[i] = is_used = weight > 0.0 and residuals[i] == residuals[i]
         factor = 0.0
-        if used[i]:
-            factor, leverage = weight * results[1, i], weight * results[2, i]
-            totals[group[i], _ROWS] += 1.0
-            totals[group[i], _SQUARES] += weight * (results[1, i] / sigma[group[i]]) ** 2
+        if is_used:
+            if group[i] != g:
+                g = group[i]
+                rows, squares, inverse = totals[g, _ROWS], totals[g, _SQUARES], 1.0 / sigma[g]
+            factor, leverage = weight * residuals[i], weight * leverages[i]
+            rows, squares = rows + 1.0, squares + weight * (residuals[i] * inverse) ** 2
+            totals[g, _ROWS], totals[g, _SQUARES] = rows, squares
             if power and leverage > NEARLY_ONE:
                 factor, totals[group[i], _UNDEFINED] = 0.0, 1.0
             elif power:
@@ -49,7 +53,7 @@ def _score(
             group[i] = 0
         for tile in range(len(z)):
             row = at(start(z), (tile * z.shape[1] + i) * WIDTH)
-            store(row, mul(splat(factor), load(row)) if used[i] else splat(0.0))
+            store(row, mul(splat(factor), load(row)) if is_used else splat(0.0))
 
 
 @kernel

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import LmError, brief
-from ..linalg import features
+from ..linalg import features, projection
 from ..linalg.lanes import WIDTH, Array, tiled, tiles
 from ..linalg.numbering import grown
+from ..linalg.projection import COLUMNS, COUNTS, HAS_ALIASED, ROW_WIDTH, SPARE, TABLE
 from .accumulator import check_memory
 from .fit import Block, Fit
 from .rows import Rows, addresses, products
@@ -47,15 +48,15 @@ class Projector:
         slots = list(spec.slots)[:-1]  # the last is the response
         self._slots = np.array([[s.product, *(f in s.factors for f in range(spec.coded))] for s in slots], np.int64)
         count = len(fit.groups) + 1  # the last entry answers for group -1
-        self._directory = np.full((count, features.COUNTS + spec.coded), -1, np.int64)
-        self._directory[:-1, features.COUNTS :] = census.counts[:, : spec.coded]
+        self._directory = np.full((count, COUNTS + spec.coded), -1, np.int64)
+        self._directory[:-1, COUNTS:] = census.counts[:, : spec.coded]
         self.own_rank, self.response_size = np.full((2, count), np.nan)  # an absorbed factor counts as one column
         self.scales = np.full((count, 3), np.nan)  # sigma, residual degrees of freedom and rank
         tables, size = [], 0
         for block in fit.each(Block):
             check_memory(8 * (size + len(block.design.entries.bounds) * block.design.width), memory_limit, "its rows")
             starts, table = self._tabulate(block)
-            self._directory[block.groups, features.TABLE] = size + starts
+            self._directory[block.groups, TABLE] = size + starts
             tables.append(table)
             size += len(table)
         self._tables = tiled(1, size // WIDTH).ravel()
@@ -63,11 +64,11 @@ class Projector:
             size -= len(tables[-1])
             self._tables[size : size + len(tables[-1])] = tables[-1]
             tables.pop()
-        self.columns = self._directory[:, features.COLUMNS]
+        self.columns = self._directory[:, COLUMNS]
         self.width = max(1, int(self.columns.max()))
 
     def _tabulate(self, block: Block) -> tuple[Array, Array]:
-        """The tables of `features.project`, end to end, and where each starts."""
+        """The tables of `projection.project`, end to end, and where each starts."""
         design, count, p = block.design, len(block.groups), block.design.width - 1
         width, header = WIDTH * tiles(p + 1 + block.first_shown), WIDTH * tiles(len(self._slots) + 1)
         bounds = design.entries.bounds[:-1]
@@ -92,7 +93,11 @@ class Projector:
                 [block.sigma(), block.residual()[0], solution.rank + block.absorbed_df]
             )
         features.tabulate(bounds, *design.entries[1:], basis, tables, header + width)
-        for column, value in ((features.ROW_WIDTH, width), (features.COLUMNS, p), (features.HAS_ALIASED, has_aliased)):
+        for column, value in (
+            (ROW_WIDTH, width),
+            (COLUMNS, p),
+            (HAS_ALIASED, has_aliased),
+        ):
             self._directory[block.groups, column] = value
         starts = np.arange(count) * tables.shape[1]
         if not block.first_shown:
@@ -116,9 +121,9 @@ class Projector:
         others += [] if rows.weights is None else [rows.weights]
         results = np.empty((4, rows.count))
         z = tiled(self.width, rows.count) if with_z else _NO_TILES
-        (features.project_briefly if rows.count * self.width < _BRIEF else features.project)(
+        (projection.project_briefly if rows.count * self.width < _BRIEF else projection.project)(
             addresses(columns + others), len(columns), group, codes, self._slots, self._directory, self._tables,
-            spec.absorbed is not None, results, z, np.empty(WIDTH), np.empty(2 * len(self._slots), np.int64),
+            spec.absorbed is not None, results, z, np.empty(SPARE), np.empty(2 * len(self._slots) + SPARE, np.int64),
         )  # fmt: skip
         for i in spec.models[0].offsets:
             results[0] += np.nan_to_num(numbers[i], posinf=0, neginf=0)
