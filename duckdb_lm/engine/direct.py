@@ -192,7 +192,9 @@ class DirectFeed:
         # The last cursor began last and reads the newest rows. If it sees no change, the other saw none in its half.
         if cursors[-1].execute(f"SELECT {self._witness}").fetchall()[0][0] != guard["witness"]:
             raise Unsteady("a cursor sees other rows: there are uncommitted changes, or another connection wrote")
-        if guard["bar"] is not None:  # the caller's own bar shows nothing while it polls
-            with contextlib.suppress(duckdb.Error):  # the configuration may be locked
+        with contextlib.suppress(duckdb.Error):  # the configuration may be locked
+            for cursor in cursors if len(cursors) > 1 else ():  # rows that wait long leave the cache
+                cursor.execute(f"SET streaming_buffer_size = '{500 * self._threads}KB'")
+            if guard["bar"] is not None:  # the caller's own bar shows nothing while it polls
                 cursors[-1].execute(f"SET enable_progress_bar = true; SET progress_bar_time = {int(guard['bar'])}")
         self._is_checked = True

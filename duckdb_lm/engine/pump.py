@@ -1,6 +1,8 @@
 """Hands the batches of queries to a consumer, on several threads."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -9,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 VECTOR = 2048  # rows that DuckDB handles at a time
+_SCAN_SECONDS = 6e-10  # about the least that DuckDB takes to export one value
 _BATCH_BYTES = 1 << 21  # large enough to hide Python's share, small enough to stay in the cache
 
 
@@ -58,6 +61,7 @@ class Pump:
         self._streams = [_Stream(relation, self._size) for relation in relations]
         self._consume, self._threads = consume, threads
         self._failures: list[BaseException] = []
+        self._seconds, self._quickest = 0.0, math.inf  # the consumer's, for the last batch and for one value
 
     @property
     def rows(self) -> int:
@@ -65,9 +69,12 @@ class Pump:
 
     def run(self, should_stop: Callable[[], bool] = lambda: False) -> None:
         """The calling thread works too, and no other outlives the call."""
-        if len(self._streams) == 1:  # small inputs are not worth a thread
-            self._work(0, lambda: self.rows >= self._size or should_stop())
-        count = 1 if self._streams[-1].is_drained else self._threads
+        count = self._threads
+        if len(self._streams) == 1:
+            # Small inputs are not worth a thread, and a quick consumer should leave cores to DuckDB's scan.
+            self._work(0, lambda: self.rows >= 4 * self._size or self._seconds > 0.005 or should_stop())
+            share = self._quickest / (self._quickest + _SCAN_SECONDS) if self._quickest < math.inf else 1.0
+            count = 1 if self._streams[0].is_drained else max(1, round(self._threads * share))
         helpers = [threading.Thread(target=self._work, args=(first, should_stop)) for first in range(1, count)]
         for helper in helpers:
             helper.start()
@@ -84,6 +91,9 @@ class Pump:
             for turn in range(first, first + len(self._streams)):
                 stream = self._streams[turn % len(self._streams)]
                 while not self._failures and not should_stop() and (taken := stream.take()):
+                    began = time.perf_counter()
                     self._consume(*taken)
+                    self._seconds = time.perf_counter() - began
+                    self._quickest = min(self._quickest, self._seconds / (len(taken[1]) * taken[1].num_columns or 1))
         except BaseException as failure:  # Ctrl-C too: the other threads stop, and `run` raises it
             self._failures.append(failure)

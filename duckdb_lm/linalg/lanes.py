@@ -202,3 +202,9 @@ def _start(typing: Any, array: Any) -> Any:
 
 
 start: Any = intrinsic(_start)  # of a contiguous array
+
+
+@brief_kernel
+def address_of(array: Array) -> int:
+    """Several times quicker than NumPy's own ways."""
+    return int(array.ctypes.data)

@@ -88,7 +88,8 @@ class Accumulator:
         try:
             group = share.groups.add(rows.keys, rows.count)
             cell = share.state.admit(rows, group, len(share.groups), mask)
-            self._check_limits(share)
+            if self._kinds or self._spec.factors or not share.nbytes:  # otherwise the state never grows
+                self._check_limits(share)
             share.state.add(columns, rows.weights, group, cell, mask)
             share.state = bounded(share.state)
         finally:

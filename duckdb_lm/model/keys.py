@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..linalg.lanes import Array
-from ..linalg.numbering import Numbering, Strings
+from ..linalg.numbering import Numbering, Strings, grown
 from .spec import KeyType
 
 
@@ -172,6 +172,7 @@ class Groups:
     def __init__(self, kinds: Sequence[KeyType]) -> None:
         self.keys = [Levels(kind) for kind in kinds]
         self._combinations = Combinations(len(kinds))
+        self._zeros = np.zeros(0, np.int32)
 
     def __len__(self) -> int:
         return self._combinations.size(len(self.keys[0])) if self.keys else 1
@@ -182,7 +183,8 @@ class Groups:
 
     def add(self, columns: Sequence[KeyColumn], count: int) -> Array:
         if not self.keys:
-            return np.zeros(count, np.int32)
+            self._zeros = grown(self._zeros, count)
+            return self._zeros[:count]
         return self._combinations.add([key.add(column) for key, column in zip(self.keys, columns, strict=True)])
 
     def find(self, columns: Sequence[KeyColumn], kinds: Sequence[KeyType], count: int) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import LmError
-from ..linalg.lanes import Array
+from ..linalg.lanes import Array, address_of
 from ..linalg.update import all_finite
 from .keys import KeyColumn
 from .spec import Spec
@@ -36,7 +36,7 @@ class Screen:
 
 
 def addresses(columns: list[Array]) -> Array:
-    return np.array([column.ctypes.data for column in columns], np.int64)
+    return np.array(list(map(address_of, columns)), np.int64)
 
 
 def screen(rows: Rows, spec: Spec) -> Screen:
