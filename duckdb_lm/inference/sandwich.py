@@ -93,9 +93,8 @@ class Scores:
     def finish(self) -> Sandwich:
         (triangles, totals, spare), width = self._idle.get(), self._projector.width
         for other, more, _ in self._idle.queue:
-            update.merge_triangles(
-                other, np.arange(len(other), dtype=np.int32), width, triangles, spare.panel, spare.scratch
-            )
+            each, no_means = np.arange(len(other), dtype=np.int32), np.empty((0, 1))
+            update.merge_triangles(other, no_means, each, width, triangles, no_means, spare.panel, spare.scratch)
             totals += more
         (sigma, df, rank), n = self._projector.scales[:-1].T, self._projector.part.census.tally[:, N_OBS]
         is_exact = ~(sigma > 1e-9 * self._projector.response_size[:-1])  # residuals that are only rounding differ

@@ -242,20 +242,31 @@ def merge_means(
 
 
 @kernel
-def merge_triangles(others: Array, triangle_of: Array, m: int, triangles: Array, panel: Array, scratch: Array) -> None:
+def merge_triangles(
+    others: Array, other_means: Array, triangle_of: Array, m: int,
+    triangles: Array, means: Array, panel: Array, scratch: Array,
+) -> None:  # fmt: skip
+    """Where each triangle has a single cell, its mean may come too: the gap is then one more row of the panel."""
     size = triangles.shape[1]
     for i in range(len(others)):
         if i + _AHEAD < len(others):
             _fetch(triangles, triangle_of[i + _AHEAD])
+            if len(means):
+                _fetch(means, triangle_of[i + _AHEAD])
         r, other = at(start(triangles), triangle_of[i] * size), at(start(others), i * size)
+        gaps = 0
+        if len(means):
+            mean = at(start(means), triangle_of[i] * means.shape[1])
+            gaps = int(mean[0] > 0.0)
+            join(mean, m, at(start(other_means), i * means.shape[1]), start(panel), _STRIDE)
         filled = 0
         while filled < size and r[filled] == 0.0:
             filled += 1
-        if filled == size:
+        if filled == size and not gaps:
             for k in range(size):
                 r[k] = other[k]
         else:
-            merge(r, m, other, 0, start(panel), start(scratch))
+            merge(r, m, other, gaps, start(panel), start(scratch))
 
 
 @kernel

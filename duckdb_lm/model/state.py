@@ -120,9 +120,11 @@ class State:
         self._tally[group_of[infinite], INFINITE] = piece.tally[infinite, INFINITE]
         triangle, spare = self._triangles_of(cell), self._spare
         update.merge_triangles(
-            piece.triangles, triangle[piece.triangle_cells], self.width, self._triangles, spare.panel, spare.scratch
-        )
-        update.merge_means(piece.means, cell, triangle, self._means, self._triangles, spare.panel)
+            piece.triangles, piece.means, triangle[piece.triangle_cells], self.width,
+            self._triangles, self._means[:0] if self.levels else self._means, spare.panel, spare.scratch,
+        )  # fmt: skip
+        if self.levels:
+            update.merge_means(piece.means, cell, triangle, self._means, self._triangles, spare.panel)
         for dense in piece.dense:
             levels = tuple(ids[own] for ids, own in zip(level_of, dense.levels, strict=True))
             self.dense.append(replace(dense, group=int(group_of[dense.group]), levels=levels))
