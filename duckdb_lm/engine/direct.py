@@ -170,14 +170,14 @@ class DirectFeed:
     def _work(self, guard: dict[str, Any], consume: Consume) -> None:
         cursors, closed = self._cursors[-1:] if self.is_fingerprinted else self._cursors, self._closed
         try:
-            if cursors and not self._is_checked:
-                self._check(cursors, guard)
             if cursors:
+                if not self._is_checked:
+                    self._check(cursors, guard)
                 parts = self._steady.parts if len(cursors) > 1 else [self._source]
                 queries = (f"SELECT {self._columns} FROM {part}" for part in parts)
                 relations = [cursor.sql(query) for cursor, query in zip(cursors, queries, strict=True)]
                 Pump(relations, consume, self._threads).run(closed.is_set)
-            if closed.is_set():
+            if not cursors or closed.is_set():
                 raise Unsteady("the query paused for too long")
         except BaseException as failure:
             self._failure = failure
