@@ -3,6 +3,7 @@
 import argparse
 import csv
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
@@ -109,7 +110,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python reports it again on exit
         return 0
     except (duckdb.Error, OSError, UnicodeError, RuntimeError) as error:
-        if "KeyboardInterrupt" in str(error) or "Query interrupted" in str(error):
+        if re.search("KeyboardInterrupt|Query interrupted|INTERRUPT Error", str(error)):
             return 130
         print(f"duckdb-lm: {error}", file=sys.stderr)
         return 1

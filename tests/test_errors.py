@@ -60,24 +60,6 @@ def test_an_option_that_cannot_apply(con):
     assert "HC1" in message(con, "y ~ x", options=", se := 'HC3', cluster := g")
 
 
-LIMITS = {
-    "length": ("x" + " + x" * 25_000, "100,000"),
-    "brackets": ("(" * 101 + "x" + ")" * 101, "100 levels"),
-    "signs": ("I(" + "-" * 5000 + "x)", "100 levels"),
-    "powers": ("I(" + "x^" * 5000 + "x)", "100 levels"),
-    "cases": ("I(" + "CASE WHEN true THEN " * 101 + "x" + " END" * 101 + ")", "100 levels"),
-    "casts": ("x" + "::INT" * 5000, "100 levels"),
-    "expansion": ("log1p(" * 50 + "x" + ")" * 50, "too deeply nested"),
-    "columns": (":".join(f"poly(x + {i}, 30, raw = TRUE)" for i in range(5)), "5,000 columns"),
-    "terms": ("*".join(f"I(x + {i})" for i in range(30)), "5,000"),
-}
-
-
-@pytest.mark.parametrize("limit", LIMITS)
-def test_limits(con, limit):
-    assert LIMITS[limit][1] in message(con, "y ~ " + LIMITS[limit][0])
-
-
 def test_swapped_arguments(con):
     with pytest.raises(duckdb.InvalidInputException, match="formula comes first"):
         con.execute("FROM lm(sales, 'y ~ x')")

@@ -9,6 +9,7 @@ import duckdb_lm
 PACKAGE = Path(duckdb_lm.__file__).parent
 LAYERS = [
     "errors",
+    "tasks",
     "linalg",
     "formula",
     "model",

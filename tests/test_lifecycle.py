@@ -1,30 +1,18 @@
-"""Life in a long-running process: threads, interrupts, stranded state, closing, and locked-down databases."""
+"""Life in a long-running process: threads, stranded state, closing, and locked-down databases."""
 
 import gc
-import os
-import signal
-import subprocess
-import sys
-import threading
-import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 import pyarrow as pa
 import pytest
+from processes import run_python
 
 import duckdb_lm
 
 LINE = "SELECT i, sin(i) AS x, {slope} * sin(i) + 1 AS y FROM range({rows}) AS r(i)"
-# Far more work than any test waits for.
-ENDLESS = "y ~ " + " + ".join(f"I(x * {k} + i % {k + 2})" for k in range(400))
-
-
-@pytest.fixture(params=["direct", "in_query"], autouse=True)
-def feed(request, monkeypatch):
-    monkeypatch.setenv("DUCKDB_LM_FEED", request.param)
-    return request.param
+pytestmark = pytest.mark.usefixtures("feed")
 
 
 def slope(con, table="t"):
@@ -34,12 +22,6 @@ def slope(con, table="t"):
 def make(con, value=2, rows=1000, table="t"):
     con.execute(f"CREATE TABLE {table} AS {LINE.format(slope=value, rows=rows)}")
     return con
-
-
-def run_python(code, *arguments):
-    return subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, timeout=120
-    )
 
 
 def test_eight_threads_on_two_databases_get_their_own_answers():
@@ -76,41 +58,6 @@ def test_a_correlated_source_is_refused_or_right(con):
         assert con.execute(query).fetchall() == [(10, 10), (20, 20)]
     except duckdb.Error as error:
         assert "Python exception" not in str(error)
-
-
-def test_interrupt_stops_a_fit_and_the_connection_goes_on(con):
-    make(make(con), rows=8_000_000, table="big")
-    con.execute(f"FROM lm('{ENDLESS}', t)").fetchall()
-    timer = threading.Timer(1.5, con.interrupt)
-    timer.start()
-    with pytest.raises(duckdb.InterruptException):
-        con.execute(f"FROM lm('{ENDLESS}', big)").fetchall()
-    assert slope(con) == pytest.approx(2)
-
-
-@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
-@pytest.mark.parametrize(
-    "call", ["con.execute(f\"FROM lm('{formula}', big)\").fetchall()", "duckdb_lm.lm(formula, 'big', con=con)"]
-)
-def test_ctrl_c_stops_a_fit_and_the_connection_goes_on(call):
-    code = f"""
-import signal, sys, duckdb_lm
-con, formula = duckdb_lm.connect(), sys.argv[1]
-con.execute("SET enable_progress_bar = false; CREATE TABLE big AS {LINE.format(slope=2, rows=8_000_000)}")
-con.execute(f"FROM lm('{{formula}}', 'FROM big LIMIT 9999')").fetchall()
-try:
-    print("started", flush=True)
-    {call}
-except BaseException:
-    print(con.execute("SELECT n_obs FROM lm_summary('y ~ x', 'FROM big LIMIT 7')").fetchall())
-assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-"""
-    with subprocess.Popen([sys.executable, "-c", code, ENDLESS], stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout.readline() == "started\n"
-        time.sleep(1.5)
-        process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60)[0] == "[(7,)]\n"
-    assert process.returncode == 0
 
 
 def test_memory_is_flat_over_fits_that_fail_or_are_abandoned(con):
@@ -209,32 +156,3 @@ def test_a_locked_down_database_reads_no_file(tmp_path):
             slope(con, f"'{tmp_path}/t.parquet'")
         with pytest.raises(duckdb.PermissionException):
             duckdb_lm.lm("y ~ x", tmp_path / "t.parquet", con=con)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(
-    ("call", "words"),
-    [
-        ("lm('y ~ poly(x, 30, raw = TRUE) * poly(i, 9, raw = TRUE)', t, group_by := i)", "memory_limit"),
-        ("lm('y ~ x | i', t)", "memory_limit"),
-        ("lm('y ~ x', t, cluster := i)", "memory_limit"),
-        ("lm_rolling('y ~ x', t, order_by := i)", "memory_limit"),
-        ("lm('y ~ factor(i)', t)", "5,000 columns"),
-    ],
-)
-def test_oversized_state_is_refused_before_it_is_built(tmp_path, call, words):
-    code = f"""
-import sys, duckdb, duckdb_lm
-con = duckdb_lm.connect()
-con.execute("SET enable_progress_bar = false")
-con.execute(f"COPY ({LINE.format(slope=2, rows=3_000_000)}) TO '{{sys.argv[1]}}'; CREATE VIEW t AS FROM '{{sys.argv[1]}}'")
-con.execute("SET memory_limit = '100MB'")
-try:
-    con.execute(sys.argv[2]).fetchall()
-except duckdb.InvalidInputException as error:
-    print(error)
-print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
-"""
-    *message, peak = run_python(code, tmp_path / "t.parquet", f"FROM {call}").stdout.splitlines()
-    assert words in " ".join(message)
-    assert int(peak) < 900_000  # kB, of which the libraries and the compiler take about half

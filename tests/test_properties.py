@@ -72,3 +72,14 @@ def test_the_unit_of_the_weights_does_not_matter(con, data, call, factor):
     expected = result(con, call, "weights := w, group_by := g").drop(columns=in_that_unit, errors="ignore")
     load(con, data.assign(w=data.w * factor))
     same(result(con, call, "weights := w, group_by := g")[expected.columns], expected)
+
+
+@pytest.mark.parametrize(
+    "use", ["{}", "CREATE TABLE r AS {}; FROM r", "WITH r AS MATERIALIZED ({}) FROM r", "FROM ({}) WHERE g >= 0"]
+)
+def test_many_groups_come_in_order_on_many_threads(con, use):
+    con.execute(
+        "SET threads = 8; CREATE TABLE many AS SELECT i * 7919 % 150001 AS g, sin(i) AS y FROM range(150001) r(i)"
+    )
+    found = con.execute(use.format("SELECT g FROM lm_summary('y ~ 1', many, group_by := g)")).fetchnumpy()["g"]
+    assert found.tolist() == list(range(150_001))

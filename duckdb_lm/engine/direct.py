@@ -17,20 +17,19 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from ..errors import brief
+from ..tasks import PATIENCE, Leash, Stopped, Task, checkpoint
 from .pump import Pump, StreamError
 from .quoting import identifier, literal
 from .scan import Scan
 from .steadiness import Steady, Unsteady
 
-_SLICE = 0.05  # seconds between returns to DuckDB, which can interrupt only then
-_PATIENCE = 0.4  # seconds without a call, after which the query is taken to have been interrupted or never run
 _UNDO = "SELECT memory_usage_bytes + temporary_storage_bytes FROM duckdb_memory() WHERE tag = 'TRANSACTION'"
 _SETTINGS = (
     "SELECT map(list(name), list(value)) FROM duckdb_settings() "
@@ -95,10 +94,9 @@ class DirectFeed:
     ) -> None:
         self._connect, self._steady, self._threads = connect, steady, threads
         self._columns, self._source = scan.select_list(), source
-        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._lock, self._leash = threading.Lock(), Leash()
         self._cursors: list[duckdb.DuckDBPyConnection] = []
-        self._worker: threading.Thread | None = None
-        self._failure: BaseException | None = None
+        self._worker: Task[None] | None = None
         self._idle_seconds, self._is_checked = idle_seconds, False
         self.is_fingerprinted = steady.reads_catalog and not (may_pin and self._pin())
         self._witness = _fingerprint(source, scan) if self.is_fingerprinted else _extents(steady.tables)
@@ -119,29 +117,31 @@ class DirectFeed:
     def read(self, guard: dict[str, Any] | None, consume: Consume) -> bool:
         """Starts a pass when given the guard's value, waits a moment, and returns whether the pass is done."""
         if guard is not None:
-            if not self._cursors and not self._pin() and not self.is_fingerprinted and self._steady.reads_catalog:
-                raise Unsteady("the database changed after the query began")
-            self._worker = threading.Thread(target=self._work, args=(guard, consume), daemon=False)
-            self._worker.start()
+            with self._lock:  # or the cursors could close between being opened and being read
+                if not self._cursors and not self._pin() and not self.is_fingerprinted and self._steady.reads_catalog:
+                    raise Unsteady("the database changed after the query began")
+                self._worker = Task(partial(self._leash.run, partial(self._work, self._cursors, guard, consume)))
         assert self._worker
-        self._worker.join(_SLICE)
-        if self._worker.is_alive():
+        if not self._worker.is_done():
             return False
-        if isinstance(self._failure, duckdb.Error | StreamError):  # for the in-query feed to meet and report
-            raise Unsteady(f"reading on a cursor failed: {brief(self._failure)}")
-        if self._failure:
-            raise self._failure
+        try:
+            self._worker.result()
+        except Stopped:
+            raise Unsteady("the query paused for too long") from None
+        except (duckdb.Error, StreamError) as failure:  # for the in-query feed to meet and report
+            raise Unsteady(f"reading on a cursor failed: {brief(failure)}") from None
         return True
 
     def close(self) -> None:
         with self._lock:
             cursors, self._cursors, self._is_checked = self._cursors, [], False
-            self._closed.set()
+            self._leash.stopped.set()
+            if self._leash.is_current:  # the collector ran on a reading thread, which cannot wait for itself
+                return
             with contextlib.suppress(duckdb.Error):
-                while self._worker and self._worker.is_alive() and self._worker is not threading.current_thread():
+                while self._worker and not self._worker.is_done(0.01):
                     for cursor in cursors:
                         cursor.interrupt()
-                    self._worker.join(0.01)
                 for cursor in cursors:
                     cursor.close()
 
@@ -149,9 +149,8 @@ class DirectFeed:
         """Begins the cursors' transactions, and returns whether the database has no undo records."""
         try:
             self._cursors = [self._connect() for _ in self._steady.parts[: self._threads]]
-            self._closed = threading.Event()
-            # Not daemons, as DuckDB's threads are to Python: one inside DuckDB at exit would abort the process.
-            threading.Thread(target=self._watch, args=(self._closed,), daemon=False).start()
+            self._leash = Leash()
+            Task(partial(self._watch, self._leash.stopped))
             # A transaction begins in each database on its first use.
             touches = "".join(f"FROM {table} LIMIT 0; " for table in self._steady.entries)
             for cursor in self._cursors:
@@ -163,24 +162,18 @@ class DirectFeed:
     def _watch(self, closed: threading.Event) -> None:
         """DuckDB does not say when a query ends, and an open transaction must not outlive it for long."""
         began = time.monotonic()
-        while not closed.wait(_PATIENCE / 4):
-            if min(self._idle_seconds(), time.monotonic() - began) > _PATIENCE:
+        while not closed.wait(PATIENCE / 4):
+            if min(self._idle_seconds(), time.monotonic() - began) > PATIENCE:
                 self.close()
 
-    def _work(self, guard: dict[str, Any], consume: Consume) -> None:
-        cursors, closed = self._cursors[-1:] if self.is_fingerprinted else self._cursors, self._closed
-        try:
-            if cursors:
-                if not self._is_checked:
-                    self._check(cursors, guard)
-                parts = self._steady.parts if len(cursors) > 1 else [self._source]
-                queries = (f"SELECT {self._columns} FROM {part}" for part in parts)
-                relations = [cursor.sql(query) for cursor, query in zip(cursors, queries, strict=True)]
-                Pump(relations, consume, self._threads).run(closed.is_set)
-            if not cursors or closed.is_set():
-                raise Unsteady("the query paused for too long")
-        except BaseException as failure:
-            self._failure = failure
+    def _work(self, cursors: list[duckdb.DuckDBPyConnection], guard: dict[str, Any], consume: Consume) -> None:
+        cursors = cursors[-1:] if self.is_fingerprinted else cursors
+        if not self._is_checked:
+            self._check(cursors, guard)
+        parts = self._steady.parts if len(cursors) > 1 else [self._source]
+        queries = (f"SELECT {self._columns} FROM {part}" for part in parts)
+        Pump([cursor.sql(query) for cursor, query in zip(cursors, queries, strict=True)], consume, self._threads).run()
+        checkpoint()  # a stream that was interrupted may have ended early
 
     def _check(self, cursors: list[duckdb.DuckDBPyConnection], guard: dict[str, Any]) -> None:
         if guard["is_hidden"]:

@@ -4,11 +4,13 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 import duckdb
 import numpy as np
 import pyarrow as pa
+
+from ..tasks import Task, checkpoint
 
 VECTOR = 2048  # rows that DuckDB handles at a time
 _SCAN_SECONDS = 6e-10  # about the least that DuckDB takes to export one value
@@ -16,12 +18,11 @@ _BATCH_BYTES = 1 << 21  # large enough to hide Python's share, small enough to s
 
 
 def batch_vectors(columns: int) -> int:
-    _keep_batches_mapped()
     return min(max(_BATCH_BYTES // (8 * columns * VECTOR), 1), 16)
 
 
 @cache
-def _keep_batches_mapped() -> None:
+def keep_batches_mapped() -> None:
     """glibc returns freed memory to the system, and faults it in again for the next batch, which doubles
     the cost of a scan. It stops once it has seen a larger block freed. This one is never touched."""
     np.empty(30 << 20, np.uint8)
@@ -57,6 +58,7 @@ class Pump:
     def __init__(
         self, relations: Sequence[duckdb.DuckDBPyRelation], consume: Callable[[int, pa.RecordBatch], None], threads: int
     ) -> None:
+        keep_batches_mapped()
         self._size = batch_vectors(len(relations[0].columns)) * VECTOR
         self._streams = [_Stream(relation, self._size) for relation in relations]
         self._consume, self._threads = consume, threads
@@ -67,30 +69,29 @@ class Pump:
     def rows(self) -> int:
         return sum(stream.rows for stream in self._streams)
 
-    def run(self, should_stop: Callable[[], bool] = lambda: False) -> None:
+    def run(self) -> None:
         """The calling thread works too, and no other outlives the call."""
         count = self._threads
         if len(self._streams) == 1:
             # Small inputs are not worth a thread, and a quick consumer should leave cores to DuckDB's scan.
-            self._work(0, lambda: self.rows >= 4 * self._size or self._seconds > 0.005 or should_stop())
+            self._work(0, lambda: self.rows >= 4 * self._size or self._seconds > 0.005)
             share = self._quickest / (self._quickest + _SCAN_SECONDS) if self._quickest < math.inf else 1.0
             count = 1 if self._streams[0].is_drained else max(1, round(self._threads * share))
-        helpers = [threading.Thread(target=self._work, args=(first, should_stop)) for first in range(1, count)]
+        helpers = [Task(partial(self._work, first)) for first in range(1, count)]
+        self._work(0)
         for helper in helpers:
-            helper.start()
-        self._work(0, should_stop)
-        for helper in helpers:
-            helper.join()
+            helper.result()
         for stream in self._streams:
             stream.reader.close()
         if self._failures:
             raise self._failures.pop(0)
 
-    def _work(self, first: int, should_stop: Callable[[], bool]) -> None:
+    def _work(self, first: int, is_enough: Callable[[], bool] = bool) -> None:
         try:
             for turn in range(first, first + len(self._streams)):
                 stream = self._streams[turn % len(self._streams)]
-                while not self._failures and not should_stop() and (taken := stream.take()):
+                while not self._failures and not is_enough() and (taken := stream.take()):
+                    checkpoint()
                     began = time.perf_counter()
                     self._consume(*taken)
                     self._seconds = time.perf_counter() - began

@@ -21,7 +21,6 @@ from .scan import Scan
 from .schema import Asking, Question
 from .sources import Source, lexemes
 
-SMALL = "the source is small"
 _READERS = frozenset(("read_parquet", "parquet_scan", "read_csv", "read_csv_auto"))
 _SCANS = _READERS | {"seq_scan"}
 _UNSTEADY = frozenset(("sample", "tablesample", "limit", "over", "rowid", "user", "session_user"))
@@ -29,6 +28,11 @@ _UNSTEADY = frozenset(("sample", "tablesample", "limit", "over", "rowid", "user"
 
 class Unsteady(Exception):
     """Says why the source must be read inside the calling query."""
+
+
+class Small(Unsteady):
+    def __init__(self, evidence: str) -> None:
+        super().__init__(f"the source is small: {evidence}")
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ def _survey(
 ) -> tuple[Steady, list[_Entry]]:
     function, rows = _only_scan(cursor, source)
     if rows < least_rows:
-        raise Unsteady(f"{SMALL}: about {rows:,} rows")
+        raise Small(f"about {rows:,} rows")
     is_file = source.sql.startswith("'") and function != "seq_scan"
     texts, entries = [source.sql], [] if is_file else _entries(cursor, _words(source.sql))
     top = [entry for entry in entries if entry.in_search_path]

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from ..engine.scan import Scan
 from ..model.fit import Fit
 from ..model.names import all_names
+from ..tasks import interruptibly
 from .catalog import FUNCTIONS, Function
 from .inputs import named_keys
 from .options import Options
@@ -55,7 +56,7 @@ class AppliedFit:
         return as_relation(self.con, chunks, self._restoring(self.group_by), names, kinds)
 
     def _batches(self, function: Function, options: Options, kept: Sequence[str]) -> list[list[pa.Array]]:
-        compute = row_function(self.fit, function, options, self.scan, self.limits)
+        compute = interruptibly(partial(row_function, self.fit, function, options, self.scan, self.limits))
         return self.data.map(self.scan, kept, compute, self.limits)
 
     def _restoring(self, names: Sequence[str]) -> list[tuple[str, Callable[[str], str]]]:

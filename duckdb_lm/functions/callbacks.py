@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..engine.pump import VECTOR
 from ..engine.quoting import literal
 from ..engine.schema import Asking
 from ..errors import LmError
@@ -21,6 +20,7 @@ from .catalog import FUNCTIONS, Function
 from .jobs import STAGES, Job, job_of
 from .passes import Limits
 from .planning import Caller, plan
+from .results import Chunk
 from .sessions import Session
 
 _MOST_UNANSWERED = 256  # a question is never answered if binding its source fails
@@ -72,19 +72,12 @@ def _resume(number: int) -> str:
 
 
 def _reporting(handle: int, step: Callable[[Job, int], object]) -> str | None:
-    """Runs a step of a job. A job that fails lets go of its state at once."""
+    """Runs a step of a job, and returns the job's error."""
     try:
         job = job_of(handle)
-        if job.failure is None:
-            try:
-                with job.session:
-                    step(job, handle % STAGES)
-            except BaseException as failure:
-                job.fail(str(failure))
-                raise
-        return job.failure
     except LmError as error:
         return str(error)
+    return job.run(lambda: step(job, handle % STAGES))
 
 
 def _unpack(packed: pa.ChunkedArray) -> tuple[int, pa.StructArray]:
@@ -114,26 +107,32 @@ def _end(handle: int, count: int) -> str | None:
     return _reporting(handle, lambda job, stage: job.end(stage, count))
 
 
-def _length(handle: int) -> int:
-    """Of the range that asks for a result: row i * VECTOR gets chunk i."""
-    return max(0, (job_of(handle).chunk_count - 1) * VECTOR + 1)
+def _wait(handle: int) -> str | None:
+    return _reporting(handle, lambda job, _: job.wait())
+
+
+def _progress(handle: int) -> int | None:
+    return job_of(handle).progress
 
 
 def _as_lists(
-    handles: pa.ChunkedArray, indices: pa.ChunkedArray, pick: Callable[[list[pa.Array]], pa.Array]
+    handles: pa.ChunkedArray, indices: pa.ChunkedArray, kind: pa.DataType, pick: Callable[[Chunk], pa.Array]
 ) -> pa.Table:
-    """A chunk as the list of the one row that asks for it, which bounds the memory of a call."""
-    job, first, count = job_of(handles[0].as_py()), indices[0].as_py(), len(indices)
-    asking = -first % VECTOR
-    values = pick(job.chunk((first + asking) // VECTOR if asking < count else first // VECTOR))
-    offsets = np.zeros(count + 1, np.int32)
-    offsets[asking + 1 :] = len(values)
-    lists = pa.Array.from_buffers(pa.list_(values.type), count, [None, pa.py_buffer(offsets)], children=[values])
+    """Each chunk as the list of the row that asks for it. Rows that only waited get empty ones."""
+    delivery, asked = job_of(handles[0].as_py()).outcome, indices.to_pylist()
+    chunks = delivery.fetch(asked) if delivery else [None] * len(asked)
+    parts = [pick(chunk) if chunk else pa.nulls(0, kind) for chunk in chunks]
+    values = parts[0] if len(parts) == 1 else pa.concat_arrays([part.cast(kind) for part in parts])
+    offsets = pa.py_buffer(np.array([0, *itertools.accumulate(map(len, parts))], np.int32))
+    lists = pa.Array.from_buffers(pa.list_(values.type), len(parts), [None, offsets], children=[values])
     return pa.Table.from_arrays([lists], ["rows"])
 
 
-def _key(handles: pa.ChunkedArray, indices: pa.ChunkedArray, columns: pa.ChunkedArray) -> pa.Table:
-    return _as_lists(handles, indices, lambda chunk: chunk[columns[0].as_py()])
+def _key_callback(name: str, kind: pa.DataType) -> "Callback":
+    def key(handles: pa.ChunkedArray, indices: pa.ChunkedArray, columns: pa.ChunkedArray) -> pa.Table:
+        return _as_lists(handles, indices, kind, lambda chunk: chunk[columns[0].as_py()])
+
+    return Callback(key, ["BIGINT"] * 3, f"{name}[]", is_arrow=True)
 
 
 def _computed(function: Function, handles: pa.ChunkedArray, indices: pa.ChunkedArray) -> pa.Table:
@@ -141,13 +140,16 @@ def _computed(function: Function, handles: pa.ChunkedArray, indices: pa.ChunkedA
     return _as_lists(
         handles,
         indices,
+        kind,
         lambda chunk: pa.Array.from_buffers(kind, len(chunk[0]), [None], 0, children=chunk[-kind.num_fields :]),
     )
 
 
 def _rowwise(packed: pa.ChunkedArray) -> pa.Table:
     handle, vector = _unpack(packed)
-    return pa.Table.from_arrays([job_of(handle).compute(vector.flatten()[1:])], ["row"])
+    job = job_of(handle)
+    with job.session:
+        return pa.Table.from_arrays([job.outcome(vector.flatten()[1:])], ["row"])
 
 
 def _claim(handle: int) -> int:
@@ -184,8 +186,9 @@ CALLBACKS = {
     "_lm_feed": Callback(_feed, None, "VARCHAR", is_arrow=True),
     "_lm_read": Callback(_read, None, "VARCHAR"),
     "_lm_end": Callback(_end, ["BIGINT"] * 2, "VARCHAR"),
-    "_lm_length": Callback(_length, ["BIGINT"], "BIGINT"),
-    "_lm_bigint": Callback(_key, ["BIGINT"] * 3, "BIGINT[]", is_arrow=True),
-    "_lm_text": Callback(_key, ["BIGINT"] * 3, "VARCHAR[]", is_arrow=True),
+    "_lm_wait": Callback(_wait, ["BIGINT"], "VARCHAR"),
+    "_lm_progress": Callback(_progress, ["BIGINT"], "BIGINT"),
+    "_lm_bigint": _key_callback("BIGINT", pa.int64()),
+    "_lm_text": _key_callback("VARCHAR", pa.large_string()),
     "_lm_feeds": Callback(_feeds, ["BIGINT"], "STRUCT(function VARCHAR, feed VARCHAR, reason VARCHAR)[]"),
 } | {f"_{name}": _result_callback(function) for name, function in FUNCTIONS.items()}

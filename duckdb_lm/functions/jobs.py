@@ -2,20 +2,23 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from ..engine.direct import DirectFeed
-from ..engine.pump import batch_vectors
+from ..engine.pump import batch_vectors, keep_batches_mapped
 from ..engine.scan import Scan
 from ..engine.steadiness import Unsteady
 from ..errors import LmError
+from ..tasks import Leash, Stopped, Task
 from . import interrupts
-from .passes import Consumer, Passes
-from .results import Chunk, Result
+from .delivery import WAITING, Delivery
+from .passes import Consumer, Passes, consume
+from .results import Result
 from .sessions import FeedReport, Session
 
 STAGES = 8  # a handle is a job's number times this, plus a pass
@@ -38,6 +41,7 @@ class Work:
     threads: int
     direct: DirectFeed | None
     reason: str  # for the choice of feed
+    is_brief: bool  # so that its SQL does not wait for it in a loop
 
 
 class _Pass:
@@ -52,14 +56,13 @@ class Job:
     def __init__(self, session: Session, query: int, work: Work) -> None:
         self.session, self.query, self._work = session, query, work
         self.handle = next(_numbers) * STAGES
-        self.failure: str | None = None
+        self._failure: str | None = None
         self._lock, self._claims = threading.Lock(), itertools.count()
         self._steps: Any = None
         self._pass: _Pass | None = None
-        self._outcome: Any = None
-        self._chunks: Iterator[Chunk] = iter(())
-        self._ready: dict[int, Chunk] = {}
-        self._made = 0
+        self._ending: Task[Any] | None = None
+        self.outcome: Any = None  # a Delivery or a RowFunction
+        self._leash, self._feed = Leash(session.idle_seconds), ""
         _jobs[self.handle] = self
         session.adopt(self)
 
@@ -69,17 +72,34 @@ class Job:
             return self.handle
         return Job(self.session, self.query, replace(self._work, direct=None, reason="the call is run twice")).handle
 
+    def run(self, step: Callable[[], object]) -> str | None:
+        """Returns the job's error. A job that fails lets go of its state at once."""
+        try:
+            if self._failure is None:
+                with self.session:
+                    self._leash.run(step)
+        except Stopped:
+            if self._failure is None:  # DuckDB has an error of its own for an interrupt
+                self.session.interrupt()
+            self._release()
+        except BaseException as failure:
+            self._failure = self._failure or str(failure)
+            self._release()
+            if not isinstance(failure, LmError):
+                raise
+        return self._failure
+
+    def interrupt(self) -> None:
+        self._leash.stopped.set()
+        self.session.interrupt()
+
     def discard(self) -> None:
         _jobs.pop(self.handle, None)
         self._release()
 
-    def fail(self, message: str) -> None:
-        self.failure = self.failure or message
-        self._release()
-
     def _release(self) -> None:
-        self._steps = self._pass = self._outcome = None
-        self._chunks, self._ready = iter(()), {}
+        self._leash.stopped.set()
+        self._steps = self._pass = self._ending = self.outcome = None
         interrupts.unwatch(self.handle)
         if self._work.direct:
             self._work.direct.close()
@@ -87,8 +107,9 @@ class Job:
     def _enter(self, stage: int) -> _Pass:
         with self._lock:
             if stage == 0 and self._steps is None:  # again, if the call is in a recursive CTE
+                keep_batches_mapped()
                 self.session.run(self.query)
-                self._steps = self._work.passes()
+                self._steps, self.outcome = self._work.passes(), None
                 self._pass = _Pass(0, next(self._steps))
             if self._pass is None or self._pass.stage != stage:
                 raise LmError(_TANGLED)
@@ -108,7 +129,7 @@ class Job:
     def _hand_over(self, current: _Pass, vectors: list[pa.StructArray]) -> None:
         if vectors:
             joined = pa.concat_arrays(vectors) if len(vectors) > 1 else vectors[0]
-            current.consumer.add(self._work.scan.rows(joined.flatten()[1:]))
+            consume(current.consumer, self._work.scan, joined.flatten()[1:])
 
     def read(self, stage: int, guard: dict[str, Any] | None) -> str:
         """One slice of the direct feed: 'more', 'done', or 'no' if the in-query feed must run."""
@@ -120,7 +141,7 @@ class Job:
                 raise LmError(_TANGLED)
             current.is_direct = True
         try:
-            is_done = direct.read(guard, lambda _, batch: current.consumer.add(scan.rows(batch.columns)))
+            is_done = direct.read(guard, lambda _, batch: consume(current.consumer, scan, batch.columns))
         except Unsteady as why:
             direct.close()
             self._work, self._pass = replace(self._work, direct=None, reason=str(why)), _Pass(stage, current.make)
@@ -129,45 +150,54 @@ class Job:
 
     def end(self, stage: int, count: int) -> None:
         """`count` is how many rows SQL fed."""
-        current, work = self._enter(stage), self._work
+        current, self._pass = self._enter(stage), None
         if count != current.fed or (count and current.is_direct):
             raise LmError(_TANGLED)
-        self._pass = None
+        if not current.is_direct:
+            self.session.note_read(self._work.source, count)
+        self._feed = "direct" if current.is_direct else "in_query"
+        if self._work.is_brief:
+            self._take(self._finish(current, self._steps))
+        else:
+            self._ending = Task(partial(self._finish, current, self._steps))
+
+    def _finish(self, current: _Pass, steps: Passes[Result | RowFunction]) -> _Pass | Result | RowFunction:
         self._hand_over(current, current.waiting)
         try:
-            self._pass = _Pass(stage + 1, self._steps.send(current.consumer))
-            return
+            return _Pass(current.stage + 1, steps.send(current.consumer))
         except StopIteration as finished:
-            outcome = finished.value
-        self.session.reports.append(
-            FeedReport(work.function, "direct" if current.is_direct else "in_query", work.reason)
-        )
-        if not current.is_direct:
-            self.session.note_read(work.source, count)
-        self._release()
-        self._outcome = outcome
-        if isinstance(outcome, Result):
-            self._chunks, self._made = outcome.chunks(work.threads), 0
-            if outcome.count:
-                self.chunk(0)  # now, while an error can still be reported plainly
+            return finished.value  # type: ignore[no-any-return]
+
+    def _take(self, following: _Pass | Result | RowFunction) -> None:
+        if isinstance(following, _Pass):
+            self._pass = following
+            return
+        work, self._steps = self._work, None
+        self.session.reports.append(FeedReport(work.function, self._feed, work.reason))
+        if work.direct:
+            work.direct.close()
+        if not isinstance(following, Result):
+            self.outcome = following
+        else:
+            self.outcome = Delivery.at_once(following) if work.is_brief else Delivery(following.tasks(work.threads))
+        interrupts.unwatch_when_idle(self.handle, self.session.idle_seconds)
+
+    def wait(self) -> None:
+        """For a moment: for the end of a pass, and after the last pass for the next chunk."""
+        if self._ending and self._ending.is_done():
+            following, self._ending = self._ending.result(), None
+            self._take(following)
+        if isinstance(self.outcome, Delivery):
+            self.outcome.wait()
+            if self.outcome.latest is None:
+                interrupts.unwatch(self.handle)
 
     @property
-    def chunk_count(self) -> int:
-        return int(self._outcome.count)
-
-    def chunk(self, index: int) -> Chunk:
-        """Chunks are asked for in order, once for each group of columns. The fit is let go with the last."""
-        with self._lock:
-            while index >= self._made:
-                self._ready.pop(self._made - 2, None)
-                self._ready[self._made] = next(self._chunks)
-                self._made += 1
-                if self._made == self._outcome.count:
-                    self._outcome, self._chunks = Result(self._made, self._ready.__getitem__), iter(())
-            return self._ready[index]
-
-    def compute(self, arrays: list[pa.Array]) -> pa.Array:
-        return self._outcome(arrays)
+    def progress(self) -> int | None:
+        """WAITING, the number of a chunk that is ready, or None if there is nothing more to wait for."""
+        if self._ending or self._leash.stopped.is_set():
+            return WAITING
+        return self.outcome.latest if isinstance(self.outcome, Delivery) else None
 
 
 def job_of(handle: int) -> Job:

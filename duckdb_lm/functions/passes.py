@@ -1,27 +1,32 @@
 """The passes over the data that a call needs. Any feed drives them, by handing over batches of rows."""
 
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from ..engine.scan import Scan
 from ..errors import LmError
 from ..inference.rolling import Recorder, Rolling, Window
 from ..inference.sandwich import Scores
+from ..linalg.triangle import PANEL
 from ..model.accumulator import Accumulator, Learner
 from ..model.fit import Fit
 from ..model.projector import Projector
 from ..model.rows import Rows
 from ..storage.merger import Merger
+from ..tasks import slices
 
 T = TypeVar("T")
 
 
 class Consumer(Protocol):
+    row_cost: int  # multiply-adds, where they may be many
+
     def add(self, rows: Rows) -> None:
         """May be called from several threads at once."""
 
@@ -40,6 +45,12 @@ class Limits:
     def of_settings(threads: int, memory_limit: str) -> "Limits":
         size = re.fullmatch(r"([\d.]+) (?:bytes?|([KMGTP])iB)", memory_limit)
         return Limits(threads, float(size[1]) * 1024 ** " KMGTP".index(size[2] or " ") if size else float("inf"))
+
+
+def consume(consumer: Consumer, scan: Scan, arrays: Sequence[pa.Array]) -> None:
+    count = len(arrays[0])
+    for first, last in slices(count, consumer.row_cost, PANEL):
+        consumer.add(scan.rows(arrays if last - first == count else [each[first:last] for each in arrays]))
 
 
 def count_passes(scan: Scan, se: str) -> int:

@@ -16,7 +16,7 @@ from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema, ask_schema
 from ..engine.sources import Source, read_source
 from ..engine.sqltypes import Key
-from ..engine.steadiness import SMALL, Unsteady, examine
+from ..engine.steadiness import Small, Unsteady, examine
 from ..errors import LmError
 from ..model.fit import Fit
 from . import interrupts, statements
@@ -31,6 +31,7 @@ from .statements import Reading
 
 _CHANGES_ROWS = re.compile(r"\b(update|delete|merge|conflict|insert\s+or)\b", re.IGNORECASE)
 _COPIES_PLANS = re.compile(r"\bnot\s+materialized\b|^\s*execute\b", re.IGNORECASE)
+_FEW_COLUMNS = 16
 _LEAST_DIRECT_ROWS = {"auto": 40_000, "direct": 0}  # below this, setting up the direct feed costs more than it saves
 
 
@@ -88,17 +89,27 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
     for each in (origin.input, *([rows] if rows and not is_shared else [])):
         if each.source.reads_csv:
             check_dates(caller.cursor, each.source, each.schema, each.scan)
-    direct, reason = yield from _direct_feed(origin.input, caller)
-    job = Job(caller.session, caller.query, Work(name, source, scan, passes, caller.limits.threads, direct, reason))
-    if caller.text and not reason.startswith(SMALL):
-        interrupts.watch(job.handle, caller.session.interrupt)
+    try:
+        direct, is_brief = (yield from _direct_feed(origin.input, caller)), False
+        reason = "a cursor sees the same rows" + ", by their fingerprint" * direct.is_fingerprinted
+    except Unsteady as why:
+        direct, reason, is_brief = None, str(why), isinstance(why, Small) and _is_slight(scan) and not is_stored
+    work = Work(name, source, scan, passes, caller.limits.threads, direct, reason, is_brief)
+    job = Job(caller.session, caller.query, work)
+    if caller.text and (not is_brief or (rows and not is_shared)):
+        interrupts.watch(job.handle, job.interrupt)
     reading = Reading(source, scan, is_shared, (is_shared or origin.count > 1) and not direct)
-    may_be_copied = _COPIES_PLANS.search(caller.text) is not None
-    fitted = statements.passes(job.handle, may_be_copied, origin.count, reading, direct.guard if direct else None)
+    may_be_copied, guard = _COPIES_PLANS.search(caller.text) is not None, direct.guard if direct else None
+    fitted = statements.passes(job.handle, may_be_copied, origin.count, reading, guard, is_brief)
     if not rows:
         return statements.model_rows(name, fitted, leading, names)
     reading = reading if is_shared else Reading(rows.source.sql, rows.scan, with_input=True)
     return statements.input_rows(name, fitted, reading, kept, names)
+
+
+def _is_slight(scan: Scan) -> bool:
+    """Whether its models have few columns, whatever the rows hold."""
+    return not scan.spec.coded and len(scan.spec.products) <= _FEW_COLUMNS
 
 
 def _open(given: dict[str, Any], argument: str) -> Asking[tuple[Source, Schema]]:
@@ -164,29 +175,15 @@ def _rows_input(function: Function, request: Request, given: dict[str, Any], fit
     return _Input(source, schema, (yield from bind(request, formulas, source.sql, schema, is_new)))
 
 
-def _direct_feed(data: _Input, caller: Caller) -> Asking[tuple[DirectFeed | None, str]]:
-    """The direct feed, if the source is steady, which also means that it can be read twice; and the reason."""
-    choice = os.environ.get("DUCKDB_LM_FEED", "auto")
+def _direct_feed(data: _Input, caller: Caller) -> Asking[DirectFeed]:
+    """Raises unless the source is steady, which also means that it can be read twice."""
+    choice, session = os.environ.get("DUCKDB_LM_FEED", "auto"), caller.session
     if choice == "in_query":
-        return None, "DUCKDB_LM_FEED asks for it"
+        raise Unsteady("DUCKDB_LM_FEED asks for it")
     if choice not in _LEAST_DIRECT_ROWS:
         raise LmError(f"The environment variable DUCKDB_LM_FEED is '{choice}'. Use auto, direct or in_query.")
-
-    if choice == "auto" and (rows := caller.session.rows_just_read(data.source.sql)) < _LEAST_DIRECT_ROWS[choice] // 4:
-        return None, f"{SMALL}: it had {rows:,} rows a moment ago"
-
-    try:
-        steady = yield from examine(caller.cursor, data.source, data.scan, _LEAST_DIRECT_ROWS[choice])
-        may_pin = bool(caller.text) and not _CHANGES_ROWS.search(caller.text)
-        direct = DirectFeed(
-            caller.cursor,
-            caller.session.idle_seconds,
-            steady,
-            data.source.sql,
-            data.scan,
-            caller.limits.threads,
-            may_pin,
-        )
-    except Unsteady as why:
-        return None, str(why)
-    return direct, "a cursor sees the same rows" + ", by their fingerprint" * direct.is_fingerprinted
+    if (rows := session.rows_just_read(data.source.sql)) < _LEAST_DIRECT_ROWS[choice] // 4:
+        raise Small(f"it had {rows:,} rows a moment ago")
+    steady = yield from examine(caller.cursor, data.source, data.scan, _LEAST_DIRECT_ROWS[choice])
+    may_pin, threads = bool(caller.text) and not _CHANGES_ROWS.search(caller.text), caller.limits.threads
+    return DirectFeed(caller.cursor, session.idle_seconds, steady, data.source.sql, data.scan, threads, may_pin)

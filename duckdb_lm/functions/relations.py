@@ -18,9 +18,10 @@ from ..engine.schema import Asking, Schema
 from ..engine.sources import read_source
 from ..engine.sqltypes import Key
 from ..formula.parser import Formula
+from ..tasks import interruptibly, with_own_leash
 from .catalog import Function
 from .options import Options
-from .passes import Consumer, Limits, Passes
+from .passes import Consumer, Limits, Passes, consume
 from .results import Result
 
 T = TypeVar("T")
@@ -79,7 +80,7 @@ class Data:
             while True:
                 consumer = make()
                 _drain(self.relation.project(scan.select_list()), partial(_add, consumer, scan), limits)
-                make = passes.send(consumer)
+                make = interruptibly(partial(passes.send, consumer))
         except StopIteration as finished:
             return finished.value  # type: ignore[no-any-return]
 
@@ -93,15 +94,15 @@ class Data:
             relation, columns = numbered.order("_lm_place ASC"), "* EXCLUDE (_lm_place)"
         batches: dict[int, list[pa.Array]] = {}
 
-        def consume(number: int, batch: pa.RecordBatch) -> None:
+        def keep(number: int, batch: pa.RecordBatch) -> None:
             batches[number] = [*batch.columns[: len(kept)], compute(batch.columns[len(kept) :])]
 
-        _drain(relation.project(columns), consume, limits)
+        _drain(relation.project(columns), keep, limits)
         return [batches[number] for number in range(len(batches))]
 
 
 def _add(consumer: Consumer, scan: Scan, _: int, batch: pa.RecordBatch) -> None:
-    consumer.add(scan.rows(batch.columns))
+    consume(consumer, scan, batch.columns)
 
 
 def _query(_lm_con: Connection, _lm_sql: str) -> Relation:
@@ -113,9 +114,9 @@ def _scan_frame(_lm_con: Connection, _lm_frame: Any) -> Relation:
     return _lm_con.sql("FROM _lm_frame")
 
 
-def _drain(relation: Relation, consume: Callable[[int, pa.RecordBatch], None], limits: Limits) -> None:
+def _drain(relation: Relation, take: Callable[[int, pa.RecordBatch], None], limits: Limits) -> None:
     try:
-        Pump([relation], consume, limits.threads).run()
+        with_own_leash(Pump([relation], take, limits.threads).run)
     except StreamError as error:
         raise (duckdb.InterruptException if "interrupt" in str(error).lower() else duckdb.Error)(str(error)) from None
 
@@ -152,4 +153,5 @@ def result_relation(
     leading: list[tuple[str, Callable[[str], str]]] = [(name, key.restore) for name, key in keys]
     leading += [(label, "CAST({} AS VARCHAR)".format) for label in function.labels(options)]
     names = function.names((name for name, _ in leading), options)
-    return as_relation(con, list(result.chunks(limits.threads)), leading, names, function.arrow_types)
+    chunks = with_own_leash(lambda: [task.result() for task in result.tasks(limits.threads)])
+    return as_relation(con, chunks, leading, names, function.arrow_types)

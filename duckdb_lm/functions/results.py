@@ -1,8 +1,9 @@
 """A function's rows for all groups, as Arrow arrays, a chunk of groups at a time."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from ..model.fit import Block, Fit, Part
 from ..model.names import Text
 from ..model.projector import Projector
 from ..storage.body import write_blobs
+from ..tasks import Task
 from .catalog import Function
 from .options import Options
 from .passes import Limits
@@ -30,20 +32,15 @@ class Result:
     count: int
     chunk: Callable[[int], Chunk]
 
-    def chunks(self, threads: int) -> Iterator[Chunk]:
+    def tasks(self, threads: int) -> Iterator[Task[Chunk]]:
         """In order. Other threads work a little ahead of the caller, which is busy with the last chunk."""
-        if threads == 1 or self.count < 2:
-            yield from map(self.chunk, range(self.count))
-            return
-        pool, ahead = ThreadPoolExecutor(threads), 2 * threads
-        try:
-            waiting: list[Future[Chunk]] = [pool.submit(self.chunk, i) for i in range(min(ahead, self.count))]
-            for i in range(ahead, self.count + ahead):
-                if i < self.count:
-                    waiting.append(pool.submit(self.chunk, i))
-                yield waiting.pop(0).result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        begun: deque[Task[Chunk]] = deque()
+        for index in range(self.count):
+            begun.append(Task(partial(self.chunk, index)))
+            if len(begun) == threads:
+                yield begun.popleft()
+        while begun:
+            yield begun.popleft()
 
 
 @brief_kernel
@@ -145,7 +142,11 @@ def in_order(pieces: list[tuple[Array, Chunk]]) -> tuple[Array, Chunk]:
         return pieces[0]
     places = np.concatenate([each for each, _ in pieces])
     order = np.argsort(places, kind="stable")
-    return places[order], [pa.concat_arrays(parts).take(order) for parts in zip(*(c for _, c in pieces), strict=True)]
+    return places[order], [column.take(order) for column in joined([chunk for _, chunk in pieces])]
+
+
+def joined(chunks: list[Chunk]) -> Chunk:
+    return chunks[0] if len(chunks) == 1 else [pa.concat_arrays(parts) for parts in zip(*chunks, strict=True)]
 
 
 def row_function(

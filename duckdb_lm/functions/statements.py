@@ -1,7 +1,8 @@
 """The SQL that drives a job.
 
 Each stage takes its handle from the value of the stage before. That orders them, and keeps the
-optimizer from dropping a call whose value is not otherwise used.
+optimizer from dropping a call whose value is not otherwise used. DuckDB can be interrupted only
+between calls, so long work is waited for in a recursive CTE, a moment at a time.
 """
 
 from collections.abc import Sequence
@@ -40,19 +41,18 @@ class Reading:
 
 @dataclass(frozen=True)
 class Fitted:
-    handle: str
     ctes: list[str]
-    done: str  # a query whose one value, h, is the handle once the passes are done
+    done: str  # a source whose rows come once the passes are done: the handle h, and the number i of a chunk
 
 
-def passes(number: int, may_be_copied: bool, count: int, reading: Reading, guard: str | None) -> Fitted:
+def passes(number: int, may_be_copied: bool, count: int, reading: Reading, guard: str | None, is_brief: bool) -> Fitted:
     ctes = [f"_lm_job AS MATERIALIZED (SELECT _lm_claim({number}))"] * may_be_copied
     ctes += [f"_lm_rows AS MATERIALIZED ({reading.query()})"] * reading.is_stored
     columns, source = reading.values()
-    handle = current = query = "(FROM _lm_job)" if may_be_copied else str(number)
+    handle = current = done = "(FROM _lm_job)" if may_be_copied else str(number)
     for stage in range(count):
         if stage:
-            ctes.append(f"_lm_pass_{stage} AS MATERIALIZED ({query})")
+            ctes.append(f"_lm_pass_{stage} AS MATERIALIZED (SELECT max(h) FROM {done})")
             current = f"(FROM _lm_pass_{stage})"
         skip = ""
         if guard:
@@ -62,8 +62,13 @@ def passes(number: int, may_be_copied: bool, count: int, reading: Reading, guard
             ctes.append(f"{name}(h, status) AS ({first} UNION ALL {again})")
             skip = f" WHERE (SELECT bool_and(status <> 'done') FROM {name})"
         fed = f"count(*) + count(error(_lm_feed(row({current}::BIGINT, {columns}))))"
-        query = f"SELECT coalesce(error(_lm_end({current}, {fed})), {handle} + {stage + 1}) AS h FROM {source}{skip}"
-    return Fitted(handle, ctes, query)
+        ended = f"coalesce(error(_lm_end({current}, {fed})), {handle} + {stage + 1})::BIGINT"
+        done = f"(SELECT {ended} AS h, 0::BIGINT AS i FROM {source}{skip})"
+        if not is_brief:
+            name, step = f"_lm_wait_{stage}", "SELECT h, coalesce(error(_lm_wait(h)), _lm_progress(h)) FROM"
+            ctes.append(f"{name}(h, i) AS ({step} {done} UNION ALL {step} {name} WHERE i IS NOT NULL)")
+            done = name
+    return Fitted(ctes, done)
 
 
 def _with(ctes: list[str], query: str) -> str:
@@ -81,7 +86,7 @@ def model_rows(function: str, fitted: Fitted, keys: Sequence[tuple[str, Key | No
         fetched.append(f"unnest(_lm_{key.comes_back_as if key else 'text'}(h, i, {k})) AS _lm_{k}")
         restored.append(f"{key.restore(f'_lm_{k}') if key else f'_lm_{k}'} AS {identifier(name)}")
     fetched.append(f"unnest(_{function}(h, i), recursive := true)")
-    query = f"SELECT {', '.join(fetched)} FROM (SELECT h, unnest(range(_lm_length(h))) AS i FROM ({fitted.done}))"
+    query = f"SELECT {', '.join(fetched)} FROM {fitted.done}"
     if keys or any(old != new for old, new in names.items()):
         query = f"SELECT {', '.join(restored + _renamed(names))} FROM ({query}) AS _lm_result"
     return _with(fitted.ctes, query)
@@ -98,4 +103,4 @@ def input_rows(function: str, fitted: Fitted, reading: Reading, kept: Sequence[s
         cells = f"SELECT *, {number} AS _lm_number, {call} AS _lm_cells FROM {reading.rows()}{order}"
         source = f"(SELECT *, unnest(_lm_cells) AS _lm_result FROM ({cells}))"
     query = f"SELECT {', '.join([*map(identifier, kept), *computed])} FROM {source}"
-    return _with([*fitted.ctes, f"_lm_done AS MATERIALIZED ({fitted.done})"], query)
+    return _with([*fitted.ctes, f"_lm_done AS MATERIALIZED (SELECT max(h) FROM {fitted.done})"], query)

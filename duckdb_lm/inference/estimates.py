@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..linalg.lanes import Array
-from ..linalg.solve import column_norms, triangulate
+from ..linalg.solve import column_norms, triangulate, unpacked
 from ..linalg.student import two_sided
 from ..model.design import NO_SPANS
 from ..model.fit import Block
@@ -33,8 +33,7 @@ def with_errors(block: Block, value: Array, unit_root: Array) -> Estimates:
     if (sandwich := block.fit.sandwich) is None:
         return Estimates(value, unit_root * block.sigma()[:, None, None], block.residual()[0])
     p = unit_root.shape[1]
-    meat = np.zeros((len(value), sandwich.width, sandwich.width))
-    meat[:, *np.triu_indices(sandwich.width)] = sandwich.triangles[block.groups]
+    meat = unpacked(sandwich.triangles[block.groups], sandwich.width)
     return Estimates(value, meat[:, :p, :p] @ unit_root, sandwich.df[block.groups])
 
 

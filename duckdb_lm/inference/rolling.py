@@ -11,10 +11,11 @@ from ..linalg.lanes import Array
 from ..linalg.solve import column_norms
 from ..linalg.triangle import packed_size
 from ..linalg.update import Workspace
-from ..model.accumulator import Accumulator, check_memory
+from ..model.accumulator import Accumulator
 from ..model.design import NO_SPANS, Spans
 from ..model.fit import Bucket, Fit
 from ..model.keys import Levels
+from ..model.memory import check_memory
 from ..model.names import Text, all_names
 from ..model.projector import Projector
 from ..model.rows import Rows
@@ -31,7 +32,7 @@ class Recorder:
     def __init__(self, accumulator: Accumulator, memory_limit: float) -> None:
         self._accumulator, self._memory_limit, self._lock = accumulator, memory_limit, threading.Lock()
         self.batches: list[Rows] = []
-        self._count = 0
+        self._count, self.row_cost = 0, accumulator.row_cost
 
     def add(self, rows: Rows) -> None:
         self._accumulator.add(rows)

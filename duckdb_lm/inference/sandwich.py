@@ -12,12 +12,12 @@ import numpy as np
 
 from ..errors import LmError
 from ..linalg import update
-from ..linalg.lanes import WIDTH, Array, at, kernel, load, mul, splat, start, store, tiled
+from ..linalg.lanes import WIDTH, Array, at, kernel, load, mul, splat, start, store, tiles
 from ..linalg.numbering import grown
 from ..linalg.triangle import packed_size
-from ..model.accumulator import check_memory
 from ..model.fit import Fit, Sandwich
 from ..model.keys import Combinations, Levels
+from ..model.memory import check_state
 from ..model.projector import Projection, Projector
 from ..model.rows import Rows
 from ..model.spec import KeyType
@@ -70,6 +70,7 @@ class Scores:
     ) -> None:
         self._fit, self._projector, self._se = fit, projector, se
         groups, width = len(fit.groups), projector.width
+        self.row_cost = width**2
         self._clusters = cluster and _Clusters(fit, cluster, width, memory_limit)
         self._sigma = np.ascontiguousarray(projector.scales[:, 0])
         self._idle: queue.LifoQueue[tuple[Array, Array, update.Workspace]] = queue.LifoQueue()
@@ -117,7 +118,7 @@ class _Clusters:
     def __init__(self, fit: Fit, kind: KeyType, width: int, memory_limit: float) -> None:
         self._levels, self._pairs = Levels(kind), Combinations(2 if len(fit.groups) > 1 else 1)
         self._width, self._memory_limit, self._lock = width, memory_limit, threading.Lock()
-        self._sums = np.zeros((0, *tiled(width, 0).shape[::2]))
+        self._sums = np.zeros((0, tiles(width), WIDTH))
         self._is_used = np.zeros(0, bool)
         part = fit.parts[0]
         self._absorbed = None if part.spec.absorbed is None else part.census.factors[-1]
@@ -130,7 +131,8 @@ class _Clusters:
         with self._lock:
             cluster = self._pairs.add([self._levels.add(rows.cluster)[chosen], group][: self._pairs.width])
             count = self._pairs.size(len(self._levels))
-            check_memory(count * (8 * self._width + 64), self._memory_limit, f"{count:,} clusters")
+            tables = self._levels.numbering.nbytes + self._pairs.numbering.nbytes
+            check_state(count * 8 * WIDTH * tiles(self._width) + tables, self._memory_limit, f"{count:,} clusters")
             self._sums, self._is_used = grown(self._sums, count), grown(self._is_used, count)
             _sum_by(found.z, chosen, cluster, self._sums)
             self._is_used[cluster] = True

@@ -16,7 +16,7 @@ from .lanes import (
     start,
     store,
 )
-from .solve import accumulate, unpack
+from .solve import accumulate
 from .triangle import PANEL, centre, fold, rotate, row_of
 
 _STRIDE = PANEL * WIDTH
@@ -35,20 +35,20 @@ def expand(
     groups: Array, cell_bounds: Array, cell_order: Array, codes: Array, means: Array,
     triangle_bounds: Array, triangle_order: Array, triangle_cells: Array, triangles: Array,
     slots: Array, entry_bounds: Array, entry_columns: Array, entry_values: Array, shift: Array,
-    level_starts: Array, level_means: Array, squares: Array, packed: Array, panel: Array, scratch: Array,
+    level_starts: Array, level_means: Array, first: int, last: int, packed: Array, panel: Array, scratch: Array,
 ) -> None:  # fmt: skip
-    """The triangle of each group's shifted columns. A row of `slots` is: first feature, product, strides.
+    """Adds some of each group's cells, then of its triangles' rows, to the packed triangle of its shifted columns.
 
-    With `level_starts`, the last factor is absorbed: rows are centred in its `level_means`.
+    A row of `slots` is: first feature, product, strides. With `level_starts`, the last factor is
+    absorbed: rows are centred in its `level_means`.
     """
-    m, c, x, r = means.shape[1] >> 1, shift.shape[1], start(panel), start(packed)
+    m, c, x = means.shape[1] >> 1, shift.shape[1], start(panel)
     for g in range(len(groups)):
-        for k in range(len(packed)):
-            packed[k] = 0.0
+        r = start(packed[g])
         first_cell, first_triangle = cell_bounds[groups[g]], triangle_bounds[groups[g]]
         cells = cell_bounds[groups[g] + 1] - first_cell
-        rows, count = cells + m * (triangle_bounds[groups[g] + 1] - first_triangle), 0
-        for i in range(rows):
+        rows, count = min(last, cells + m * (triangle_bounds[groups[g] + 1] - first_triangle)), 0
+        for i in range(first, rows):
             row = at(x, count * WIDTH)
             for base in range(0, c, WIDTH):
                 store(at(row, base * PANEL), splat(0.0))
@@ -85,7 +85,6 @@ def expand(
             if count == PANEL or i == rows - 1:
                 fold(r, c, x, _STRIDE, count, start(scratch))
                 count = 0
-        unpack(r, c, at(start(squares), g * c * c))
 
 
 @kernel

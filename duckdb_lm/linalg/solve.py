@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ..tasks import slices
 from .lanes import (
     WIDTH,
     Array,
@@ -78,27 +79,37 @@ def column_norms(matrices: Array) -> Array:
 
 
 @kernel
-def _triangulate(matrices: Array, squares: Array, packed: Array, panel: Array, scratch: Array) -> None:
+def _unpack_all(packed: Array, squares: Array) -> None:
+    for g in range(len(packed)):
+        unpack(start(packed[g]), squares.shape[1], start(squares[g]))
+
+
+def unpacked(packed: Array, m: int) -> Array:
+    squares = np.zeros((len(packed), m, m))
+    _unpack_all(packed, squares)
+    return squares
+
+
+@kernel
+def _triangulate(matrices: Array, first: int, last: int, packed: Array, panel: Array, scratch: Array) -> None:
     groups, rows, m = matrices.shape
     for g in range(groups):
-        for k in range(len(packed)):
-            packed[k] = 0.0
-        for first in range(0, rows, PANEL):
-            count = min(PANEL, rows - first)
+        for done in range(first, last, PANEL):
+            count = min(PANEL, last - done)
             for i in range(count):
-                row = at(start(matrices), (g * rows + first + i) * m)
+                row = at(start(matrices), (g * rows + done + i) * m)
                 for base in range(0, m, WIDTH):
                     store(at(start(panel), base * PANEL + i * WIDTH), load_part(at(row, base), 0, m - base))
-            fold(start(packed), m, start(panel), PANEL * WIDTH, count, start(scratch))
-        unpack(start(packed), m, at(start(squares), g * m * m))
+            fold(start(packed[g]), m, start(panel), PANEL * WIDTH, count, start(scratch))
 
 
 def triangulate(matrices: Array) -> Array:
     """The triangle R of each matrix."""
-    m = matrices.shape[2]
-    squares, spare = np.zeros((len(matrices), m, m)), Workspace(m)
-    _triangulate(for_kernel(matrices), squares, np.empty(packed_size(m)), spare.panel, spare.scratch)
-    return squares
+    groups, rows, m = matrices.shape
+    matrices, packed, spare = for_kernel(matrices), np.zeros((groups, packed_size(m))), Workspace(m)
+    for first, last in slices(rows, 2 * packed.size, PANEL):
+        _triangulate(matrices, first, last, packed, spare.panel, spare.scratch)
+    return unpacked(packed, m)
 
 
 def stacked_triangles(rows: Array, owner: Array, groups: int) -> Array:
@@ -106,10 +117,9 @@ def stacked_triangles(rows: Array, owner: Array, groups: int) -> Array:
     count, m = rows.shape
     padded = np.zeros((count, tiles(m), WIDTH))
     padded.reshape(count, -1)[:, :m] = rows
-    packed, squares = np.zeros((groups, packed_size(m))), np.zeros((groups, m, m))
+    packed = np.zeros((groups, packed_size(m)))
     fold_rows(for_kernel(padded.transpose(1, 0, 2)), owner.astype(np.int32), m, packed, Workspace(m))
-    squares[:, *np.triu_indices(m)] = packed
-    return squares
+    return unpacked(packed, m)
 
 
 @inlined
@@ -128,7 +138,9 @@ def _drop(r: Pointer, size: int, j: int) -> None:
 
 
 @kernel
-def solve(triangles: Array, norms: Array, noise: Array, limits: Array, aliased: Array, vectors: Array) -> None:
+def _solve(
+    triangles: Array, norms: Array, noise: Array, limits: Array, aliased: Array, vectors: Array, first: int, last: int
+) -> None:
     """Finds the aliased columns of [X y] in order, inverts the rest, and solves for y.
 
     Column j, regressed on the kept columns with coefficients c, is aliased if its residual is within
@@ -143,7 +155,7 @@ def solve(triangles: Array, norms: Array, noise: Array, limits: Array, aliased: 
     p = size - 1
     for g in range(groups):
         r, v = at(start(triangles), g * size * size), at(start(vectors), g * size * p)
-        for j in range(p):
+        for j in range(first, last):
             vector = at(v, j * p)
             scale = norms[g, j] if norms[g, j] > 0.0 else 1.0  # keeps c in range when scales differ by 1e300
             for k in range(j - 1, -1, -1):
@@ -167,12 +179,18 @@ def solve(triangles: Array, norms: Array, noise: Array, limits: Array, aliased: 
             for k in range(j):
                 vector[k] *= scale
         beta = at(v, p * p)
-        for j in range(p - 1, -1, -1):
+        for j in range(p - 1 if last == p else -1, -1, -1):
             if not aliased[g, j]:
                 rest = r[j * size + p]
                 for k in range(j + 1, p):
                     rest -= r[j * size + k] * beta[k]
                 beta[j] = rest / r[j * size + j]
+
+
+def solve(triangles: Array, norms: Array, noise: Array, limits: Array, aliased: Array, vectors: Array) -> None:
+    """`_solve`, some columns at a time. It waits on memory, so a multiply-add counts several times."""
+    for first, last in slices(triangles.shape[1] - 1, 8 * triangles.size):
+        _solve(triangles, norms, noise, limits, aliased, vectors, first, last)
 
 
 @kernel

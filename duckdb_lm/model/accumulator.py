@@ -14,6 +14,7 @@ from .compaction import bounded
 from .design import check_size
 from .fit import Fit, Part
 from .keys import Groups
+from .memory import COPIES, check_state
 from .rows import Rows, products, screen
 from .spec import KeyType, Spec
 from .state import State
@@ -25,6 +26,8 @@ _SHARED_BUDGET = 3 << 28  # bytes of state, over all threads, past which fewer t
 
 class Learner:
     """The pass that learns the constants of poly() and scale(), from every value that is present."""
+
+    row_cost = 1
 
     def __init__(self, spec: Spec, kinds: Sequence[KeyType]) -> None:
         self.spec, self.kinds, self.groups = spec, kinds, Groups(kinds)
@@ -61,7 +64,7 @@ class _Share:
 
     def __init__(self, spec: Spec, kinds: Sequence[KeyType]) -> None:
         self.groups, self.state = Groups(kinds), State(spec)
-        self.nbytes = self.checked_levels = 0
+        self.nbytes = self.checked_levels = self.checked_cells = 0
 
     def include(self, other: "_Share") -> None:
         group_of = self.groups.include(other.groups)
@@ -75,7 +78,7 @@ class Accumulator:
         self, spec: Spec, kinds: Sequence[KeyType], memory_limit: float, learner: Learner | None, from_csv: bool
     ) -> None:
         self._spec, self._kinds, self._memory_limit = spec, kinds, memory_limit
-        self._learner, self._from_csv = learner, from_csv
+        self._learner, self._from_csv, self.row_cost = learner, from_csv, len(spec.products) ** 2
         self._shares: list[_Share] = []
         self._idle: list[_Share] = []
         self._changed = threading.Condition()
@@ -109,7 +112,7 @@ class Accumulator:
         constants = self._learner.for_groups(whole.groups) if self._learner else {}
         part = Part(Census(whole.state, len(whole.groups)), self._spec, constants)
         fit = Fit(whole.groups, whole.groups.order(), [part], is_single=not self._kinds)
-        fit.check_size()
+        fit.check_size(self._memory_limit)
         return fit
 
     def _take(self) -> _Share:
@@ -133,26 +136,25 @@ class Accumulator:
         """Two shares may always run, if they fit in the memory limit."""
         count = len(self._shares) + more
         size = count * max(share.nbytes for share in self._shares)
-        return size > self._memory_limit or (count > 2 and size > _SHARED_BUDGET)
+        return COPIES * size > self._memory_limit or (count > 2 and size > _SHARED_BUDGET)
 
     def _check_limits(self, share: _Share) -> None:
-        state, spec = share.state, self._spec
+        state = share.state
         share.nbytes = state.nbytes + share.groups.nbytes
-        seen = sum(len(levels) for levels in state.levels[: spec.coded])
-        if not self._kinds and seen > max(64, 1.1 * share.checked_levels):
-            share.checked_levels = seen
-            try:
-                used = state.cells().T[1 : spec.coded + 1]
-                check_size(spec, [int(np.count_nonzero(np.bincount(ids))) for ids in used])
-            except LmError:
-                check_text(state, self._from_csv)
-                raise
-        check_memory(share.nbytes, self._memory_limit, f"{state.groups:,} groups and {state.cell_count:,} cells")
+        seen = sum(len(levels) for levels in state.levels[: self._spec.coded])
+        if seen > 64 and (seen > 1.1 * share.checked_levels or state.cell_count > 2 * share.checked_cells):
+            share.checked_levels, share.checked_cells = seen, state.cell_count
+            self._check_columns(state)
+        check_state(share.nbytes, self._memory_limit, f"{state.groups:,} groups and {state.cell_count:,} cells")
 
-
-def check_memory(needed: float, limit: float, cause: str) -> None:
-    if needed > limit:
-        raise LmError(
-            f"The model's state needs more than DuckDB's memory_limit of {limit / 2**20:,.0f} MiB, for {cause}. "
-            "Raise memory_limit, or fit fewer groups, levels or rows at a time."
-        )
+    def _check_columns(self, state: State) -> None:
+        """Of the group with the most cells. The others wait for the end of the scan."""
+        cells = state.cells()
+        if self._kinds and len(cells):
+            cells = cells[cells[:, 0] == np.bincount(cells[:, 0]).argmax()]
+        try:
+            used = cells.T[1 : self._spec.coded + 1]
+            check_size(self._spec, [int(np.count_nonzero(np.bincount(ids))) for ids in used])
+        except LmError:
+            check_text(state, self._from_csv)
+            raise

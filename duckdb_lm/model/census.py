@@ -9,8 +9,9 @@ from ..errors import LmError, brief, nearest
 from ..linalg import features, update
 from ..linalg.lanes import Array
 from ..linalg.numbering import Strings
-from ..linalg.solve import triangulate
-from ..linalg.triangle import packed_size
+from ..linalg.solve import triangulate, unpacked
+from ..linalg.triangle import PANEL, packed_size
+from ..tasks import slices
 from .design import Design, feature_design
 from .keys import Combinations, KeyColumn, Levels
 from .spec import CONSTANT, Factor, Slot
@@ -89,6 +90,7 @@ class Census:
         owner = np.ascontiguousarray(piece.cells[:, 0])
         self._cell_order, self._cell_bounds = update.order_by(owner, groups)
         self._triangle_order, self._triangle_bounds = update.order_by(owner[piece.triangle_cells], groups)
+        self._most_rows = int((self.cells_in_groups() + state.width * self.triangles_in_groups()).max(initial=0))
         self.factors = [
             GroupLevels(spec.factor(f), levels, owner, piece.cells[:, f + 1], groups, in_model_order and f < spec.coded)
             for f, levels in enumerate(state.levels)
@@ -140,13 +142,15 @@ class Census:
         if self.spec.absorbed is not None:
             starts = np.concatenate([[0], np.cumsum(self.counts[groups, -1])])
             level_means = np.zeros((starts[-1], 1 + 2 * c))
-        squares, spare = np.zeros((len(groups), c, c)), update.Workspace(c)
-        features.expand(
-            groups, self._cell_bounds, self._cell_order, self._codes, piece.means,
-            self._triangle_bounds, self._triangle_order, piece.triangle_cells, piece.triangles,
-            design.slots, *design.entries, shift, starts, level_means,
-            squares, np.empty(packed_size(c)), spare.panel, spare.scratch,
-        )  # fmt: skip
+        packed, spare = np.zeros((len(groups), packed_size(c))), update.Workspace(c)
+        for first, last in slices(self._most_rows, 2 * packed.size, PANEL):
+            features.expand(
+                groups, self._cell_bounds, self._cell_order, self._codes, piece.means,
+                self._triangle_bounds, self._triangle_order, piece.triangle_cells, piece.triangles,
+                design.slots, *design.entries, shift, starts, level_means,
+                first, last, packed, spare.panel, spare.scratch,
+            )  # fmt: skip
+        squares = unpacked(packed, c)
         for position in np.flatnonzero(np.isin(groups, list(self.dense))) if self.dense else ():
             rows = [self._dense_rows(dense, design, shift[position]) for dense in self.dense[groups[position]]]
             squares[position] = triangulate(np.vstack([squares[position], *rows])[None])[0]

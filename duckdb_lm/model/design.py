@@ -95,19 +95,19 @@ def _roundings(spec: Spec) -> Array:
     return np.array([*map(spec.rounding, spec.products), 0.0])
 
 
-def check_size(spec: Spec, counts: Sequence[int]) -> None:
-    """Refuses a model with too many columns. `counts` has the number of levels of each coded factor."""
-    for model in spec.models:
-        total = model.intercept + sum(math.prod(_widths(spec, term, counts)) for term in model.terms)
-        if total > MOST_COLUMNS:
-            advice = "Use fewer terms."
-            if counts:
-                largest = spec.factor(int(np.argmax(counts)))
-                advice = (
-                    f"{largest.label} has at least {max(counts):,} levels: absorb it by ending the formula with "
-                    f"| {largest.argument if largest.argument.isidentifier() else 'f'}, or cast it if it is a number."
-                )
-            raise LmError(f"The model would have more than {MOST_COLUMNS:,} columns. {advice}")
+def check_size(spec: Spec, counts: Sequence[int]) -> int:
+    """Counts the columns, and refuses too many. `counts` has the number of levels of each coded factor."""
+    totals = [m.intercept + sum(math.prod(_widths(spec, term, counts)) for term in m.terms) for m in spec.models]
+    if max(totals, default=0) > MOST_COLUMNS:
+        advice = "Use fewer terms."
+        if counts:
+            largest = spec.factor(int(np.argmax(counts)))
+            advice = (
+                f"{largest.label} has at least {max(counts):,} levels: absorb it by ending the formula with "
+                f"| {largest.argument if largest.argument.isidentifier() else 'f'}, or cast it if it is a number."
+            )
+        raise LmError(f"The model would have more than {MOST_COLUMNS:,} columns. {advice}")
+    return sum(totals)
 
 
 def _contrast(spec: Spec, term: Term, variable: int) -> str:

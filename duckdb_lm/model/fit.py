@@ -14,12 +14,14 @@ from ..linalg.solve import column_norms
 from .census import Census, Expansion
 from .design import Design, check_size, model_design
 from .keys import Groups
+from .memory import check_memory
 from .spec import Factor, Spec
 from .state import INFINITE, N_DROPPED, N_OBS
 from .system import Solution, System
 
 B = TypeVar("B", bound="Bucket")
 _MOST_GROUPS, _MOST_NUMBERS = 4096, 1 << 20  # in one chunk
+_SQUARES = 5  # arrays the size of the triangle that a solution holds at once
 
 
 @dataclass(frozen=True)
@@ -96,14 +98,16 @@ class Fit:
                 return False
         return True
 
-    def check_size(self) -> None:
+    def check_size(self, memory_limit: float) -> None:
         for part in self.parts:
             counts = part.census.counts[:, : part.spec.coded]
             try:
-                check_size(part.spec, counts.max(axis=0, initial=0).tolist())
+                width = check_size(part.spec, counts.max(axis=0, initial=0).tolist())
+                check_memory(_SQUARES * 8 * width**2, memory_limit, "")
             except LmError:  # no one group need have the most levels of every factor
-                for distinct, _ in part.census.buckets(np.arange(len(counts))):
-                    check_size(part.spec, distinct)
+                buckets = part.census.buckets(np.arange(len(counts)))
+                width = max((check_size(part.spec, each) for each, _ in buckets), default=0)
+                check_memory(_SQUARES * 8 * width**2, memory_limit, f"solving {width:,} columns")
 
     def require_rows(self) -> None:
         """Raises what rule 2 makes an error for a whole table."""

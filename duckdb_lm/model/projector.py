@@ -10,8 +10,8 @@ from ..linalg import features, projection
 from ..linalg.lanes import WIDTH, Array, tiled, tiles
 from ..linalg.numbering import grown
 from ..linalg.projection import COLUMNS, COUNTS, HAS_ALIASED, ROW_WIDTH, SPARE, TABLE
-from .accumulator import check_memory
 from .fit import Block, Fit
+from .memory import check_memory
 from .rows import Rows, addresses, products
 from .spec import Factor, KeyType, Numeric, Spec
 

@@ -10,12 +10,12 @@ from ..errors import LmError, brief
 from ..linalg.lanes import Array
 from ..linalg.numbering import Numbering, Strings, grown
 from ..linalg.triangle import packed_size
-from ..model.accumulator import check_memory
 from ..model.census import Census
 from ..model.compaction import bounded
 from ..model.design import feature_design
 from ..model.fit import Fit, Part
 from ..model.keys import Groups, strings_of
+from ..model.memory import check_state
 from ..model.rows import Rows
 from ..model.spec import CONSTANT, KeyType, Numeric, Spec
 from ..model.state import Piece, State
@@ -36,6 +36,8 @@ class _Kind:
 
 class Merger:
     """Takes rows of group keys, with the blobs as their one extra column."""
+
+    row_cost = 1
 
     def __init__(self, kinds: Sequence[KeyType], memory_limit: float) -> None:
         self._groups, self._memory_limit, self._lock = Groups(kinds), memory_limit, threading.Lock()
@@ -88,7 +90,7 @@ class Merger:
         """Every kind of model makes room for all the groups, even those of other kinds."""
         states = [kind.state for kind in kinds]
         size = sum(state.nbytes + 8 * (count - state.groups) * packed_size(state.width) for state in states)
-        check_memory(size, self._memory_limit, f"{count:,} stored models")
+        check_state(size, self._memory_limit, f"{count:,} stored models")
 
     def _kind_number(self, spec: Spec) -> int:
         for number, kind in enumerate(self._kinds):
@@ -126,7 +128,7 @@ class Merger:
         fit = Fit(
             self._groups, self._groups.order(), parts, part_of, count == 1 and not shown_keys, shown_keys=shown_keys
         )
-        fit.check_size()
+        fit.check_size(self._memory_limit)
         return fit
 
 

@@ -1,0 +1,107 @@
+"""Long work that can be abandoned.
+
+Neither Ctrl-C nor DuckDB's interrupt reaches into a kernel. So long work runs as a `Task` on another
+thread, which the caller can stop waiting for, and goes in `slices`, between which it obeys its `Leash`.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar, copy_context
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+MOMENT = 0.05  # seconds to wait at a time
+PATIENCE = 0.4  # seconds without a call from DuckDB, after which its query may have ended
+_SLICE = 1 << 32  # multiply-adds: about a fifth of a second
+
+
+class Stopped(Exception):
+    """Nobody wants this work any more."""
+
+
+class Leash:
+    """Work pauses while its caller is idle, since DuckDB does not say whether a query is gone or only waiting."""
+
+    def __init__(self, idle_seconds: Callable[[], float] = float) -> None:
+        self._idle_seconds, self.stopped = idle_seconds, threading.Event()
+
+    def run(self, work: Callable[[], T]) -> T:
+        token = _leash.set(self)
+        try:
+            self.check()
+            return work()
+        finally:
+            _leash.reset(token)
+
+    @property
+    def is_current(self) -> bool:
+        return _leash.get() is self
+
+    def check(self) -> None:
+        while self._idle_seconds() > PATIENCE and not self.stopped.wait(MOMENT):
+            if not threading.main_thread().is_alive():  # the interpreter is waiting to exit
+                raise Stopped
+        if self.stopped.is_set():
+            raise Stopped
+
+
+_leash: ContextVar[Leash | None] = ContextVar("leash", default=None)
+
+
+def checkpoint() -> None:
+    if leash := _leash.get():
+        leash.check()
+
+
+def slices(count: int, cost: int, multiple: int = 1) -> Iterator[tuple[int, int]]:
+    """Bounds that cover `count` items of `cost` multiply-adds each. There is always one pair."""
+    step = max(1, _SLICE // max(1, cost * multiple)) * multiple
+    for first in range(0, max(1, count), step):
+        checkpoint()
+        yield first, min(count, first + step)
+
+
+class Task(Generic[T]):
+    """Starts at once, under the current leash.
+
+    Its thread is no daemon, because one inside DuckDB at exit aborts the process. Nor is it ever joined:
+    a join that Ctrl-C interrupts marks the thread as ended, and the interpreter then does not wait for it.
+    """
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._done, self._failures = threading.Event(), list[BaseException]()
+        threading.Thread(target=copy_context().run, args=(self._run, work), daemon=False).start()
+
+    def _run(self, work: Callable[[], T]) -> None:
+        try:
+            self._result = work()
+        except BaseException as failure:
+            self._failures.append(failure)
+        finally:
+            self._done.set()
+
+    def is_done(self, within: float = MOMENT) -> bool:
+        return self._done.wait(within)
+
+    def result(self) -> T:
+        """Waits for it. Can be asked for once: a failure that was kept would keep its frames' arrays."""
+        while not self.is_done():
+            pass
+        if self._failures:
+            raise self._failures.pop()
+        return self._result
+
+
+def with_own_leash(work: Callable[[], T]) -> T:
+    """The tasks that `work` begins stop when it ends, as on Ctrl-C."""
+    leash = Leash()
+    try:
+        return leash.run(work)
+    finally:
+        leash.stopped.set()
+
+
+def interruptibly(work: Callable[[], T]) -> T:
+    """For Python's own callers, whose Ctrl-C is not seen during a kernel."""
+    return with_own_leash(lambda: Task(work).result())

@@ -1,0 +1,190 @@
+"""`interrupt()` and Ctrl-C, in each phase of a fit. How soon they take effect is in the benchmarks."""
+
+import gc
+import os
+import threading
+import time
+import tracemalloc
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+import pytest
+from processes import run_python
+
+from duckdb_lm import tasks
+from duckdb_lm.linalg import features, solve
+from duckdb_lm.model.accumulator import Accumulator
+
+pytestmark = pytest.mark.usefixtures("feed")
+TABLE = "CREATE TABLE t AS SELECT i, i % 40 AS f, sin(i) AS x, cos(i * i) AS y FROM range({}) AS r(i)"
+COUNT = "SELECT n_obs FROM lm_summary('y ~ x', 'FROM t LIMIT 7')"
+
+
+def spy(monkeypatch, owner, name, before):
+    """Calls `before` ahead of each call of a function, with how many there have been. Returns the calls."""
+    calls, original = [], getattr(owner, name)
+
+    def replacement(*arguments):
+        calls.append(None)
+        before(len(calls))
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, replacement)
+    return calls
+
+
+def wait_for_threads(before):
+    for thread in set(threading.enumerate()) - before:
+        if not thread.daemon:
+            thread.join(60)
+            assert not thread.is_alive()
+
+
+def test_an_interrupted_scan_reads_no_further(con, monkeypatch):
+    con.execute(TABLE.format(3_000_000))
+    calls = spy(monkeypatch, Accumulator, "add", lambda count: (count == 2 and con.interrupt(), time.sleep(0.2)))
+    with pytest.raises(duckdb.InterruptException):
+        con.execute("FROM lm('y ~ x', t)").fetchall()
+    assert con.execute(COUNT).fetchall() == [(7,)]
+    assert len(calls) < 45  # of 92 batches
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "call", "nth"),
+    [
+        (Accumulator, "finish", "lm('y ~ x', t, group_by := i)", 1),
+        (features, "expand", "lm('y ~ x + factor(f)', t)", 1),
+        (solve, "_solve", "lm('y ~ x + factor(f)', t, se := 'HC1')", 1),
+        (solve, "_solve", "lm_residuals('y ~ x + factor(f)', t)", 1),
+        (solve, "_solve", "lm_anova('y ~ x', t, group_by := i)", 4),
+        (solve, "_solve", "lm_rolling('y ~ x', t, order_by := i, span := 9)", 3),
+    ],
+)
+def test_an_interrupt_does_not_wait_for_work_after_the_scan(con, monkeypatch, owner, name, call, nth):
+    con.execute(TABLE.format(50_000))
+    has_returned, waits = threading.Event(), []
+
+    def stall(count):
+        if count == nth:
+            con.interrupt()
+            waits.append(has_returned.wait(20))
+
+    threads = set(threading.enumerate())
+    spy(monkeypatch, owner, name, stall)
+    with pytest.raises(duckdb.InterruptException):
+        con.execute(f"CREATE TABLE result AS FROM {call}")
+    has_returned.set()
+    assert con.execute(COUNT).fetchall() == [(7,)]
+    wait_for_threads(threads)
+    assert waits == [True]
+
+
+def test_abandoned_work_stops_though_nothing_else_is_run(con, monkeypatch):
+    con.execute(TABLE.format(50_000))
+    monkeypatch.setattr(tasks, "_SLICE", 1)
+    calls = spy(monkeypatch, solve, "_solve", lambda count: (count == 1 and con.interrupt(), time.sleep(0.1)))
+    with pytest.raises(duckdb.InterruptException):
+        con.execute("FROM lm('y ~ x + factor(f)', t)").fetchall()
+    seen = None
+    while seen != len(calls):
+        seen = len(calls)
+        time.sleep(0.5)
+    assert seen < 41  # a slice for each column
+
+
+def test_work_goes_on_after_its_reader_has_paused(con):
+    con.execute(TABLE.format(60_000))
+    con.execute("SET streaming_buffer_size = '10KB'")
+    reader = con.sql("SELECT i FROM lm_summary('y ~ x', t, group_by := i)").to_arrow_reader(2048)
+    first = reader.read_next_batch()
+    time.sleep(2 * tasks.PATIENCE)
+    assert first["i"].to_pylist() + reader.read_all()["i"].to_pylist() == list(range(60_000))
+
+
+@pytest.mark.parametrize("call", ["lm('y ~ x + factor(f)', t, se := 'HC3')", "lm_anova('y ~ x * factor(f)', t, 2)"])
+def test_work_in_slices_equals_work_at_once(con, monkeypatch, call):
+    con.execute(TABLE.replace("40", "150").format(2000))
+    whole = con.execute(f"FROM {call}").df()
+    monkeypatch.setattr(tasks, "_SLICE", 1)
+    pd.testing.assert_frame_equal(con.execute(f"FROM {call}").df(), whole, rtol=1e-8, atol=1e-11)
+
+
+CTRL_C = """
+import os, signal, sys, time, duckdb_lm
+from duckdb_lm.model.accumulator import Accumulator
+signal.signal(signal.SIGINT, signal.default_int_handler)
+table, count, threads, method, call = sys.argv[1:]
+con = duckdb_lm.connect(config={"threads": threads})
+con.execute(f"SET enable_progress_bar = false; {table}")
+original, began, ended = getattr(Accumulator, method), [], []
+def slowly(*arguments):
+    if not began:
+        began.append(None)
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(1)
+    ended.append(None)
+    return original(*arguments)
+setattr(Accumulator, method, slowly)
+try:
+    exec(call)
+except BaseException as error:
+    print(type(error).__name__, len(ended))
+"""
+AFTERWARDS = """
+assert con.execute(count).fetchall() == [(7,)]
+for _ in range(200):
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        print("restored")
+        break
+    time.sleep(0.05)
+"""
+IN_SQL = "con.execute(\"FROM lm('y ~ x', t)\").fetchall()"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+@pytest.mark.parametrize(
+    ("threads", "method", "call", "afterwards"),
+    [
+        (1, "add", IN_SQL, AFTERWARDS),
+        (2, "add", IN_SQL, AFTERWARDS),
+        (1, "add", IN_SQL, ""),
+        (2, "finish", IN_SQL, ""),
+        (2, "add", "duckdb_lm.lm('y ~ x', 't', con=con)", AFTERWARDS),
+        (2, "finish", "duckdb_lm.lm('y ~ x', 't', con=con)", AFTERWARDS),
+    ],
+    ids=["one thread", "two threads", "then exit", "merging, then exit", "Python", "Python, merging"],
+)
+def test_ctrl_c_is_reported_as_an_interrupt_and_the_process_ends_well(threads, method, call, afterwards):
+    done = run_python(CTRL_C + afterwards, TABLE.format(1_000_000), COUNT, threads, method, call)
+    assert (done.returncode, done.stderr) == (0, "")
+    error, ended, *rest = done.stdout.split()
+    # DuckDB's client raises the first if Ctrl-C finds it in a function, and otherwise the second.
+    assert error in (("InterruptException", "RuntimeError") if call == IN_SQL else ("KeyboardInterrupt",))
+    assert method != "finish" or ended == "0"
+    assert rest == ["restored"] * bool(afterwards)
+
+
+def test_memory_is_flat_over_fits_that_are_interrupted(con, monkeypatch):
+    con.execute(TABLE.format(2000))
+    spy(monkeypatch, Accumulator, "finish", lambda _: con.interrupt())
+
+    def fits(count):
+        threads = set(threading.enumerate())
+        for _ in range(count):
+            with pytest.raises(duckdb.InterruptException):
+                con.execute("FROM lm('y ~ x', t, group_by := i)").fetchall()
+        with pytest.raises(duckdb.InterruptException):
+            con.execute("FROM lm('y ~ x', 'FROM t LIMIT 9')").fetchall()
+        assert sum(not thread.daemon for thread in set(threading.enumerate()) - threads) < 10
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
+
+    fits(3)
+    tracemalloc.start()
+    try:
+        before, after = fits(40), fits(1000)
+    finally:
+        tracemalloc.stop()
+    assert after - before < 3_000_000  # one stranded state of 2,000 groups is 0.3 MB
