@@ -77,8 +77,21 @@ def test_the_same_model(fit, content):
         (text("%m/%d/%Y", step=0), "day are ambiguous.*dateformat"),
         ("Sales,,,\n" + text(), "header"),
         (text().replace(",b,", ", b,", 1), "spaces"),
+        (text() + "Total,all,150,3000\n", "most values are dates.*'Total'"),
+        (text().replace("\n", "\n   \n", 2), "null_padding"),
+        ("day,kind,price,units\n", "if it is empty"),
     ],
-    ids=["NA", "decimal commas", "month names", "firsts of months", "padded title", "stray space"],
+    ids=[
+        "NA",
+        "decimal commas",
+        "month names",
+        "firsts of months",
+        "padded title",
+        "stray space",
+        "total",
+        "spaces",
+        "no rows",
+    ],
 )
 def test_an_error_names_the_cause(fit, content, words):
     with pytest.raises((duckdb.InvalidInputException, duckdb_lm.LmError), match=words):

@@ -111,7 +111,7 @@ def test_work_in_slices_equals_work_at_once(con, monkeypatch, call):
 
 
 CTRL_C = """
-import os, signal, sys, time, duckdb_lm
+import atexit, os, signal, sys, time, duckdb_lm
 from duckdb_lm.model.accumulator import Accumulator
 signal.signal(signal.SIGINT, signal.default_int_handler)
 table, count, threads, method, call = sys.argv[1:]
@@ -122,11 +122,15 @@ def slowly(*arguments):
     if not began:
         began.append(None)
         time.sleep(0.2)
-        os.kill(os.getpid(), signal.SIGINT)
-        time.sleep(1)
+        try:
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(1)
+        finally:
+            began.append(None)
     ended.append(None)
     return original(*arguments)
 setattr(Accumulator, method, slowly)
+atexit.register(lambda: len(began) == 2 or os._exit(3))  # a thread that outlives the interpreter can abort it
 try:
     exec(call)
 except BaseException as error:

@@ -221,3 +221,13 @@ def test_python_refusals_leave_the_model_as_it_was(con):
     with pytest.raises(duckdb_lm.LmError, match="different keys"):
         fit.merge(duckdb_lm.lm("y ~ scale(z)", "rows", group_by="g", con=con))
     assert fit.coefficients().fetchall() == before
+
+
+def test_a_part_may_lack_the_reference_level(con):
+    con.execute("CREATE TABLE t AS SELECT 'abc'[i // 4 + 1] AS f, sin(i) AS y FROM range(12) AS r(i)")
+    formula = "y ~ relevel(f, ref = 'c')"
+    part = duckdb_lm.lm(formula, "FROM t WHERE f < 'c'", con=con)
+    with pytest.raises(duckdb_lm.LmError, match="has no level c"):
+        part.coefficients()
+    merged, whole = part.update("FROM t WHERE f = 'c'").coefficients().df(), duckdb_lm.lm(formula, "t", con=con)
+    pd.testing.assert_frame_equal(merged, whole.coefficients().df())

@@ -47,3 +47,9 @@ def test_keys_and_levels_are_those_of_group_by(con, kind):
 )
 def test_numbers(con, value, expected):
     assert con.execute("SELECT estimate FROM lm('y ~ 1', ?)", [f"SELECT {value} AS y"]).fetchall() == [(expected,)]
+
+
+def test_infinite_dates_are_levels_by_name(con):
+    rows = "SELECT unnest(['infinity', '2020-01-31', '-infinity']::DATE[]) AS d, 1 AS y"
+    terms = con.execute("SELECT term FROM lm('y ~ 0 + factor(d)', ?)", [rows]).fetchall()
+    assert terms == [("factor(d)-infinity",), ("factor(d)2020-01-31",), ("factor(d)infinity",)]

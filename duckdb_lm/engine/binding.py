@@ -195,7 +195,8 @@ def _number(variable: Variable, role: str, bound: _Expression, kind: str) -> Num
         problem = f"{name} has type {brief(kind, 60)}, but {place} must be a number."
         if base(kind) == "VARCHAR":
             problem += (
-                f" If it holds numbers, use try_cast({name} AS DOUBLE), or read_csv()'s nullstr and decimal_separator."
+                f" If it holds numbers, use try_cast({name} AS DOUBLE). A CSV file's column is text if it is empty or "
+                "has one value such as NA, 1,5 or a unit: see read_csv()'s nullstr, decimal_separator and skip."
             )
     raise variable.expression.error(problem)
 

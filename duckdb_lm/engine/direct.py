@@ -93,7 +93,7 @@ class DirectFeed:
         may_pin: bool,
     ) -> None:
         self._connect, self._steady, self._threads = connect, steady, threads
-        self._columns, self._source = scan.select_list(), source
+        self._columns, self._source, self.rows = scan.select_list(), source, steady.rows
         self._lock, self._leash = threading.Lock(), Leash()
         self._cursors: list[duckdb.DuckDBPyConnection] = []
         self._worker: Task[None] | None = None
@@ -188,6 +188,4 @@ class DirectFeed:
         with contextlib.suppress(duckdb.Error):  # the configuration may be locked
             for cursor in cursors if len(cursors) > 1 else ():  # rows that wait long leave the cache
                 cursor.execute(f"SET streaming_buffer_size = '{500 * self._threads}KB'")
-            if guard["bar"] is not None:  # the caller's own bar shows nothing while it polls
-                cursors[-1].execute(f"SET enable_progress_bar = true; SET progress_bar_time = {int(guard['bar'])}")
         self._is_checked = True

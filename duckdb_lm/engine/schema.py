@@ -48,7 +48,10 @@ class Schema:
         """The message for a column that is not there."""
         message = f"There is no column {brief(name)} in {self.role}. {nearest(name, self.names, 'columns')}"
         if len(self.columns) == 1 or any(re.fullmatch(r"column\d+", each) for each in self.names):
-            message += " If it is a CSV file, its header or delimiter was not found: see read_csv()'s skip and delim."
+            message += (
+                " If it is a CSV file, its header or delimiter was not found, as when a title or another line has "
+                "too few fields: see read_csv()'s skip, delim and null_padding."
+            )
         return message
 
     def column(self, name: str, argument: str) -> tuple[str, str]:

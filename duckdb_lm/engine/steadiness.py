@@ -43,6 +43,7 @@ class Steady:
     functions: list[str]  # names that no macro may have
     needs_settings: bool
     parts: list[str]  # sources that together have its rows
+    rows: int | None  # about how many, unless a filter or a CSV file leaves that a guess
 
     @property
     def reads_catalog(self) -> bool:
@@ -95,7 +96,8 @@ def _survey(
     is_plain = is_plain and all(not key.type.is_labelled or key.type.family == "enum" for key in scan.keyed)
     parts = halves(cursor, source, function, rows) if len(texts) == 1 else [source.sql]
     tables = [entry.sql for entry in entries if not entry.view]
-    return Steady([entry.sql for entry in entries], tables, inner, functions, not is_plain, parts), top
+    known = None if source.is_query or source.reads_csv or len(texts) > 1 else rows
+    return Steady([entry.sql for entry in entries], tables, inner, functions, not is_plain, parts, known), top
 
 
 def _only_scan(cursor: duckdb.DuckDBPyConnection, source: Source) -> tuple[str, int]:

@@ -111,8 +111,8 @@ def _wait(handle: int) -> str | None:
     return _reporting(handle, lambda job, _: job.wait())
 
 
-def _progress(handle: int) -> int | None:
-    return job_of(handle).progress
+def _status(handle: int) -> int | None:
+    return job_of(handle).status
 
 
 def _as_lists(
@@ -147,9 +147,7 @@ def _computed(function: Function, handles: pa.ChunkedArray, indices: pa.ChunkedA
 
 def _rowwise(packed: pa.ChunkedArray) -> pa.Table:
     handle, vector = _unpack(packed)
-    job = job_of(handle)
-    with job.session:
-        return pa.Table.from_arrays([job.outcome(vector.flatten()[1:])], ["row"])
+    return pa.Table.from_arrays([job_of(handle).apply(vector.flatten()[1:])], ["row"])
 
 
 def _claim(handle: int) -> int:
@@ -187,7 +185,7 @@ CALLBACKS = {
     "_lm_read": Callback(_read, None, "VARCHAR"),
     "_lm_end": Callback(_end, ["BIGINT"] * 2, "VARCHAR"),
     "_lm_wait": Callback(_wait, ["BIGINT"], "VARCHAR"),
-    "_lm_progress": Callback(_progress, ["BIGINT"], "BIGINT"),
+    "_lm_status": Callback(_status, ["BIGINT"], "BIGINT"),
     "_lm_bigint": _key_callback("BIGINT", pa.int64()),
     "_lm_text": _key_callback("VARCHAR", pa.large_string()),
     "_lm_feeds": Callback(_feeds, ["BIGINT"], "STRUCT(function VARCHAR, feed VARCHAR, reason VARCHAR)[]"),

@@ -18,6 +18,7 @@ from ..tasks import Leash, Stopped, Task
 from . import interrupts
 from .delivery import WAITING, Delivery
 from .passes import Consumer, Passes, consume
+from .progress import Progress
 from .results import Result
 from .sessions import FeedReport, Session
 
@@ -42,6 +43,7 @@ class Work:
     direct: DirectFeed | None
     reason: str  # for the choice of feed
     is_brief: bool  # so that its SQL does not wait for it in a loop
+    reads_again: bool  # the same rows, to give each a result
 
 
 class _Pass:
@@ -63,6 +65,7 @@ class Job:
         self._ending: Task[Any] | None = None
         self.outcome: Any = None  # a Delivery or a RowFunction
         self._leash, self._feed = Leash(session.idle_seconds), ""
+        self._progress = Progress(work.function)
         _jobs[self.handle] = self
         session.adopt(self)
 
@@ -103,6 +106,7 @@ class Job:
         interrupts.unwatch(self.handle)
         if self._work.direct:
             self._work.direct.close()
+        self._progress.end()
 
     def _enter(self, stage: int) -> _Pass:
         with self._lock:
@@ -140,10 +144,19 @@ class Job:
             if guard is not None and current.is_direct:
                 raise LmError(_TANGLED)
             current.is_direct = True
+        if guard is not None and guard["bar"] is not None:
+            self._progress.allow(guard["bar"])
+            self._progress.begin(f"pass {stage + 1}" if stage else "reading", direct.rows)
+
+        def take(_: int, batch: pa.RecordBatch) -> None:
+            consume(current.consumer, scan, batch.columns)
+            self._progress.add(len(batch))
+
         try:
-            is_done = direct.read(guard, lambda _, batch: consume(current.consumer, scan, batch.columns))
+            is_done = direct.read(guard, take)
         except Unsteady as why:
             direct.close()
+            self._progress.end()
             self._work, self._pass = replace(self._work, direct=None, reason=str(why)), _Pass(stage, current.make)
             return "no"
         return "done" if is_done else "more"
@@ -180,6 +193,10 @@ class Job:
             self.outcome = following
         else:
             self.outcome = Delivery.at_once(following) if work.is_brief else Delivery(following.tasks(work.threads))
+        if work.reads_again:
+            self._progress.begin("applying", self._progress.rows)
+        else:
+            self._progress.end()
         interrupts.unwatch_when_idle(self.handle, self.session.idle_seconds)
 
     def wait(self) -> None:
@@ -192,8 +209,13 @@ class Job:
             if self.outcome.latest is None:
                 interrupts.unwatch(self.handle)
 
+    def apply(self, arrays: list[pa.Array]) -> pa.Array:
+        with self.session:
+            self._progress.add(len(arrays[0]))
+            return self.outcome(arrays)
+
     @property
-    def progress(self) -> int | None:
+    def status(self) -> int | None:
         """WAITING, the number of a chunk that is ready, or None if there is nothing more to wait for."""
         if self._ending or self._leash.stopped.is_set():
             return WAITING

@@ -94,7 +94,7 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
         reason = "a cursor sees the same rows" + ", by their fingerprint" * direct.is_fingerprinted
     except Unsteady as why:
         direct, reason, is_brief = None, str(why), isinstance(why, Small) and _is_slight(scan) and not is_stored
-    work = Work(name, source, scan, passes, caller.limits.threads, direct, reason, is_brief)
+    work = Work(name, source, scan, passes, caller.limits.threads, direct, reason, is_brief, is_shared)
     job = Job(caller.session, caller.query, work)
     if caller.text and (not is_brief or (rows and not is_shared)):
         interrupts.watch(job.handle, job.interrupt)

@@ -65,7 +65,7 @@ def passes(number: int, may_be_copied: bool, count: int, reading: Reading, guard
         ended = f"coalesce(error(_lm_end({current}, {fed})), {handle} + {stage + 1})::BIGINT"
         done = f"(SELECT {ended} AS h, 0::BIGINT AS i FROM {source}{skip})"
         if not is_brief:
-            name, step = f"_lm_wait_{stage}", "SELECT h, coalesce(error(_lm_wait(h)), _lm_progress(h)) FROM"
+            name, step = f"_lm_wait_{stage}", "SELECT h, coalesce(error(_lm_wait(h)), _lm_status(h)) FROM"
             ctes.append(f"{name}(h, i) AS ({step} {done} UNION ALL {step} {name} WHERE i IS NOT NULL)")
             done = name
     return Fitted(ctes, done)

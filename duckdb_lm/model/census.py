@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import LmError, brief, nearest
+from ..errors import brief, nearest
 from ..linalg import features, update
 from ..linalg.lanes import Array
 from ..linalg.numbering import Strings
@@ -35,6 +35,7 @@ class GroupLevels:
 
     def __init__(self, factor: Factor, levels: Levels, group: Array, level: Array, groups: int, ordered: bool) -> None:
         self.levels = levels
+        self.problem: str | None = None  # not yet an error, since rows with the level may be merged in
         self._pairs = Combinations(2)
         pair = self._pairs.add([group, level])
         if factor.type.family == "boolean" and factor.is_implicit and ordered:  # as in R, always FALSE and TRUE
@@ -57,12 +58,12 @@ class GroupLevels:
         labels = self.levels.labels().to_numpy(zero_copy_only=False)[members]
         by_position = isinstance(factor.reference, int)
         found = codes + 1 == factor.reference if by_position else labels == factor.reference
-        if found.any():
-            return np.asarray(found)
-        advice = nearest(str(factor.reference), dict.fromkeys(labels), "levels")
-        if by_position:
-            advice = f"A number is a level's position, as in R. For the level itself, write ref = '{factor.reference}'."
-        raise LmError(f"{brief(factor.label)} has no level {brief(factor.reference)}. {advice}")
+        if not found.any():
+            advice = nearest(str(factor.reference), dict.fromkeys(labels), "levels")
+            if by_position:
+                advice = f"A number is a level's position, as in R. For the level, write ref = '{factor.reference}'."
+            self.problem = f"{brief(factor.label)} has no level {brief(factor.reference)}. {advice}"
+        return np.asarray(found)
 
     def codes(self, group: Array, level: Array) -> Array:
         """-1 for a level that the group does not have."""

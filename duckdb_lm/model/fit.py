@@ -156,6 +156,8 @@ class Bucket:
 
     def __init__(self, fit: Fit, part: Part, groups: Array, counts: tuple[int, ...]) -> None:
         self.fit, self.part, self.groups, self.spec = fit, part, groups, part.spec
+        for problem in filter(None, (factor.problem for factor in part.census.factors)):
+            raise LmError(problem)
         self.design: Design = model_design(part.spec, counts)
 
     @property

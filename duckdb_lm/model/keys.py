@@ -117,7 +117,9 @@ class Levels:
         if self.type.family == "boolean":
             words = np.where(words, "TRUE", "FALSE")
         elif self.type.family in ("date", "timestamp"):
-            words = np.where(null, 0, words).astype("M8[D]" if self.type.family == "date" else "M8[us]").astype(str)
+            unit, largest = ("M8[D]", 2**31 - 1) if self.type.family == "date" else ("M8[us]", 2**63 - 1)
+            spelt = np.where(null, 0, words).astype(unit).astype(str)
+            words = np.select([words == largest, words == -largest], ["infinity", "-infinity"], spelt)
         return pa.array(words, mask=null).cast(pa.large_string())
 
     def ranks(self) -> Array:

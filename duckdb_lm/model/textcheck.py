@@ -34,6 +34,11 @@ def check_text(state: State, from_csv: bool) -> None:
             continue
         keep = f"or write factor({name}) if its values are categories."
         if from_csv and 2 * rows[dates := matches(_DATE)].sum() > rows.sum():
+            if (others := ~dates & (rows > 0)).any():
+                raise LmError(
+                    f"{name} is text, but most values are dates (one is '{brief(labels[others.argmax()], 40)}'). "
+                    f"Filter out such rows and cast it, as in try_cast({name} AS DATE), {keep}"
+                )
             raise LmError(
                 f"{name} was read as text, but holds dates such as '{brief(labels[dates.argmax()], 40)}'. Give their "
                 f"format, as in read_csv(path, dateformat = '%d.%m.%Y'), or use strptime(); {keep}"
