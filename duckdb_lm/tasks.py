@@ -63,15 +63,18 @@ def slices(count: int, cost: int, multiple: int = 1) -> Iterator[tuple[int, int]
 
 
 class Task(Generic[T]):
-    """Starts at once, under the current leash.
+    """Starts at once, under the current leash. Brief work is not worth a thread, and is done on the spot.
 
     Its thread is no daemon, because one inside DuckDB at exit aborts the process. Nor is it ever joined:
     a join that Ctrl-C interrupts marks the thread as ended, and the interpreter then does not wait for it.
     """
 
-    def __init__(self, work: Callable[[], T]) -> None:
+    def __init__(self, work: Callable[[], T], is_brief: bool = False) -> None:
         self._done, self._failures = threading.Event(), list[BaseException]()
-        threading.Thread(target=copy_context().run, args=(self._run, work), daemon=False).start()
+        if is_brief:
+            self._run(work)
+        else:
+            threading.Thread(target=copy_context().run, args=(self._run, work), daemon=False).start()
 
     def _run(self, work: Callable[[], T]) -> None:
         try:
@@ -102,6 +105,6 @@ def with_own_leash(work: Callable[[], T]) -> T:
         leash.stopped.set()
 
 
-def interruptibly(work: Callable[[], T]) -> T:
+def interruptibly(work: Callable[[], T], is_brief: bool = False) -> T:
     """For Python's own callers, whose Ctrl-C is not seen during a kernel."""
-    return with_own_leash(lambda: Task(work).result())
+    return with_own_leash(lambda: Task(work, is_brief).result())

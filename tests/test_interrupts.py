@@ -178,7 +178,7 @@ def test_memory_is_flat_over_fits_that_are_interrupted(con, monkeypatch):
         threads = set(threading.enumerate())
         for _ in range(count):
             with pytest.raises(duckdb.InterruptException):
-                con.execute("FROM lm('y ~ x', t, group_by := i)").fetchall()
+                con.execute("FROM lm('y ~ x + factor(f)', t, group_by := i)").fetchall()
         with pytest.raises(duckdb.InterruptException):
             con.execute("FROM lm('y ~ x', 'FROM t LIMIT 9')").fetchall()
         assert sum(not thread.daemon for thread in set(threading.enumerate()) - threads) < 10

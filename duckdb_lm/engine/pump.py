@@ -69,8 +69,8 @@ class Pump:
     def rows(self) -> int:
         return sum(stream.rows for stream in self._streams)
 
-    def run(self) -> None:
-        """The calling thread works too, and no other outlives the call."""
+    def run(self) -> int:
+        """The calling thread works too, and no other outlives the call. Returns the number of rows."""
         count = self._threads
         if len(self._streams) == 1:
             # Small inputs are not worth a thread, and a quick consumer should leave cores to DuckDB's scan.
@@ -85,6 +85,7 @@ class Pump:
             stream.reader.close()
         if self._failures:
             raise self._failures.pop(0)
+        return self.rows
 
     def _work(self, first: int, is_enough: Callable[[], bool] = bool) -> None:
         try:

@@ -73,7 +73,7 @@ class Key:
 
     @property
     def comes_back_as(self) -> str:
-        return "bigint" if self.type.is_word and self.type.family not in ("real", "enum") else "text"
+        return "bigint" if self.type.is_integral else "text"
 
     def cast(self, sql: str) -> str:
         """Arrow forgets the collation that made 'a' and 'A' one group."""

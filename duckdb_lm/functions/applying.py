@@ -56,7 +56,9 @@ class AppliedFit:
         return as_relation(self.con, chunks, self._restoring(self.group_by), names, kinds)
 
     def _batches(self, function: Function, options: Options, kept: Sequence[str]) -> list[list[pa.Array]]:
-        compute = interruptibly(partial(row_function, self.fit, function, options, self.scan, self.limits))
+        compute = interruptibly(
+            partial(row_function, self.fit, function, options, self.scan, self.limits), self.fit.is_small
+        )
         return self.data.map(self.scan, kept, compute, self.limits)
 
     def _restoring(self, names: Sequence[str]) -> list[tuple[str, Callable[[str], str]]]:

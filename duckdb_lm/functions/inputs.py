@@ -10,7 +10,7 @@ from ..engine.schema import Asking, Schema
 from ..engine.sqltypes import Key, as_key, base
 from ..errors import LmError, brief
 from ..formula.tokens import named, tokenize
-from ..inference.rolling import Window
+from ..inference.timeline import Window
 from ..model.fit import Fit, recoded
 from .options import Options
 

@@ -17,7 +17,7 @@ from ..errors import LmError
 from ..tasks import Leash, Stopped, Task
 from . import interrupts
 from .delivery import WAITING, Delivery
-from .passes import Consumer, Passes, consume
+from .passes import Consumer, Passes, consume, ends_briefly
 from .progress import Progress
 from .results import Result
 from .sessions import FeedReport, Session
@@ -172,7 +172,8 @@ class Job:
         if self._work.is_brief:
             self._take(self._finish(current, self._steps))
         else:
-            self._ending = Task(partial(self._finish, current, self._steps))
+            is_brief = not current.is_direct and ends_briefly(self._work.scan, count)
+            self._ending = Task(partial(self._finish, current, self._steps), is_brief)
 
     def _finish(self, current: _Pass, steps: Passes[Result | RowFunction]) -> _Pass | Result | RowFunction:
         self._hand_over(current, current.waiting)

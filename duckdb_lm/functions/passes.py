@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from ..engine.scan import Scan
 from ..errors import LmError
-from ..inference.rolling import Recorder, Rolling, Window
+from ..inference.rolling import Recorder, Rolling
 from ..inference.sandwich import Scores
+from ..inference.timeline import Window
 from ..linalg.triangle import PANEL
 from ..model.accumulator import Accumulator, Learner
 from ..model.fit import Fit
@@ -22,6 +23,7 @@ from ..storage.merger import Merger
 from ..tasks import slices
 
 T = TypeVar("T")
+_FEW_ROWS = 40_000
 
 
 class Consumer(Protocol):
@@ -51,6 +53,11 @@ def consume(consumer: Consumer, scan: Scan, arrays: Sequence[pa.Array]) -> None:
     count = len(arrays[0])
     for first, last in slices(count, consumer.row_cost, PANEL):
         consumer.add(scan.rows(arrays if last - first == count else [each[first:last] for each in arrays]))
+
+
+def ends_briefly(scan: Scan, rows: int) -> bool:
+    """Whether little is left to do after a pass over so many rows. A stored model can be of any size."""
+    return rows <= _FEW_ROWS and bool(scan.spec.models) and scan.spec.is_slight
 
 
 def count_passes(scan: Scan, se: str) -> int:

@@ -31,7 +31,6 @@ from .statements import Reading
 
 _CHANGES_ROWS = re.compile(r"\b(update|delete|merge|conflict|insert\s+or)\b", re.IGNORECASE)
 _COPIES_PLANS = re.compile(r"\bnot\s+materialized\b|^\s*execute\b", re.IGNORECASE)
-_FEW_COLUMNS = 16
 _LEAST_DIRECT_ROWS = {"auto": 40_000, "direct": 0}  # below this, setting up the direct feed costs more than it saves
 
 
@@ -93,7 +92,7 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
         direct, is_brief = (yield from _direct_feed(origin.input, caller)), False
         reason = "a cursor sees the same rows" + ", by their fingerprint" * direct.is_fingerprinted
     except Unsteady as why:
-        direct, reason, is_brief = None, str(why), isinstance(why, Small) and _is_slight(scan) and not is_stored
+        direct, reason, is_brief = None, str(why), isinstance(why, Small) and scan.spec.is_slight and not is_stored
     work = Work(name, source, scan, passes, caller.limits.threads, direct, reason, is_brief, is_shared)
     job = Job(caller.session, caller.query, work)
     if caller.text and (not is_brief or (rows and not is_shared)):
@@ -105,11 +104,6 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
         return statements.model_rows(name, fitted, leading, names)
     reading = reading if is_shared else Reading(rows.source.sql, rows.scan, with_input=True)
     return statements.input_rows(name, fitted, reading, kept, names)
-
-
-def _is_slight(scan: Scan) -> bool:
-    """Whether its models have few columns, whatever the rows hold."""
-    return not scan.spec.coded and len(scan.spec.products) <= _FEW_COLUMNS
 
 
 def _open(given: dict[str, Any], argument: str) -> Asking[tuple[Source, Schema]]:

@@ -21,7 +21,7 @@ from ..formula.parser import Formula
 from ..tasks import interruptibly, with_own_leash
 from .catalog import Function
 from .options import Options
-from .passes import Consumer, Limits, Passes, consume
+from .passes import Consumer, Limits, Passes, consume, ends_briefly
 from .results import Result
 
 T = TypeVar("T")
@@ -79,8 +79,8 @@ class Data:
             make = next(passes)
             while True:
                 consumer = make()
-                _drain(self.relation.project(scan.select_list()), partial(_add, consumer, scan), limits)
-                make = interruptibly(partial(passes.send, consumer))
+                rows = _drain(self.relation.project(scan.select_list()), partial(_add, consumer, scan), limits)
+                make = interruptibly(partial(passes.send, consumer), ends_briefly(scan, rows))
         except StopIteration as finished:
             return finished.value  # type: ignore[no-any-return]
 
@@ -114,9 +114,9 @@ def _scan_frame(_lm_con: Connection, _lm_frame: Any) -> Relation:
     return _lm_con.sql("FROM _lm_frame")
 
 
-def _drain(relation: Relation, take: Callable[[int, pa.RecordBatch], None], limits: Limits) -> None:
+def _drain(relation: Relation, take: Callable[[int, pa.RecordBatch], None], limits: Limits) -> int:
     try:
-        with_own_leash(Pump([relation], take, limits.threads).run)
+        return with_own_leash(Pump([relation], take, limits.threads).run)
     except StreamError as error:
         raise (duckdb.InterruptException if "interrupt" in str(error).lower() else duckdb.Error)(str(error)) from None
 

@@ -31,12 +31,13 @@ class Result:
 
     count: int
     chunk: Callable[[int], Chunk]
+    is_brief: bool = False
 
     def tasks(self, threads: int) -> Iterator[Task[Chunk]]:
         """In order. Other threads work a little ahead of the caller, which is busy with the last chunk."""
         begun: deque[Task[Chunk]] = deque()
         for index in range(self.count):
-            begun.append(Task(partial(self.chunk, index)))
+            begun.append(Task(partial(self.chunk, index), self.is_brief))
             if len(begun) == threads:
                 yield begun.popleft()
         while begun:
@@ -121,17 +122,17 @@ def model_result(fit: Fit, function: Function, options: Options) -> Result:
         owner, columns = in_order(pieces)
         return keys(groups[owner]) + columns
 
-    return Result(len(chunks), chunk)
+    return Result(len(chunks), chunk, fit.is_small)
 
 
 def rolling_result(fit: Fit, rolling: Rolling, function: Function) -> Result:
-    keys, order, size = key_columns(fit), rolling.order.values(), rolling.chunk_rows
+    keys, size = key_columns(fit), rolling.chunk_rows
 
     def chunk(index: int) -> Chunk:
         rows = slice(index * size, (index + 1) * size)
         with np.errstate(all="ignore"):
             owner, columns = flatten(rolling.table(rows), len(rolling.groups[rows]), function.arrow_types)
-        return [*keys(rolling.groups[rows][owner]), order.take(rolling.orders[rows][owner]), *columns]
+        return [*keys(rolling.groups[rows][owner]), rolling.orders[rows].take(owner), *columns]
 
     return Result(-(-len(rolling.groups) // size), chunk)
 
@@ -161,7 +162,8 @@ def row_function(
     def apply(arrays: list[pa.Array]) -> pa.Array:
         if function.lists_cells:
             return compute(scan.rows(arrays))
-        columns = [to_arrow(column, _DOUBLE) for column in compute(scan.rows(arrays))]
-        return pa.Array.from_buffers(struct, len(arrays[0]), [None], 0, children=columns)
+        values, count = to_arrow(compute(scan.rows(arrays)).ravel(), _DOUBLE), len(arrays[0])
+        columns = [values.slice(k * count, count) for k in range(struct.num_fields)]
+        return pa.Array.from_buffers(struct, count, [None], 0, children=columns)
 
     return apply

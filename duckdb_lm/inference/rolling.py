@@ -1,11 +1,9 @@
 """Rolling fits: a model for each row's window. The rows are held in memory, sorted by group and order."""
 
 import threading
-from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import LmError, brief
 from ..linalg import windows
 from ..linalg.lanes import Array
 from ..linalg.solve import column_norms
@@ -14,16 +12,15 @@ from ..linalg.update import Workspace
 from ..model.accumulator import Accumulator
 from ..model.design import NO_SPANS, Spans
 from ..model.fit import Bucket, Fit
-from ..model.keys import Levels
 from ..model.memory import check_memory
 from ..model.names import Text, all_names
 from ..model.projector import Projector
 from ..model.rows import Rows
-from ..model.spec import KeyType
 from ..model.system import System
 from .estimates import t_test
 from .summary import share
 from .table import Table
+from .timeline import Timeline, Window
 
 
 class Recorder:
@@ -46,40 +43,23 @@ class Recorder:
         return self._accumulator.finish()
 
 
-@dataclass(frozen=True)
-class Window:
-    order_by: str
-    order_type: KeyType
-    rows: int | None  # otherwise the batches carry each row's time and its window's start, or the window expands
-    min_obs: int | None
-
-
 class Rolling:
     def __init__(self, projector: Projector, batches: list[Rows], window: Window, memory_limit: float) -> None:
-        fit, self.order = projector.fit, Levels(window.order_type)
+        fit = projector.fit
         self._intercept, self._columns = int(projector.part.spec.models[0].intercept), projector.columns
         self._names, self._firsts = all_names(fit)
         self._width = max(self._intercept, int(projector.columns.max()))
         count, m = sum(rows.count for rows in batches), self._width + 1 - self._intercept
         check_memory(16 * count * m, memory_limit, f"{count:,} rows of rolling windows")
-        self.order.numbering.expect(count // max(1, len(fit.groups)))
-        empty = (
-            np.empty(0, np.int32),
-            np.empty(0, np.int32),
-            np.empty((0, m)),
-            np.empty(0),
-            np.empty((0, 2), np.int64),
-        )
-        parts = [self._numbers(projector, batches.pop()) for _ in range(len(batches))]
-        group, order, rows, roots, times = (np.concatenate(each) for each in zip(empty, *parts[::-1], strict=True))
+        orders, no_times = [rows.order for rows in batches if rows.order], np.empty((0, 2), np.int64)
+        empty = np.empty(0, np.int32), np.empty((0, m)), np.empty(0), no_times
+        parts = [self._numbers(projector, batches.pop(0)) for _ in range(len(batches))]
+        group, rows, roots, times = (np.concatenate(each) for each in zip(empty, *parts, strict=True))
         del parts
-        place = np.argsort(fit.order)[group] * len(self.order) + self.order.ranks()[order]
-        if (place[1:] < place[:-1]).any():
-            sort = np.argsort(place)
-            place, group, order, rows, roots = (each.take(sort, axis=0) for each in (place, group, order, rows, roots))
-            times = times.take(sort, axis=0) if len(times) else times
-        self.groups, self.orders, self._rows, self._roots = group, order, rows, roots
-        self._lows, self._highs = self._bounds(place, times, window)
+        timeline = Timeline(window, np.argsort(fit.order).astype(np.int32)[group], orders, times)
+        group, rows, roots = (each.take(timeline.sort, axis=0) for each in (group, rows, roots))
+        self.groups, self.orders, self._rows, self._roots = group, timeline.values, rows, roots
+        self._lows, self._highs = timeline.lows, timeline.highs
         used = np.concatenate([[0], np.cumsum(roots > 0)])
         self._n = (used[self._highs] - used[self._lows]).astype(float)
         self._least = window.min_obs or window.rows
@@ -90,8 +70,7 @@ class Rolling:
         self.chunk_rows = max(1, min(windows.BLOCK, (1 << 20) // (m + 1) ** 2))
 
     def _numbers(self, projector: Projector, rows: Rows) -> tuple[Array, ...]:
-        """Group, order, [X y] less the intercept and padded with zeros, root of the weight (0 if unusable), times."""
-        assert rows.order
+        """Group, [X y] less the intercept and padded with zeros, root of the weight (0 if unusable), times."""
         found = projector.project(rows, with_z=True)
         x = found.z.transpose(1, 0, 2).reshape(rows.count, -1)[:, self._intercept : self._width]
         roots = np.where(
@@ -100,29 +79,7 @@ class Rolling:
         times = (
             np.column_stack([each.fill_null(0) for each in rows.extra]) if rows.extra else np.empty((0, 2), np.int64)
         )
-        return found.group, self.order.add(rows.order), np.column_stack([x, found.results[1]]), roots, times
-
-    def _bounds(self, place: Array, times: Array, window: Window) -> tuple[Array, Array]:
-        """Each row's window, among the sorted rows. A row with no order value has an empty one."""
-        index, is_dated = np.arange(len(place)), self.orders != self.order.numbering.null
-        lows = np.maximum.accumulate(np.where(np.diff(self.groups, prepend=-1) != 0, index, 0))
-        highs = index + 1
-        if len(ties := np.flatnonzero((place[1:] == place[:-1]) & is_dated[1:])):
-            if window.rows:
-                value = self.order.labels()[self.orders[ties[0]]]
-                raise LmError(
-                    f"Several rows have {brief(window.order_by)} = {brief(value)}, so the last {window.rows:,} rows "
-                    "are ambiguous. Order by a unique column, give span as an interval, or add group_by."
-                )
-            highs = np.searchsorted(place, place, side="right")
-        if window.rows:
-            lows = np.maximum(lows, highs - window.rows)
-        elif len(times):
-            distinct = np.zeros(len(self.order), np.int64)
-            distinct[self.order.ranks()[self.orders]] = np.where(is_dated, times[:, 0], np.iinfo(np.int64).max)
-            first = np.searchsorted(distinct, times[:, 1], side="right")
-            lows = np.minimum(np.searchsorted(place, place - place % len(self.order) + first), highs)
-        return np.where(is_dated, lows, highs), highs
+        return found.group, np.column_stack([x, found.results[1]]), roots, times
 
     def table(self, rows: slice) -> Table:
         """The rows take the place of groups."""

@@ -52,7 +52,7 @@ def summary_table(block: Block) -> Table:
 
 
 def unfitted_summary(part: Part, groups: Array) -> Table:
-    tally, is_infinite = part.census.tally[groups], part.is_infinite(groups)
+    tally, is_infinite = part.census.tally[groups], part.is_infinite[groups]
     n = np.where(is_infinite, np.nan, tally[:, N_OBS])
     return Table(1, [n[:, None], tally[:, [N_DROPPED]], *[np.array([np.nan])] * 13, _status(3 + is_infinite)])
 

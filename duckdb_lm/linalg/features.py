@@ -18,6 +18,7 @@ from .lanes import (
 )
 from .solve import accumulate
 from .triangle import PANEL, centre, fold, rotate, row_of
+from .update import AHEAD, fetch
 
 _STRIDE = PANEL * WIDTH
 
@@ -32,40 +33,42 @@ def _feature(slots: Array, s: int, codes: Array, cell: int) -> int:
 
 @kernel
 def expand(
-    groups: Array, cell_bounds: Array, cell_order: Array, codes: Array, means: Array,
-    triangle_bounds: Array, triangle_order: Array, triangle_cells: Array, triangles: Array,
+    cell_counts: Array, cell_order: Array, cell_codes: Array, means: Array,
+    triangle_counts: Array, triangle_order: Array, triangle_codes: Array, triangles: Array,
     slots: Array, entry_bounds: Array, entry_columns: Array, entry_values: Array, shift: Array,
     level_starts: Array, level_means: Array, first: int, last: int, packed: Array, panel: Array, scratch: Array,
 ) -> None:  # fmt: skip
     """Adds some of each group's cells, then of its triangles' rows, to the packed triangle of its shifted columns.
 
+    The orders list the groups' cells and triangles, one group after another, and the codes are their levels.
     A row of `slots` is: first feature, product, strides. With `level_starts`, the last factor is
     absorbed: rows are centred in its `level_means`.
     """
     m, c, x = means.shape[1] >> 1, shift.shape[1], start(panel)
-    for g in range(len(groups)):
-        r = start(packed[g])
-        first_cell, first_triangle = cell_bounds[groups[g]], triangle_bounds[groups[g]]
-        cells = cell_bounds[groups[g] + 1] - first_cell
-        rows, count = min(last, cells + m * (triangle_bounds[groups[g] + 1] - first_triangle)), 0
+    first_cell = first_triangle = 0
+    for g in range(len(packed)):
+        r, cells = start(packed[g]), cell_counts[g]
+        rows, count = min(last, cells + m * triangle_counts[g]), 0
         for i in range(first, rows):
             row = at(x, count * WIDTH)
             for base in range(0, c, WIDTH):
                 store(at(row, base * PANEL), splat(0.0))
             if i < cells:
-                cell, j = cell_order[first_cell + i], 0
-                source = at(start(means), cell * means.shape[1] + 1)
+                place, j, codes = first_cell + i, 0, cell_codes
+                fetch(means, cell_order[min(place + AHEAD, len(cell_order) - 1)])
+                source = at(start(means), cell_order[place] * means.shape[1] + 1)
                 root = math.sqrt(source[-1])
             else:
-                triangle, j = triangle_order[first_triangle + (i - cells) // m], (i - cells) % m
-                cell, root = triangle_cells[triangle], 1.0
-                source = row_of(at(start(triangles), triangle * triangles.shape[1]), m, j)
+                place, j, codes, root = first_triangle + (i - cells) // m, (i - cells) % m, triangle_codes, 1.0
+                if j == 0:
+                    fetch(triangles, triangle_order[min(place + AHEAD, len(triangle_order) - 1)])
+                source = row_of(at(start(triangles), triangle_order[place] * triangles.shape[1]), m, j)
             scale = 1.0 if len(level_starts) else root
             for s in range(len(slots)):
                 product = slots[s, 1]
                 if i >= cells and product < j:
                     continue
-                feature = _feature(slots, s, codes, cell)
+                feature = _feature(slots, s, codes, place)
                 for e in range(entry_bounds[feature], entry_bounds[feature + 1]):
                     column = entry_columns[e]
                     value = source[product] if product >= 0 else 1.0
@@ -78,13 +81,14 @@ def expand(
                 rotate(r, c, row, _STRIDE)  # each row lands in an empty one, so nothing is rounded
             else:
                 if i < cells and len(level_starts):
-                    level = at(start(level_means), (level_starts[g] + codes[cell, -1]) * level_means.shape[1])
+                    level = at(start(level_means), (level_starts[g] + codes[place, -1]) * level_means.shape[1])
                     scratch[-1] = root
                     centre(level, c, row, _STRIDE, 1, at(start(scratch), len(scratch) - 1))
                 count += 1
             if count == PANEL or i == rows - 1:
                 fold(r, c, x, _STRIDE, count, start(scratch))
                 count = 0
+        first_cell, first_triangle = first_cell + cells, first_triangle + triangle_counts[g]
 
 
 @kernel

@@ -232,12 +232,6 @@ class Numbering:
         else:
             self._resize(self.size * (4 if self.size < 1 << 14 else 2))
 
-    def expect(self, count: int) -> None:
-        """Makes room for that many distinct strings at once, which saves growing by steps."""
-        if count > len(self._firsts):
-            self._resize(1 << (count - 1).bit_length())
-            self._store = grown(self._store, 8 * count)
-
     def _resize(self, capacity: int) -> None:
         # Small tables stay sparse, since a collision costs a mispredicted branch; large ones stay compact.
         slots = np.zeros((min(8 * capacity, max(1 << 17, 2 * capacity)), 3), np.uint64)

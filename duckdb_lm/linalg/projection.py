@@ -20,6 +20,7 @@ from .lanes import (
     load,
     mul,
     plus,
+    prefetch,
     splat,
     start,
     store,
@@ -29,7 +30,7 @@ from .lanes import (
     total,
     transpose_eight,
 )
-from .update import poison
+from .update import AHEAD, CACHED, fetch, poison
 
 # The columns of a group's entry in a directory of tables; its count of levels for each factor follows.
 TABLE, ROW_WIDTH, COLUMNS, HAS_ALIASED, COUNTS = range(5)
@@ -77,6 +78,20 @@ def _eight_rows(i: int, table: Pointer, p: int, constants: int, count: int, plac
         store(at(spare, k * WIDTH), sums)
         squares = times_plus(sums, sums, squares) if k < p else squares
     return squares
+
+
+@inlined
+def _fetch_table(
+    group_of: Array, codes: Array, i: int, directory: Array, tables: Array, absorbs: bool, end: int
+) -> None:
+    """For a later row, whose table is guessed to be as long as the last, and the entry of one later still."""
+    fetch(directory, group_of[i + 2 * AHEAD])
+    entry = directory[group_of[i + AHEAD]]
+    table = at(start(tables), entry[TABLE])
+    for line in range(0, min(end, 128) if group_of[i + AHEAD] != group_of[i] else 0, WIDTH):
+        prefetch(at(table, line))
+    if absorbs:
+        prefetch(at(table, end + codes[i + AHEAD, -1] * entry[ROW_WIDTH]))
 
 
 @kernel
@@ -128,6 +143,8 @@ def project(
             following += WIDTH
             continue
         following += 1
+        if tables.size > CACHED and i + 2 * AHEAD < rows:
+            _fetch_table(group_of, codes, i, directory, tables, absorbs, end)
         g, is_known = group_of[np.uint64(i)], flag_of[i] == 0.0
         for f in range(codes.shape[1]):
             is_known &= codes[i, f] >= 0

@@ -32,8 +32,8 @@ from .lanes import (
 )
 from .triangle import PANEL, SCRATCH, centre, fold, join, merge, rotate
 
-_AHEAD = 16  # rows to fetch from memory before they are needed
-_CACHED = 1 << 17  # doubles that can be expected to stay in the cache
+AHEAD = 16  # rows to fetch from memory before they are needed
+CACHED = 1 << 17  # doubles that can be expected to stay in the cache
 _STRIDE = PANEL * WIDTH
 _ONES = np.ones(narrow.LONGEST)
 
@@ -127,8 +127,8 @@ def absorb_columns(
             cell, triangle, last = cell_of[done + first], triangle_of[done + first], first + 1
             while last < size and cell_of[done + last] == cell:
                 last += 1
-            if means.size > _CACHED and done + last + _AHEAD < len(cell_of):
-                _fetch(means, cell_of[done + last + _AHEAD])
+            if means.size > CACHED and done + last + AHEAD < len(cell_of):
+                fetch(means, cell_of[done + last + AHEAD])
             mean = at(start(means), cell * means.shape[1])
             centre(mean, m, at(x, first * WIDTH), _STRIDE, last - first, at(run_roots, first))
             if last == size or triangle_of[done + last] != triangle:
@@ -139,7 +139,8 @@ def absorb_columns(
 
 
 @inlined
-def _fetch(records: Array, index: int) -> None:
+def fetch(records: Array, index: int) -> None:
+    """Asks memory for a record that will soon be needed."""
     for line in range(0, min(records.shape[1], 40) + 7, 8):
         prefetch(at(start(records), index * records.shape[1] + line))
 
@@ -174,17 +175,17 @@ def _absorb_rows(
     x, source, run_roots = start(panel), start(rows), at(start(scratch), SCRATCH)
     shared = len(cell_of) > 0  # otherwise each triangle has one cell, of the same number
     for triangle in range(len(bounds) - 1):
-        ahead = triangle + _AHEAD
-        if triangles.size > _CACHED and ahead + 1 < len(bounds) and bounds[ahead + 1] > bounds[ahead]:
-            _fetch(triangles, ahead)
+        ahead = triangle + AHEAD
+        if triangles.size > CACHED and ahead + 1 < len(bounds) and bounds[ahead + 1] > bounds[ahead]:
+            fetch(triangles, ahead)
             if len(means) and not shared:
-                _fetch(means, ahead)
+                fetch(means, ahead)
         for done in range(bounds[triangle], bounds[triangle + 1], PANEL):
             size = min(PANEL, bounds[triangle + 1] - done)
             for tile in range(rows.shape[0]):
                 tiles = at(source, tile * rows.shape[1] * WIDTH)
                 for i in range(size):
-                    prefetch(at(tiles, order[np.uint64(min(done + i + 2 * _AHEAD, len(order) - 1))] * WIDTH))
+                    prefetch(at(tiles, order[np.uint64(min(done + i + 2 * AHEAD, len(order) - 1))] * WIDTH))
                     store(at(x, tile * _STRIDE + i * WIDTH), load(at(tiles, order[np.uint64(done + i)] * WIDTH)))
             for i in range(size if len(roots) else 0):
                 run_roots[i] = roots[order[done + i]]
@@ -231,10 +232,10 @@ def merge_means(
     """Takes in other cells' mean records, and rotates the gaps between the means into the triangles, if any."""
     m = means.shape[1] >> 1
     for i in range(len(others)):
-        if i + _AHEAD < len(others):
-            _fetch(means, cell_of[i + _AHEAD])
+        if i + AHEAD < len(others):
+            fetch(means, cell_of[i + AHEAD])
             if len(triangles):
-                _fetch(triangles, triangle_of[i + _AHEAD])
+                fetch(triangles, triangle_of[i + AHEAD])
         mean, other = at(start(means), cell_of[i] * means.shape[1]), at(start(others), i * others.shape[1])
         join(mean, m, other, start(panel), _STRIDE)
         if len(triangles):
@@ -249,10 +250,10 @@ def merge_triangles(
     """Where each triangle has a single cell, its mean may come too: the gap is then one more row of the panel."""
     size = triangles.shape[1]
     for i in range(len(others)):
-        if i + _AHEAD < len(others):
-            _fetch(triangles, triangle_of[i + _AHEAD])
+        if i + AHEAD < len(others):
+            fetch(triangles, triangle_of[i + AHEAD])
             if len(means):
-                _fetch(means, triangle_of[i + _AHEAD])
+                fetch(means, triangle_of[i + AHEAD])
         r, other = at(start(triangles), triangle_of[i] * size), at(start(others), i * size)
         gaps = 0
         if len(means):

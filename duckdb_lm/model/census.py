@@ -26,8 +26,9 @@ def ranges(firsts: Array, counts: Array) -> Array:
 
 
 def _members(order: Array, bounds: Array, groups: Array) -> tuple[Array, Array]:
-    counts = bounds[groups + 1] - bounds[groups]
-    return order[ranges(bounds[groups], counts)], counts
+    firsts = bounds[groups]
+    counts = bounds[groups + 1] - firsts
+    return order[firsts[0] : firsts[0] + counts[0]] if len(groups) == 1 else order[ranges(firsts, counts)], counts
 
 
 class GroupLevels:
@@ -91,7 +92,6 @@ class Census:
         owner = np.ascontiguousarray(piece.cells[:, 0])
         self._cell_order, self._cell_bounds = update.order_by(owner, groups)
         self._triangle_order, self._triangle_bounds = update.order_by(owner[piece.triangle_cells], groups)
-        self._most_rows = int((self.cells_in_groups() + state.width * self.triangles_in_groups()).max(initial=0))
         self.factors = [
             GroupLevels(spec.factor(f), levels, owner, piece.cells[:, f + 1], groups, in_model_order and f < spec.coded)
             for f, levels in enumerate(state.levels)
@@ -138,16 +138,18 @@ class Census:
 
     def expand(self, groups: Array, design: Design) -> Expansion:
         piece, c = self.piece, design.width
-        shift = design.shifts(self.means[groups])
+        shift = design.shifts(self.means.take(groups, axis=0))
         starts, level_means = np.empty(0, np.int64), _NO_ROWS
         if self.spec.absorbed is not None:
             starts = np.concatenate([[0], np.cumsum(self.counts[groups, -1])])
             level_means = np.zeros((starts[-1], 1 + 2 * c))
         packed, spare = np.zeros((len(groups), packed_size(c))), update.Workspace(c)
-        for first, last in slices(self._most_rows, 2 * packed.size, PANEL):
+        (cells, cell_counts), (triangles, triangle_counts) = self.cells_of(groups), self.triangles_of(groups)
+        codes = self._codes.take(cells, axis=0), self._codes.take(piece.triangle_cells[triangles], axis=0)
+        most_rows = int((cell_counts + len(self.spec.products) * triangle_counts).max())
+        for first, last in slices(most_rows, 2 * packed.size, PANEL):
             features.expand(
-                groups, self._cell_bounds, self._cell_order, self._codes, piece.means,
-                self._triangle_bounds, self._triangle_order, piece.triangle_cells, piece.triangles,
+                cell_counts, cells, codes[0], piece.means, triangle_counts, triangles, codes[1], piece.triangles,
                 design.slots, *design.entries, shift, starts, level_means,
                 first, last, packed, spare.panel, spare.scratch,
             )  # fmt: skip

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 from typing import TypeVar
 
@@ -41,13 +41,13 @@ class Part:
     spec: Spec  # the census's, perhaps with other contrasts
     constants: dict[int, Array] = field(default_factory=dict)  # what poly() and scale() learnt, by variable and group
 
-    def is_infinite(self, groups: Array) -> Array:
-        return np.asarray(
-            (self.census.tally[groups, INFINITE] > 0) | ~np.isfinite(self.census.means[groups].sum(axis=1))
-        )
+    @cached_property
+    def is_infinite(self) -> Array:
+        return np.asarray((self.census.tally[:, INFINITE] > 0) | ~np.isfinite(self.census.means.sum(axis=1)))
 
-    def is_fitted(self, groups: Array) -> Array:
-        return np.asarray((self.census.tally[groups, N_OBS] > 0) & ~self.is_infinite(groups))
+    @cached_property
+    def is_fitted(self) -> Array:
+        return np.asarray((self.census.tally[:, N_OBS] > 0) & ~self.is_infinite)
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,13 @@ class Fit:
     sandwich: Sandwich | None = None
     shown_keys: int | None = None  # stored models have one more, their position
 
+    @property
+    def is_small(self) -> bool:
+        """Whether any of its tables takes only a moment."""
+        return len(self.order) <= 64 and all(
+            len(part.census.piece.cells) <= _MOST_GROUPS and _width_bound(part) <= 32 for part in self.parts
+        )
+
     def chunks(self) -> list[Array]:
         """The groups in order, in pieces small enough to solve in the cache."""
         widest = max((_width_bound(part) for part in self.parts), default=1)
@@ -70,7 +77,7 @@ class Fit:
         """Positions in a chunk that share a part and counts of levels. Groups with no fit have no counts."""
         for number, part in enumerate(self.parts):
             positions = np.arange(len(chunk)) if self.part_of is None else np.flatnonzero(self.part_of[chunk] == number)
-            is_fitted = part.is_fitted(chunk[positions])
+            is_fitted = part.is_fitted[chunk[positions]]
             if not is_fitted.all():
                 yield part, positions[~is_fitted], None
                 positions = positions[is_fitted]
@@ -112,10 +119,10 @@ class Fit:
     def require_rows(self) -> None:
         """Raises what rule 2 makes an error for a whole table."""
         part = self.parts[0]
-        if not self.is_single or part.is_fitted(self.order)[0]:
+        if not self.is_single or part.is_fitted[0]:
             return
         tally = part.census.tally[0]
-        if part.is_infinite(self.order)[0]:
+        if part.is_infinite[0]:
             names = ["A product of variables", *(variable.label for variable in part.spec.variables), "The weight"]
             raise LmError(
                 f"{brief(names[int(tally[INFINITE])])} has an infinite value, as log(0) or a division by zero gives. "
@@ -175,7 +182,7 @@ class Block(Bucket):
 
     def __init__(self, fit: Fit, part: Part, groups: Array, counts: tuple[int, ...]) -> None:
         super().__init__(fit, part, groups, counts)
-        self.tally = part.census.tally[groups]
+        self.tally = part.census.tally.take(groups, axis=0)
         self.n = self.tally[:, N_OBS]
         self.absorbed_df = np.zeros(len(groups))  # parameters that are not columns
         self.expansion = part.census.expand(groups, self.design)

@@ -101,7 +101,7 @@ class Levels:
 
     def values(self) -> pa.Array:
         """For SQL to cast back to the key's own type: integers where that is exact, and otherwise text."""
-        if self.type.is_word and self.type.family not in ("real", "enum"):
+        if self.type.is_integral:
             return pa.array(self.words(), mask=self._is_null())
         return self.labels()
 

@@ -33,6 +33,11 @@ class KeyType:
         return self.family in _WORDS
 
     @property
+    def is_integral(self) -> bool:
+        """Whether the word is an integer that orders the values, and from which SQL can restore them."""
+        return self.is_word and self.family not in ("real", "enum")
+
+    @property
     def is_labelled(self) -> bool:
         return self.family in ("enum", "sorted", "ranked")
 
@@ -115,6 +120,11 @@ class Spec:
     def coded(self) -> int:
         """How many of the factors become columns."""
         return len(self.factors) - (self.absorbed is not None)
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether its models have few columns, whatever the rows hold."""
+        return not self.coded and len(self.products) <= 16
 
     @cached_property
     def numerics(self) -> dict[int, Numeric]:
