@@ -11,7 +11,7 @@ from ..linalg.triangle import packed_size
 from ..linalg.update import Workspace
 from ..model.accumulator import Accumulator
 from ..model.design import NO_SPANS, Spans
-from ..model.fit import Bucket, Fit
+from ..model.fit import Bucket, Fit, chunk_size
 from ..model.memory import check_memory
 from ..model.names import Text, all_names
 from ..model.projector import Projector
@@ -67,7 +67,7 @@ class Rolling:
         self._blocks, spare = np.zeros((count // windows.BLOCK * is_long, 1 + 2 * m + packed_size(m))), Workspace(m)
         windows.summarise(rows, roots, self._blocks, spare.panel, spare.scratch)
         self._rounding, self._is_off_centre = _column_kinds(fit, self._width)
-        self.chunk_rows = max(1, min(windows.BLOCK, (1 << 20) // (m + 1) ** 2))
+        self.chunk_rows = chunk_size(count, m + 1)
 
     def _numbers(self, projector: Projector, rows: Rows) -> tuple[Array, ...]:
         """Group, [X y] less the intercept and padded with zeros, root of the weight (0 if unusable), times."""

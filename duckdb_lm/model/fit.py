@@ -20,7 +20,7 @@ from .state import INFINITE, N_DROPPED, N_OBS
 from .system import Solution, System
 
 B = TypeVar("B", bound="Bucket")
-_MOST_GROUPS, _MOST_NUMBERS = 4096, 1 << 20  # in one chunk
+_MOST_NUMBERS = 1 << 20  # in the triangles of one chunk
 _SQUARES = 5  # arrays the size of the triangle that a solution holds at once
 
 
@@ -64,13 +64,12 @@ class Fit:
     def is_small(self) -> bool:
         """Whether any of its tables takes only a moment."""
         return len(self.order) <= 64 and all(
-            len(part.census.piece.cells) <= _MOST_GROUPS and _width_bound(part) <= 32 for part in self.parts
+            len(part.census.piece.cells) <= 4096 and _width_bound(part) <= 32 for part in self.parts
         )
 
     def chunks(self) -> list[Array]:
-        """The groups in order, in pieces small enough to solve in the cache."""
-        widest = max((_width_bound(part) for part in self.parts), default=1)
-        size = max(1, min(_MOST_GROUPS, _MOST_NUMBERS // widest**2))
+        """The groups in order, in pieces."""
+        size = chunk_size(len(self.order), max(map(_width_bound, self.parts), default=1))
         return [self.order[first : first + size] for first in range(0, len(self.order), size)]
 
     def split(self, chunk: Array) -> Iterator[tuple[Part, Array, tuple[int, ...] | None]]:
@@ -135,6 +134,11 @@ class Fit:
             )
             cause += ", and any others have a weight of zero" if part.spec.weights else ""
         raise LmError(f"There are no usable rows to fit: {cause}.")
+
+
+def chunk_size(models: int, width: int) -> int:
+    """Enough chunks to share among threads, but few: each NumPy call on one hands over the GIL."""
+    return max(1, min(max(4096, models // 16), 32768, _MOST_NUMBERS // width**2))
 
 
 def _width_bound(part: Part) -> int:
