@@ -1,13 +1,16 @@
-"""Memory, start-up, growth and threads. Each is measured in a process of its own where that matters."""
+"""Memory, start-up, growth, threads and interrupts. Each is measured in a process of its own where that matters."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import duckdb
 from harness import MILLION, Row, best, bounded, formula, make, rows_sql, timed_sql
 
 _PRELUDE = """
@@ -74,4 +77,33 @@ def threads(con: Any) -> Iterator[Row]:
     )
 
 
-WORKLOADS = [memory, start_up, growth, threads]
+def _delay(con: Any, query: str, after: float, stop: Callable[[], None]) -> float:
+    sent: list[float] = []
+    timer = threading.Timer(after, lambda: (sent.append(time.perf_counter()), stop()))
+    timer.start()
+    try:
+        timed_sql(con, query, 1)
+        timer.cancel()
+        timer.join()
+    except (duckdb.InterruptException, RuntimeError, KeyboardInterrupt):
+        return time.perf_counter() - sent[0]
+    return time.perf_counter() - sent[0] if sent else 0.0
+
+
+def interrupts(con: Any) -> Iterator[Row]:
+    """At several points of each call, so that each of its phases gets some."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    make(con, 4 * MILLION, 5, f"(hash(i * 4099 - 8) % {MILLION})::INT AS g, i")
+    for what, query in (
+        ("1,000,000 groups", f"FROM lm('{formula(5)}', t, group_by := g)"),
+        ("the same on the in-query feed", f"WITH c AS (FROM t) FROM lm('{formula(5)}', c, group_by := g)"),
+        ("3,000 columns", f"FROM lm('{formula(5, ' + factor(g % 3000)')}', t)"),
+        ("`lm_residuals`", f"FROM lm_residuals('{formula(5)}', t)"),
+    ):
+        whole = timed_sql(con, query, 2)
+        stops = con.interrupt, lambda: os.kill(os.getpid(), signal.SIGINT)
+        worst = max(_delay(con, query, whole * share, stop) for share in (0.1, 0.3, 0.5, 0.7) for stop in stops)
+        yield bounded(f"longest wait after `interrupt()` or Ctrl-C, {what}", 1e3 * worst, 500, " ms")
+
+
+WORKLOADS = [memory, start_up, growth, threads, interrupts]

@@ -20,9 +20,11 @@ from .functions.applying import AppliedFit
 from .functions.catalog import FUNCTIONS
 from .functions.inputs import as_requested, bind_models, bind_window, check_storable, model_keys, named_keys
 from .functions.options import read_options, read_request
-from .functions.relations import Connection, Data, Relation, limits_of, result_relation
+from .functions.outputs import result_relation
+from .functions.relations import Connection, Data, Relation, limits_of
 from .functions.results import model_result, rolling_result
 from .inference.hypothesis import of_matrix
+from .model.block import have_same_rows
 from .model.fit import Fit
 
 if TYPE_CHECKING:
@@ -116,14 +118,8 @@ class LinearModel:
         keys: list[tuple[str, Key]],
         origin: _Origin | None,
     ) -> None:
-        self._con, self._limits, self._request, self._fit, self._keys, self._origin = (
-            con,
-            limits,
-            request,
-            fit,
-            keys,
-            origin,
-        )
+        self._con, self._limits, self._request = con, limits, request
+        self._fit, self._keys, self._origin = fit, keys, origin
         self._se = "classical"
         self._robust: dict[str, Fit] = {}
 
@@ -221,11 +217,8 @@ class LinearModel:
     def rolling(self, order_by: str, span: Any = None, *, min_obs: int | None = None, prefix: str = "") -> Relation:
         """`lm_rolling`. `span` is a number of rows, a timedelta, or an interval's text such as '1 month'."""
         options = read_options("lm_rolling", {"order_by": order_by, "span": span, "min_obs": min_obs, "prefix": prefix})
-        data, request, function = (
-            self._rows("rolling").data,
-            replace(self._request, order_by=order_by),
-            FUNCTIONS["lm_rolling"],
-        )
+        data, function = self._rows("rolling").data, FUNCTIONS["lm_rolling"]
+        request = replace(self._request, order_by=order_by)
         scan, window, order = bind_window(
             request, options, data.schema, data.bind(request, parse_formulas(request, data.schema))
         )
@@ -311,14 +304,11 @@ class LinearModel:
         return "_" * (1 + max((len(name) - len(name.lstrip("_")) for name in (*self.group_by, *names)), default=0))
 
     def _stored_on(self, con: Connection, names: Sequence[str]) -> Relation:
-        function, options = FUNCTIONS["lm_fit"], read_options("lm_fit", {})
-        if self._origin:
-            check_storable(self._origin.scan)
-        stored = result_relation(
-            con, model_result(self._fit, function, options), self._keys, function, options, self._limits
-        )
-        schema = Data(stored, "the models").schema
-        return stored.project(", ".join(identifier(schema.column(name, "group_by")[0]) for name in (*names, "fit")))
+        view = copy(self)
+        view._con = con
+        stored = Data(view.models(), "the models")
+        kept = (stored.schema.column(name, "group_by")[0] for name in (*names, "fit"))
+        return stored.relation.project(", ".join(map(identifier, kept)))
 
     def _table(self, name: str, fit: Fit, **given: Any) -> Relation:
         function, options = FUNCTIONS[name], read_options(name, given)
@@ -352,7 +342,7 @@ class LinearModel:
         if given is None and not is_new:
             origin = self._rows(f"Without data, {purpose}")
             data, scan = origin.data, origin.scan
-            if not self._fit.has_same_rows(data.run(passes.accumulating(scan, self._limits), scan, self._limits)):
+            if not have_same_rows(self._fit, data.run(passes.accumulating(scan, self._limits), scan, self._limits)):
                 raise LmError(
                     f"{purpose} reads the data again, and it now gives other rows: it changed, is random, or can be "
                     "read only once. Store it in a table and fit that."

@@ -1,15 +1,13 @@
 """`interrupt()` and Ctrl-C, in each phase of a fit. How soon they take effect is in the benchmarks."""
 
-import gc
 import os
 import threading
 import time
-import tracemalloc
 
 import duckdb
 import pandas as pd
-import pyarrow as pa
 import pytest
+from memory import growth
 from processes import run_python
 
 from duckdb_lm import tasks
@@ -182,13 +180,5 @@ def test_memory_is_flat_over_fits_that_are_interrupted(con, monkeypatch):
         with pytest.raises(duckdb.InterruptException):
             con.execute("FROM lm('y ~ x', 'FROM t LIMIT 9')").fetchall()
         assert sum(not thread.daemon for thread in set(threading.enumerate()) - threads) < 10
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
 
-    fits(3)
-    tracemalloc.start()
-    try:
-        before, after = fits(40), fits(1000)
-    finally:
-        tracemalloc.stop()
-    assert after - before < 3_000_000  # one stranded state of 2,000 groups is 0.3 MB
+    assert growth(fits, 1000) < 3_000_000  # one stranded state of 2,000 groups is 0.5 MB

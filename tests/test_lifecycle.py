@@ -1,12 +1,11 @@
 """Life in a long-running process: threads, stranded state, closing, and locked-down databases."""
 
 import gc
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
-import pyarrow as pa
 import pytest
+from memory import growth
 from processes import run_python
 
 import duckdb_lm
@@ -77,16 +76,8 @@ def test_memory_is_flat_over_fits_that_fail_or_are_abandoned(con):
                 con.execute(calls[k % len(calls)]).fetchall()
             except duckdb.Error:
                 assert k % len(calls) < 3
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
 
-    fits(12)
-    tracemalloc.start()
-    try:
-        before, after = fits(48), fits(1002)
-    finally:
-        tracemalloc.stop()
-    assert after - before < 2_000_000  # one stranded state of 6,000 groups is 1 MB
+    assert growth(fits, 1002) < 2_000_000  # one stranded state of 6,000 groups is 1 MB
 
 
 @pytest.mark.parametrize("order", ["con cursor rows", "rows cursor con", "cursor con rows"])

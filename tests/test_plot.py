@@ -189,4 +189,4 @@ print(fit)
 fit.plot()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "Coefficients:" in result.stdout and "pip install 'duckdb-lm[plot]'" in result.stderr
+    assert "Coefficients:" in result.stdout and "pip install matplotlib" in result.stderr

@@ -12,12 +12,14 @@ from ..engine.scan import Scan
 from ..model.fit import Fit
 from ..model.names import all_names
 from ..tasks import interruptibly
+from .arrays import to_arrow
 from .catalog import FUNCTIONS, Function
 from .inputs import named_keys
 from .options import Options
+from .outputs import as_relation
 from .passes import Limits
-from .relations import Connection, Data, Relation, as_relation
-from .results import row_function, to_arrow
+from .relations import Connection, Data, Relation
+from .results import row_function
 
 
 @dataclass(frozen=True)

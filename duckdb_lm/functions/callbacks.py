@@ -13,62 +13,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..engine.quoting import literal
-from ..engine.schema import Asking
 from ..errors import LmError
+from . import dialogue
+from .arrays import Chunk
 from .catalog import FUNCTIONS, Function
 from .jobs import STAGES, Job, job_of
-from .passes import Limits
-from .planning import Caller, plan
-from .results import Chunk
 from .sessions import Session
 
-_MOST_UNANSWERED = 256  # a question is never answered if binding its source fails
-_questions = itertools.count()
-_unanswered: dict[int, Asking[str]] = {}
-_answered: dict[int, str] = {}
 
-
-def _advance(planner: Asking[str], answers: list[str] | None) -> str:
-    """The planner's SQL, or SQL that asks its next question and then comes back for the rest.
-
-    DuckDB binds the two sides of a UNION in order, and evaluates struct_extract's key while binding.
-    So the left side tells Python the answers, and the optimizer then removes it.
-    """
-    try:
-        question = next(planner) if answers is None else planner.send(answers)
-    except StopIteration as finished:
-        return str(finished.value)
-    except LmError as error:
-        return f"FROM query(error({literal(str(error))}))"
-    number = next(_questions)
-    _unanswered[number] = planner
-    _unanswered.pop(number - _MOST_UNANSWERED, None)
-    return (
-        f"SELECT * EXCLUDE (_lm_asked) FROM (SELECT struct_extract({{'a': 0}}, _lm_answer({number}, "
-        f"[{', '.join(question.expressions)}])) AS _lm_asked FROM {question.source} WHERE false "
-        f"UNION ALL BY NAME FROM query(_lm_resume({number})))"
-    )
-
-
-def _plan(function: str, given: dict[str, Any], context: str) -> str:
-    number, query, threads, memory_limit, _, search_path, text = context.split("|", 6)
-    if (session := Session.numbered(int(number))) is None:
-        return "FROM query(error('The connection that duckdb_lm was registered on is gone. Keep a reference to it.'))"
-    caller = Caller(
-        session, int(query), Limits.of_settings(int(threads), memory_limit), bytes.fromhex(search_path).decode(), text
-    )
-    return _advance(plan(function, given, caller), None)
-
-
-def _answer(number: int, answers: list[str]) -> str:
-    if planner := _unanswered.pop(number, None):
-        _answered[number] = _advance(planner, answers)
-    return "a"
-
-
-def _resume(number: int) -> str:
-    return _answered.pop(number)
+@dataclass(frozen=True)
+class Callback:
+    function: Callable[..., Any]
+    parameters: list[str] | None  # None takes any types
+    returns: str
+    is_arrow: bool = False
+    is_volatile: bool = True
 
 
 def _reporting(handle: int, step: Callable[[Job, int], object]) -> str | None:
@@ -128,7 +87,7 @@ def _as_lists(
     return pa.Table.from_arrays([lists], ["rows"])
 
 
-def _key_callback(name: str, kind: pa.DataType) -> "Callback":
+def _key_callback(name: str, kind: pa.DataType) -> Callback:
     def key(handles: pa.ChunkedArray, indices: pa.ChunkedArray, columns: pa.ChunkedArray) -> pa.Table:
         return _as_lists(handles, indices, kind, lambda chunk: chunk[columns[0].as_py()])
 
@@ -159,15 +118,6 @@ def _feeds(session: int) -> list[dict[str, str]]:
     return [vars(report) for report in found.reports] if found else []
 
 
-@dataclass(frozen=True)
-class Callback:
-    function: Callable[..., Any]
-    parameters: list[str] | None  # None takes any types
-    returns: str
-    is_arrow: bool = False
-    is_volatile: bool = True
-
-
 def _result_callback(function: Function) -> Callback:
     if function.rowwise:
         return Callback(_rowwise, None, function.sql_type + "[]" * function.lists_cells, is_arrow=True)
@@ -177,9 +127,9 @@ def _result_callback(function: Function) -> Callback:
 
 
 CALLBACKS = {
-    "_lm_plan": Callback(_plan, None, "VARCHAR", is_volatile=False),
-    "_lm_answer": Callback(_answer, ["BIGINT", "VARCHAR[]"], "VARCHAR", is_volatile=False),
-    "_lm_resume": Callback(_resume, ["BIGINT"], "VARCHAR", is_volatile=False),
+    "_lm_plan": Callback(dialogue.begin, None, "VARCHAR", is_volatile=False),
+    "_lm_answer": Callback(dialogue.answer, ["BIGINT", "VARCHAR[]"], "VARCHAR", is_volatile=False),
+    "_lm_resume": Callback(dialogue.resume, ["BIGINT"], "VARCHAR", is_volatile=False),
     "_lm_claim": Callback(_claim, ["BIGINT"], "BIGINT"),
     "_lm_feed": Callback(_feed, None, "VARCHAR", is_arrow=True),
     "_lm_read": Callback(_read, None, "VARCHAR"),

@@ -10,7 +10,8 @@ from ..errors import LmError, brief
 from ..inference import anova, coefficients, comparison, hypothesis, inflation, matrix, means, rowwise, summary
 from ..inference.table import Table
 from ..linalg.lanes import Array
-from ..model.fit import Block, Fit, Part
+from ..model.block import Block
+from ..model.fit import Fit, Part
 from ..model.projector import Projector
 from ..model.rows import Rows
 from .options import Options

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ..tasks import Task
-from .results import Chunk, Result, joined
+from .arrays import Chunk, joined
+from .results import Result
 
 WAITING = -1
 
@@ -13,15 +14,14 @@ class Delivery:
 
     def __init__(self, tasks: Iterator[Task[Chunk]]) -> None:
         self._tasks, self._awaited, self._made = tasks, next(tasks, None), 0
-        self._ready: dict[int, Chunk] = {}
+        self._ready: dict[int, Chunk | None] = {}
         self.latest: int | None = WAITING  # None after the last
 
     @staticmethod
     def at_once(result: Result) -> "Delivery":
         """The whole result as chunk 0, for SQL that does not wait."""
         delivery = Delivery(iter(()))
-        if result.count:
-            delivery._ready[0] = joined([result.chunk(index) for index in range(result.count)])
+        delivery._ready[0] = joined([result.chunk(index) for index in range(result.count)]) if result.count else None
         return delivery
 
     def wait(self) -> None:
@@ -36,6 +36,6 @@ class Delivery:
 
     def fetch(self, indices: list[int | None]) -> list[Chunk | None]:
         """Those before them are not asked for again."""
-        first = min((index for index in indices if index in self._ready), default=0)
+        first = min((index for index in indices if index is not None and index != WAITING), default=0)
         self._ready = {index: chunk for index, chunk in self._ready.items() if index >= first}
-        return [None if index is None else self._ready.get(index) for index in indices]
+        return [None if index is None or index == WAITING else self._ready[index] for index in indices]

@@ -47,11 +47,28 @@ class Work:
 
 
 class _Pass:
-    def __init__(self, stage: int, make: Callable[[], Consumer]) -> None:
+    def __init__(self, stage: int, make: Callable[[], Consumer], scan: Scan) -> None:
         self.stage, self.make, self.consumer = stage, make, make()
-        self.waiting: list[pa.StructArray] = []
         self.fed = 0  # rows, by the in-query feed
         self.is_direct = False
+        self._scan, self._lock = scan, threading.Lock()
+        self._waiting: list[pa.StructArray] = []
+
+    def feed(self, packed: pa.StructArray) -> None:
+        """Takes a vector of the handle and the scan's columns. It waits for others, to share Python's fixed costs."""
+        with self._lock:
+            self.fed += len(packed)
+            self._waiting.append(packed)
+            is_full = len(self._waiting) >= batch_vectors(packed.type.num_fields)
+        if is_full:
+            self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            vectors, self._waiting = self._waiting, []
+        if vectors:
+            joined = pa.concat_arrays(vectors) if len(vectors) > 1 else vectors[0]
+            consume(self.consumer, self._scan, joined.flatten()[1:])
 
 
 class Job:
@@ -114,26 +131,13 @@ class Job:
                 keep_batches_mapped()
                 self.session.run(self.query)
                 self._steps, self.outcome = self._work.passes(), None
-                self._pass = _Pass(0, next(self._steps))
+                self._pass = _Pass(0, next(self._steps), self._work.scan)
             if self._pass is None or self._pass.stage != stage:
                 raise LmError(_TANGLED)
             return self._pass
 
     def feed(self, stage: int, packed: pa.StructArray) -> None:
-        """Takes a vector of the handle and the scan's columns. It waits for others, to share Python's fixed costs."""
-        current = self._enter(stage)
-        with self._lock:
-            current.fed += len(packed)
-            current.waiting.append(packed)
-            if len(current.waiting) < batch_vectors(packed.type.num_fields):
-                return
-            waiting, current.waiting = current.waiting, []
-        self._hand_over(current, waiting)
-
-    def _hand_over(self, current: _Pass, vectors: list[pa.StructArray]) -> None:
-        if vectors:
-            joined = pa.concat_arrays(vectors) if len(vectors) > 1 else vectors[0]
-            consume(current.consumer, self._work.scan, joined.flatten()[1:])
+        self._enter(stage).feed(packed)
 
     def read(self, stage: int, guard: dict[str, Any] | None) -> str:
         """One slice of the direct feed: 'more', 'done', or 'no' if the in-query feed must run."""
@@ -157,7 +161,8 @@ class Job:
         except Unsteady as why:
             direct.close()
             self._progress.end()
-            self._work, self._pass = replace(self._work, direct=None, reason=str(why)), _Pass(stage, current.make)
+            self._work = replace(self._work, direct=None, reason=str(why))
+            self._pass = _Pass(stage, current.make, scan)
             return "no"
         return "done" if is_done else "more"
 
@@ -176,9 +181,9 @@ class Job:
             self._ending = Task(partial(self._finish, current, self._steps), is_brief)
 
     def _finish(self, current: _Pass, steps: Passes[Result | RowFunction]) -> _Pass | Result | RowFunction:
-        self._hand_over(current, current.waiting)
+        current.flush()
         try:
-            return _Pass(current.stage + 1, steps.send(current.consumer))
+            return _Pass(current.stage + 1, steps.send(current.consumer), self._work.scan)
         except StopIteration as finished:
             return finished.value  # type: ignore[no-any-return]
 

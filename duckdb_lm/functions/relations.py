@@ -1,4 +1,4 @@
-"""Runs calls from Python, on relations: the same binding, passes and results as in SQL, with no planned query."""
+"""Reads relations for Python's callers: the same binding and passes as in SQL, with no planned query."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,13 +16,9 @@ from ..engine.quoting import identifier
 from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema
 from ..engine.sources import read_source
-from ..engine.sqltypes import Key
 from ..formula.parser import Formula
 from ..tasks import interruptibly, with_own_leash
-from .catalog import Function
-from .options import Options
 from .passes import Consumer, Limits, Passes, consume, ends_briefly
-from .results import Result
 
 T = TypeVar("T")
 Connection = duckdb.DuckDBPyConnection
@@ -33,6 +29,10 @@ def limits_of(con: Connection) -> Limits:
     return Limits.of_settings(
         *con.execute("SELECT current_setting('threads'), current_setting('memory_limit')").fetchall()[0]
     )
+
+
+def columns_of(relation: Relation) -> tuple[tuple[str, str], ...]:
+    return tuple(zip(relation.columns, map(str, relation.types), strict=True))
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Data:
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema(tuple(zip(self.relation.columns, map(str, self.relation.types), strict=True)), self.role)
+        return Schema(columns_of(self.relation), self.role)
 
     def bind(self, request: Request, formulas: tuple[Formula, ...], is_new: bool = False) -> Scan:
         scan = self.answer(bind(request, formulas, "", self.schema, is_new))
@@ -119,39 +119,3 @@ def _drain(relation: Relation, take: Callable[[int, pa.RecordBatch], None], limi
         return with_own_leash(Pump([relation], take, limits.threads).run)
     except StreamError as error:
         raise (duckdb.InterruptException if "interrupt" in str(error).lower() else duckdb.Error)(str(error)) from None
-
-
-def as_relation(
-    con: Connection,
-    chunks: list[list[pa.Array]],
-    leading: Sequence[tuple[str, Callable[[str], str]]],
-    names: list[str],
-    kinds: list[pa.DataType],
-) -> Relation:
-    """Each leading column has a name, and SQL that restores its type."""
-    kinds = [pa.null()] * len(leading) + kinds
-    columns = list(zip(*chunks, strict=True)) or [(pa.array([], kind),) for kind in kinds]
-    arrays = [pa.chunked_array(parts) for parts in columns]
-    if not leading:
-        return con.from_arrow(pa.table(arrays, names))
-    table = pa.table(arrays, [f"_lm_{i}" for i in range(len(arrays))])
-    restored = [restore(f"_lm_{i}") for i, (_, restore) in enumerate(leading)] + table.column_names[len(leading) :]
-    every = [*(name for name, _ in leading), *names]
-    return con.from_arrow(table).project(
-        ", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(restored, every, strict=True))
-    )
-
-
-def result_relation(
-    con: Connection,
-    result: Result,
-    keys: Sequence[tuple[str, Key]],
-    function: Function,
-    options: Options,
-    limits: Limits,
-) -> Relation:
-    leading: list[tuple[str, Callable[[str], str]]] = [(name, key.restore) for name, key in keys]
-    leading += [(label, "CAST({} AS VARCHAR)".format) for label in function.labels(options)]
-    names = function.names((name for name, _ in leading), options)
-    chunks = with_own_leash(lambda: [task.result() for task in result.tasks(limits.threads)])
-    return as_relation(con, chunks, leading, names, function.arrow_types)

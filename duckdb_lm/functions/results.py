@@ -10,19 +10,16 @@ import pyarrow as pa
 
 from ..engine.scan import Scan
 from ..inference.rolling import Rolling
-from ..inference.table import Table
-from ..linalg.lanes import Array, brief_kernel
-from ..model.fit import Block, Fit, Part
-from ..model.names import Text
+from ..linalg.lanes import Array
+from ..model.block import Block
+from ..model.fit import Fit, Part
 from ..model.projector import Projector
 from ..storage.body import write_blobs
 from ..tasks import Task
+from .arrays import Chunk, flatten, in_order, to_arrow
 from .catalog import Function
 from .options import Options
 from .passes import Limits
-
-Chunk = list[pa.Array]
-_DOUBLE = pa.float64()
 
 
 @dataclass(frozen=True)
@@ -42,56 +39,6 @@ class Result:
                 yield begun.popleft()
         while begun:
             yield begun.popleft()
-
-
-@brief_kernel
-def _known(values: Array, bits: Array) -> int:
-    """Fills Arrow's validity bitmap, unless no value is NaN. Returns how many are."""
-    missing = 0
-    for i in range(len(values)):
-        missing += values[i] != values[i]
-    for i in range(len(values) if missing else 0):
-        bits[i >> 3] = (bits[i >> 3] if i & 7 else 0) | (values[i] == values[i]) << (i & 7)
-    return missing
-
-
-def to_arrow(values: Array, kind: pa.DataType) -> pa.Array:
-    """With NULL for NaN."""
-    missing, bits = 0, np.empty((len(values) + 7) // 8, np.uint8)
-    if values.dtype.kind == "f":
-        values = values if values.flags.carray else values.copy()
-        missing = _known(values, bits)
-    elif kind.id == _DOUBLE.id:
-        values = values.astype(float)
-    if kind.id != _DOUBLE.id:
-        values = (np.nan_to_num(values) if missing else values).astype(np.int64)
-    return pa.Array.from_buffers(
-        kind, len(values), [pa.py_buffer(bits) if missing else None, pa.py_buffer(values)], missing
-    )
-
-
-def flatten(table: Table, groups: int, kinds: list[pa.DataType]) -> tuple[Array, Chunk]:
-    """The table's rows, and for each the position of its group."""
-
-    def flat(values: Array) -> Array:
-        if values.shape != (groups, table.rows):
-            values = (
-                values[None]
-                if values.shape == (table.rows,) and groups == 1
-                else np.broadcast_to(values, (groups, table.rows))
-            )
-        return values.ravel() if table.keep is None else values[table.keep]
-
-    def text(column: Text) -> pa.Array:
-        codes = flat(column.codes)
-        is_whole = len(codes) == len(column.values) and (codes[1:] > codes[:-1]).all()
-        return column.values if is_whole else column.values.take(to_arrow(codes, pa.int64()))
-
-    columns = [
-        text(column) if isinstance(column, Text) else to_arrow(flat(column), kind)
-        for column, kind in zip(table.columns, kinds, strict=True)
-    ]
-    return flat(np.arange(groups)[:, None]), columns
 
 
 def key_columns(fit: Fit) -> Callable[[Array], Chunk]:
@@ -137,19 +84,6 @@ def rolling_result(fit: Fit, rolling: Rolling, function: Function) -> Result:
     return Result(-(-len(rolling.groups) // size), chunk)
 
 
-def in_order(pieces: list[tuple[Array, Chunk]]) -> tuple[Array, Chunk]:
-    """Joins pieces whose rows carry their places."""
-    if len(pieces) == 1:
-        return pieces[0]
-    places = np.concatenate([each for each, _ in pieces])
-    order = np.argsort(places, kind="stable")
-    return places[order], [column.take(order) for column in joined([chunk for _, chunk in pieces])]
-
-
-def joined(chunks: list[Chunk]) -> Chunk:
-    return chunks[0] if len(chunks) == 1 else [pa.concat_arrays(parts) for parts in zip(*chunks, strict=True)]
-
-
 def row_function(
     fit: Fit, function: Function, options: Options, scan: Scan, limits: Limits
 ) -> Callable[[list[pa.Array]], pa.Array]:
@@ -162,7 +96,7 @@ def row_function(
     def apply(arrays: list[pa.Array]) -> pa.Array:
         if function.lists_cells:
             return compute(scan.rows(arrays))
-        values, count = to_arrow(compute(scan.rows(arrays)).ravel(), _DOUBLE), len(arrays[0])
+        values, count = to_arrow(compute(scan.rows(arrays)).ravel(), pa.float64()), len(arrays[0])
         columns = [values.slice(k * count, count) for k in range(struct.num_fields)]
         return pa.Array.from_buffers(struct, count, [None], 0, children=columns)
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ..linalg.lanes import Array
+from ..model.block import Block
 from ..model.design import Columns
-from ..model.fit import Block, recoded
+from ..model.fit import recoded
 from ..model.names import Text
 from ..model.system import Solution
 from .distributions import f_tail

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..model.fit import Block
+from ..model.block import Block
 from ..model.names import coefficient_names
 from .estimates import coefficients, interval, t_test
 from .table import Table

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from ..linalg.lanes import Array
-from ..model.fit import Block
+from ..model.block import Block
 from ..model.names import Text
 from .distributions import f_tail
 from .summary import information

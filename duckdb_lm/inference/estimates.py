@@ -7,8 +7,8 @@ import numpy as np
 from ..linalg.lanes import Array
 from ..linalg.solve import column_norms, triangulate, unpacked
 from ..linalg.student import two_sided
+from ..model.block import Block
 from ..model.design import NO_SPANS
-from ..model.fit import Block
 from ..model.projector import ROUNDING_SLACK
 from ..model.system import System
 from .distributions import t_critical

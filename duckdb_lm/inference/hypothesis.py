@@ -8,7 +8,8 @@ import numpy as np
 from ..errors import LmError, brief
 from ..formula.equations import Equations
 from ..linalg.lanes import Array
-from ..model.fit import Block, Bucket, Fit
+from ..model.block import Block, Bucket
+from ..model.fit import Fit
 from ..model.names import name_patterns
 from .distributions import f_tail
 from .estimates import interval, wald, with_errors
@@ -64,7 +65,7 @@ def of_matrix(matrix: Any, constants: Any) -> Hypothesis:
 def _known_names(fit: Fit) -> dict[str, bool] | None:
     """Every group's coefficient names, with whether some group has one twice."""
     known: dict[str, bool] | None = None
-    for bucket in fit.each(Bucket):
+    for bucket in Bucket.each(fit):
         names = np.sort(name_patterns(bucket)[0][:, bucket.first_shown :], axis=1)
         known = (
             dict.fromkeys(names.ravel(), False)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..linalg.lanes import Array
 from ..linalg.solve import column_norms, stacked_triangles, triangulate
-from ..model.fit import Block
+from ..model.block import Block
 from ..model.names import Text
 from .table import Table
 

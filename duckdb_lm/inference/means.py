@@ -12,8 +12,9 @@ from ..errors import LmError, brief, nearest
 from ..linalg.lanes import Array
 from ..linalg.student import two_sided
 from ..linalg.tukey import range_critical, range_tail
+from ..model.block import Block
 from ..model.design import interact
-from ..model.fit import Block, Fit
+from ..model.fit import Fit
 from ..model.names import Text, level_labels
 from ..model.spec import CONSTANT, Numeric, Spec, answers_to
 from ..model.transforms import original, transformed

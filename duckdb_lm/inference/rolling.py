@@ -10,8 +10,9 @@ from ..linalg.solve import column_norms
 from ..linalg.triangle import packed_size
 from ..linalg.update import Workspace
 from ..model.accumulator import Accumulator
+from ..model.block import Bucket
 from ..model.design import NO_SPANS, Spans
-from ..model.fit import Bucket, Fit, chunk_size
+from ..model.fit import Fit, chunk_size
 from ..model.memory import check_memory
 from ..model.names import Text, all_names
 from ..model.projector import Projector
@@ -116,7 +117,7 @@ def _column_kinds(fit: Fit, width: int) -> tuple[Array, Array]:
     A window centres t:fb about its own mean, which leaves the step between zero and the timestamps.
     """
     rounding, has_factor = np.zeros(width + 1), np.zeros(width + 1, bool)
-    for bucket in fit.each(Bucket):
+    for bucket in Bucket.each(fit):
         own = bucket.design.rounding()[:-1]
         rounding[: len(own)] = np.maximum(rounding[: len(own)], own)
         for columns in bucket.design.terms:

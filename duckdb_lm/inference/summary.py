@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from ..linalg.lanes import Array
 from ..linalg.solve import column_norms
-from ..model.fit import Block, Part
+from ..model.block import Block
+from ..model.fit import Part
 from ..model.names import Text
 from ..model.state import LOG_WEIGHTS, N_DROPPED, N_OBS
 from .distributions import f_tail

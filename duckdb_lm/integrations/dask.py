@@ -1,12 +1,11 @@
 """Fits across a Dask cluster: DuckDB reduces each partition to stored models, which merge in a tree."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import dask
 import duckdb
-import numpy as np
 import pyarrow as pa
 
 from ..api import LinearModel, Names, fit_part, load
@@ -14,14 +13,8 @@ from ..engine.binding import Request, parse_formulas
 from ..engine.quoting import identifier, literal
 from ..engine.scan import Scan
 from ..errors import LmError, brief
-from ..functions import passes
-from ..functions.inputs import named_keys
 from ..functions.options import read_request
-from ..functions.relations import Connection, Data, Relation, limits_of
-from ..model.census import Census
-from ..model.fit import Fit, Part
-from ..model.spec import Factor, Spec
-from ..model.state import State
+from ..functions.relations import Connection, Data, Relation
 from .partitions import Columns, columns_of_files, columns_of_frame, find_files, mentioned, read_partition
 
 FAN_IN = 8  # states that one task merges
@@ -64,7 +57,7 @@ def lm(
     if not state.num_rows:  # no groups at all
         return fit_part(request, _no_rows(columns, con), con)
     model = load(task.restored(state, con), formula, weights=weights, con=con)
-    model._request, model._fit = request, _with_spec(model._fit, scan.spec)
+    model._request = request
     model._fit.require_rows()
     return model
 
@@ -92,18 +85,6 @@ def _checked(request: Request, columns: Columns, con: Connection) -> Scan:
     return scan
 
 
-def _without_references(spec: Spec) -> Spec:
-    """A partition need not have the level that `relevel()` names, and states do not depend on it."""
-    plain = (replace(each, reference=None) if isinstance(each, Factor) else each for each in spec.variables)
-    return replace(spec, variables=tuple(plain))
-
-
-def _with_spec(fit: Fit, spec: Spec) -> Fit:
-    state, count = State(spec), len(fit.groups)
-    state.merge(fit.parts[0].census.piece, np.arange(count, dtype=np.int32), count)
-    return replace(fit, parts=[Part(Census(state, count), spec, {})])
-
-
 @dataclass(frozen=True)
 class _Task:
     """The work of workers. Each call has its own connection and no side effects, so Dask may run it again."""
@@ -115,12 +96,8 @@ class _Task:
 
     def fit(self, partition: Any) -> pa.Table:
         with self._connect() as con:
-            data, limits = Data(read_partition(partition, self.columns, con), "data"), limits_of(con)
-            scan = data.bind(self.request, parse_formulas(self.request, data.schema))
-            scan = replace(scan, spec=_without_references(scan.spec))
-            fit = data.run(passes.accumulating(scan, limits), scan, limits)
-            keys = named_keys(self.request.group_by, data.schema, scan)
-            return LinearModel(con, limits, self.request, fit, keys, None).models().to_arrow_table()
+            data = Data(read_partition(partition, self.columns, con), "data")
+            return fit_part(self.request, data, con).models().to_arrow_table()
 
     def merge(self, states: list[pa.Table]) -> pa.Table:
         if len(filled := [state for state in states if state.num_rows]) < 2:

@@ -11,13 +11,9 @@ from typing import Any
 from ..engine.quoting import identifier, literal
 from ..engine.sqltypes import base
 from ..errors import LmError, brief
-from ..functions.relations import Connection, Relation
+from ..functions.relations import Connection, Relation, columns_of
 
 Columns = tuple[tuple[str, str], ...]  # names and SQL types
-
-
-def columns_of(relation: Relation) -> Columns:
-    return tuple(zip(relation.columns, map(str, relation.types), strict=True))
 
 
 def find_files(data: Any, con: Connection) -> list[str]:

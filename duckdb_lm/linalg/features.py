@@ -17,10 +17,8 @@ from .lanes import (
     store,
 )
 from .solve import accumulate
-from .triangle import PANEL, centre, fold, rotate, row_of
+from .triangle import PANEL, STRIDE, centre, fold, rotate, row_of
 from .update import AHEAD, fetch
-
-_STRIDE = PANEL * WIDTH
 
 
 @inlined
@@ -74,19 +72,19 @@ def expand(
                     value = source[product] if product >= 0 else 1.0
                     if i < cells and product >= 0:
                         value = (value - shift[g, column]) + source[m + product]
-                    row[(column >> 3) * _STRIDE + (column & 7)] = scale * value * entry_values[e]
+                    row[(column >> 3) * STRIDE + (column & 7)] = scale * value * entry_values[e]
             if root == 0.0:
                 pass
             elif cells == 1 and not len(level_starts):
-                rotate(r, c, row, _STRIDE)  # each row lands in an empty one, so nothing is rounded
+                rotate(r, c, row, STRIDE)  # each row lands in an empty one, so nothing is rounded
             else:
                 if i < cells and len(level_starts):
                     level = at(start(level_means), (level_starts[g] + codes[place, -1]) * level_means.shape[1])
                     scratch[-1] = root
-                    centre(level, c, row, _STRIDE, 1, at(start(scratch), len(scratch) - 1))
+                    centre(level, c, row, STRIDE, 1, at(start(scratch), len(scratch) - 1))
                 count += 1
             if count == PANEL or i == rows - 1:
-                fold(r, c, x, _STRIDE, count, start(scratch))
+                fold(r, c, x, STRIDE, count, start(scratch))
                 count = 0
         first_cell, first_triangle = first_cell + cells, first_triangle + triangle_counts[g]
 

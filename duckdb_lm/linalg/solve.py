@@ -26,7 +26,7 @@ from .lanes import (
     times_plus,
     total,
 )
-from .triangle import PANEL, fold, length, packed_size, row_of
+from .triangle import PANEL, STRIDE, fold, length, packed_size, row_of
 from .update import Workspace, fold_rows
 
 
@@ -100,7 +100,7 @@ def _triangulate(matrices: Array, first: int, last: int, packed: Array, panel: A
                 row = at(start(matrices), (g * rows + done + i) * m)
                 for base in range(0, m, WIDTH):
                     store(at(start(panel), base * PANEL + i * WIDTH), load_part(at(row, base), 0, m - base))
-            fold(start(packed[g]), m, start(panel), PANEL * WIDTH, count, start(scratch))
+            fold(start(packed[g]), m, start(panel), STRIDE, count, start(scratch))
 
 
 def triangulate(matrices: Array) -> Array:

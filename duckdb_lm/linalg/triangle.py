@@ -29,6 +29,7 @@ from .lanes import (
 )
 
 PANEL = 128  # rows; a tile of them is 8 KB, so several stay in the first-level cache
+STRIDE = PANEL * WIDTH  # between the tiles of a panel
 SCRATCH = WIDTH * (2 * WIDTH + 3)
 # Where the reflectors of one tile wait in scratch for the tiles to its right.
 _DOTS, _STEPS, _KEEP, _GAIN, _SPREAD = 0, 64, 128, 136, 144
@@ -198,7 +199,7 @@ def merge(r: Pointer, m: int, other: Pointer, count: int, panel: Pointer, scratc
             store(at(panel, base * PANEL + count * WIDTH), load_part(at(row, base), j - base, m - base))
         count += 1
         if count == PANEL or j == m - 1:
-            fold(r, m, panel, PANEL * WIDTH, count, scratch)
+            fold(r, m, panel, STRIDE, count, scratch)
             count = 0
 
 

@@ -30,11 +30,10 @@ from .lanes import (
     total,
     transpose_eight,
 )
-from .triangle import PANEL, SCRATCH, centre, fold, join, merge, rotate
+from .triangle import PANEL, SCRATCH, STRIDE, centre, fold, join, merge, rotate
 
 AHEAD = 16  # rows to fetch from memory before they are needed
 CACHED = 1 << 17  # doubles that can be expected to stay in the cache
-_STRIDE = PANEL * WIDTH
 _ONES = np.ones(narrow.LONGEST)
 
 
@@ -121,7 +120,7 @@ def absorb_columns(
         if size > 2 * narrow.STEP and narrow.absorb_run(columns, chosen, done, size, run_roots, mean, r, start(work)):
             continue
         size = min(PANEL, len(cell_of) - done)
-        _transpose(columns, chosen, done, size, x, _STRIDE)
+        _transpose(columns, chosen, done, size, x, STRIDE)
         first = folded = 0
         while first < size:
             cell, triangle, last = cell_of[done + first], triangle_of[done + first], first + 1
@@ -130,10 +129,10 @@ def absorb_columns(
             if means.size > CACHED and done + last + AHEAD < len(cell_of):
                 fetch(means, cell_of[done + last + AHEAD])
             mean = at(start(means), cell * means.shape[1])
-            centre(mean, m, at(x, first * WIDTH), _STRIDE, last - first, at(run_roots, first))
+            centre(mean, m, at(x, first * WIDTH), STRIDE, last - first, at(run_roots, first))
             if last == size or triangle_of[done + last] != triangle:
                 r = at(start(triangles), triangle * triangles.shape[1])
-                fold(r, m, at(x, folded * WIDTH), _STRIDE, last - folded, start(scratch))
+                fold(r, m, at(x, folded * WIDTH), STRIDE, last - folded, start(scratch))
                 folded = last
             first = last
 
@@ -186,7 +185,7 @@ def _absorb_rows(
                 tiles = at(source, tile * rows.shape[1] * WIDTH)
                 for i in range(size):
                     prefetch(at(tiles, order[np.uint64(min(done + i + 2 * AHEAD, len(order) - 1))] * WIDTH))
-                    store(at(x, tile * _STRIDE + i * WIDTH), load(at(tiles, order[np.uint64(done + i)] * WIDTH)))
+                    store(at(x, tile * STRIDE + i * WIDTH), load(at(tiles, order[np.uint64(done + i)] * WIDTH)))
             for i in range(size if len(roots) else 0):
                 run_roots[i] = roots[order[done + i]]
             first = 0 if len(means) else size
@@ -195,9 +194,9 @@ def _absorb_rows(
                 while last < size and cell_of[order[done + last]] == cell:
                     last += 1
                 mean = at(start(means), cell * means.shape[1])
-                centre(mean, m, at(x, first * WIDTH), _STRIDE, last - first, at(run_roots, first))
+                centre(mean, m, at(x, first * WIDTH), STRIDE, last - first, at(run_roots, first))
                 first = last
-            fold(at(start(triangles), triangle * triangles.shape[1]), m, x, _STRIDE, size, start(scratch))
+            fold(at(start(triangles), triangle * triangles.shape[1]), m, x, STRIDE, size, start(scratch))
 
 
 def absorb_rows(
@@ -237,9 +236,9 @@ def merge_means(
             if len(triangles):
                 fetch(triangles, triangle_of[i + AHEAD])
         mean, other = at(start(means), cell_of[i] * means.shape[1]), at(start(others), i * others.shape[1])
-        join(mean, m, other, start(panel), _STRIDE)
+        join(mean, m, other, start(panel), STRIDE)
         if len(triangles):
-            rotate(at(start(triangles), triangle_of[i] * triangles.shape[1]), m, start(panel), _STRIDE)
+            rotate(at(start(triangles), triangle_of[i] * triangles.shape[1]), m, start(panel), STRIDE)
 
 
 @kernel
@@ -259,7 +258,7 @@ def merge_triangles(
         if len(means):
             mean = at(start(means), triangle_of[i] * means.shape[1])
             gaps = int(mean[0] > 0.0)
-            join(mean, m, at(start(other_means), i * means.shape[1]), start(panel), _STRIDE)
+            join(mean, m, at(start(other_means), i * means.shape[1]), start(panel), STRIDE)
         filled = 0
         while filled < size and r[filled] == 0.0:
             filled += 1

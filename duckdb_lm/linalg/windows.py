@@ -11,10 +11,9 @@ import math
 
 from .lanes import WIDTH, Array, Pointer, at, inlined, kernel, load_part, routine, start, store
 from .solve import unpack
-from .triangle import PANEL, SCRATCH, centre, fold, join, merge, rotate, row_of
+from .triangle import PANEL, SCRATCH, STRIDE, centre, fold, join, merge, rotate, row_of
 
 BLOCK = 8192
-_STRIDE = PANEL * WIDTH
 
 
 @routine("pippiipp")
@@ -29,15 +28,15 @@ def _add_rows(
             own_roots[count] = roots[i]
             count += 1
         if count == PANEL or (count and i == last - 1):
-            centre(summary, m, panel, _STRIDE, count, own_roots)
-            fold(at(summary, 1 + 2 * m), m, panel, _STRIDE, count, scratch)
+            centre(summary, m, panel, STRIDE, count, own_roots)
+            fold(at(summary, 1 + 2 * m), m, panel, STRIDE, count, scratch)
             count = 0
 
 
 @routine("pippp")
 def _add_summary(summary: Pointer, m: int, other: Pointer, panel: Pointer, scratch: Pointer) -> None:
     if other[0] > 0.0:
-        join(summary, m, other, panel, _STRIDE)
+        join(summary, m, other, panel, STRIDE)
         merge(at(summary, 1 + 2 * m), m, at(other, 1 + 2 * m), 1, panel, scratch)
 
 
@@ -106,5 +105,5 @@ def square_up(summaries: Array, intercept: int, squares: Array, shift: Array, pa
         else:
             for j in range(m):
                 panel[j >> 3, 0, j & 7] = root * summary[1 + j]
-            rotate(r, m, start(panel), _STRIDE)
+            rotate(r, m, start(panel), STRIDE)
             unpack(r, m, start(squares[i]))

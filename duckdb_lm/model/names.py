@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from ..linalg.lanes import Array
 from ..linalg.numbering import Numbering, Strings
+from .block import Bucket
 from .design import Columns
-from .fit import Bucket, Fit
+from .fit import Fit
 
 
 class Text(NamedTuple):
@@ -52,7 +53,7 @@ def coefficient_names(block: Bucket) -> Text:
 def all_names(fit: Fit) -> tuple[pa.Array, Array]:
     """Every group's coefficient names, and where each group's begin. A group with no fit has one NULL."""
     values, firsts, size = [pa.nulls(1, pa.string())], np.zeros(len(fit.groups) + 1, np.int64), 1
-    for bucket in fit.each(Bucket):
+    for bucket in Bucket.each(fit):
         names, pattern = name_patterns(bucket)
         firsts[bucket.groups] = size + pattern * names.shape[1]
         values.append(pa.array(names.ravel(), pa.string()))

@@ -10,7 +10,8 @@ from ..linalg import features, projection
 from ..linalg.lanes import WIDTH, Array, tiled, tiles
 from ..linalg.numbering import grown
 from ..linalg.projection import COLUMNS, COUNTS, HAS_ALIASED, ROW_WIDTH, SPARE, TABLE
-from .fit import Block, Fit
+from .block import Block
+from .fit import Fit
 from .memory import check_memory
 from .rows import Rows, addresses, products
 from .spec import Factor, KeyType, Numeric, Spec
@@ -53,7 +54,7 @@ class Projector:
         self.own_rank, self.response_size = np.full((2, count), np.nan)  # an absorbed factor counts as one column
         self.scales = np.full((count, 3), np.nan)  # sigma, residual degrees of freedom and rank
         tables, size = [], 0
-        for block in fit.each(Block):
+        for block in Block.each(fit):
             check_memory(8 * (size + len(block.design.entries.bounds) * block.design.width), memory_limit, "its rows")
             starts, table = self._tabulate(block)
             self._directory[block.groups, TABLE] = size + starts

@@ -3,7 +3,7 @@
 try:
     import matplotlib  # noqa: F401
 except ImportError as error:
-    raise ImportError("Plots need matplotlib. Install it with: pip install 'duckdb-lm[plot]'") from error
+    raise ImportError("Plots need matplotlib. Install it with: pip install matplotlib") from error
 
 from .coefficients import plot_coefficients
 from .diagnostics import plot_diagnostics
