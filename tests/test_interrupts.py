@@ -1,5 +1,6 @@
 """`interrupt()` and Ctrl-C, in each phase of a fit. How soon they take effect is in the benchmarks."""
 
+import itertools
 import os
 import threading
 import time
@@ -21,11 +22,11 @@ COUNT = "SELECT n_obs FROM lm_summary('y ~ x', 'FROM t LIMIT 7')"
 
 def spy(monkeypatch, owner, name, before):
     """Calls `before` ahead of each call of a function, with how many there have been. Returns the calls."""
-    calls, original = [], getattr(owner, name)
+    calls, counts, original = [], itertools.count(1), getattr(owner, name)
 
     def replacement(*arguments):
         calls.append(None)
-        before(len(calls))
+        before(next(counts))
         return original(*arguments)
 
     monkeypatch.setattr(owner, name, replacement)
@@ -109,19 +110,20 @@ def test_work_in_slices_equals_work_at_once(con, monkeypatch, call):
 
 
 CTRL_C = """
-import atexit, os, signal, sys, time, duckdb_lm
+import atexit, os, signal, sys, threading, time, duckdb_lm
 from duckdb_lm.model.accumulator import Accumulator
 signal.signal(signal.SIGINT, signal.default_int_handler)
 table, count, threads, method, call = sys.argv[1:]
 con = duckdb_lm.connect(config={"threads": threads})
 con.execute(f"SET enable_progress_bar = false; {table}")
-original, began, ended = getattr(Accumulator, method), [], []
+original, began, ended, has_returned = getattr(Accumulator, method), [], [], threading.Event()
 def slowly(*arguments):
     if not began:
         began.append(None)
         time.sleep(0.2)
         try:
             os.kill(os.getpid(), signal.SIGINT)
+            has_returned.wait(20 if method == "finish" else 0)
             time.sleep(1)
         finally:
             began.append(None)
@@ -133,6 +135,7 @@ try:
     exec(call)
 except BaseException as error:
     print(type(error).__name__, len(ended))
+has_returned.set()
 """
 AFTERWARDS = """
 assert con.execute(count).fetchall() == [(7,)]
