@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 MOMENT = 0.05  # seconds to wait at a time
 PATIENCE = 0.4  # seconds without a call from DuckDB, after which its query may have ended
+_THREAD = "duckdb_lm task"
 _SLICE = 1 << 32  # multiply-adds: about a fifth of a second
 
 
@@ -40,8 +41,8 @@ class Leash:
 
     def check(self) -> None:
         while self._idle_seconds() > PATIENCE and not self.stopped.wait(MOMENT):
-            if not threading.main_thread().is_alive():  # the interpreter is waiting to exit
-                raise Stopped
+            if all(each.daemon or each.name == _THREAD or not each.is_alive() for each in threading.enumerate()):
+                raise Stopped  # the interpreter is waiting only for tasks, to exit
         if self.stopped.is_set():
             raise Stopped
 
@@ -74,7 +75,7 @@ class Task(Generic[T]):
         if is_brief:
             self._run(work)
         else:
-            threading.Thread(target=copy_context().run, args=(self._run, work), daemon=False).start()
+            threading.Thread(target=copy_context().run, args=(self._run, work), name=_THREAD, daemon=False).start()
 
     def _run(self, work: Callable[[], T]) -> None:
         try:

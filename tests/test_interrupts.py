@@ -1,7 +1,9 @@
 """`interrupt()` and Ctrl-C, in each phase of a fit. How soon they take effect is in the benchmarks."""
 
+import contextlib
 import itertools
 import os
+import signal
 import threading
 import time
 
@@ -12,12 +14,21 @@ from memory import growth
 from processes import run_python
 
 from duckdb_lm import tasks
+from duckdb_lm.functions import planning
 from duckdb_lm.linalg import features, solve
 from duckdb_lm.model.accumulator import Accumulator
 
 pytestmark = pytest.mark.usefixtures("feed")
 TABLE = "CREATE TABLE t AS SELECT i, i % 40 AS f, sin(i) AS x, cos(i * i) AS y FROM range({}) AS r(i)"
 COUNT = "SELECT n_obs FROM lm_summary('y ~ x', 'FROM t LIMIT 7')"
+
+
+@pytest.fixture
+def ctrl_c():
+    """A process in the background starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 def spy(monkeypatch, owner, name, before):
@@ -169,6 +180,28 @@ def test_ctrl_c_is_reported_as_an_interrupt_and_the_process_ends_well(threads, m
     assert error in (("InterruptException", "RuntimeError") if call == IN_SQL else ("KeyboardInterrupt",))
     assert method != "finish" or ended == "0"
     assert rest == ["restored"] * bool(afterwards)
+
+
+@pytest.mark.parametrize("run", ["execute", "sql"])
+def test_ctrl_c_while_a_call_is_bound_is_not_lost(con, monkeypatch, ctrl_c, run):
+    con.execute(TABLE.format(50))
+    spy(monkeypatch, planning, "bind", lambda count: count == 1 and signal.raise_signal(signal.SIGINT))
+    with pytest.raises(duckdb.Error, match=r"(?i)interrupted") as caught:
+        getattr(con, run)("FROM lm('y ~ x', t)").fetchall()
+    assert "Python exception" not in str(caught.value)
+    assert con.execute(COUNT).fetchall() == [(7,)]
+
+
+@pytest.mark.parametrize("query", ["EXPLAIN FROM {}", "FROM {} LIMIT 0", "SELECT nope FROM {}", "FROM {} LIMIT 1"])
+def test_a_call_that_is_not_run_to_its_end_leaves_no_handler(con, ctrl_c, query):
+    con.execute(TABLE.format(50_000))
+    with contextlib.suppress(duckdb.BinderException):
+        con.execute(query.format("lm_residuals('y ~ x', t)")).fetchall()
+    for _ in range(400):
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            return
+        time.sleep(0.05)
+    pytest.fail("the handler is still wrapped")
 
 
 def test_memory_is_flat_over_fits_that_are_interrupted(con, monkeypatch):

@@ -59,6 +59,59 @@ def test_a_correlated_source_is_refused_or_right(con):
         assert "Python exception" not in str(error)
 
 
+def test_a_correlated_subquery_is_told_to_use_a_cte(con):
+    make(con).execute("CREATE VIEW v AS FROM lm_summary('y ~ x', 'SELECT *, i % 3 AS g FROM t', group_by := g)")
+    query = "SELECT (SELECT n_obs FROM {} WHERE g = k) FROM range(3) AS r(k) ORDER BY k"
+    with pytest.raises(duckdb.InvalidInputException, match="in a CTE of the outer query"):
+        con.execute(query.format("v")).fetchall()
+    assert con.execute("WITH m AS (FROM v) " + query.format("m")).fetchall() == [(334,), (333,), (333,)]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "con.execute(\"FROM lm('y ~ x', t, group_by := i)\").fetchall()",
+        "duckdb_lm.lm('y ~ x', 't', group_by='i', con=con).summary()",
+    ],
+)
+def test_python_exits_while_a_daemon_thread_fits(call):
+    code = f"""
+import contextlib, threading, time, duckdb, duckdb_lm
+con = duckdb_lm.connect()
+con.execute("CREATE TABLE t AS {LINE.format(slope=2, rows=100_000)}")
+{call}
+def serve():
+    while True:
+        with contextlib.suppress(duckdb.Error):
+            {call}
+threading.Thread(target=serve, daemon=True).start()
+time.sleep(0.7)
+"""
+    done = run_python(code)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_thread_reads_slowly_after_the_main_thread_has_ended():
+    code = f"""
+import threading, time, duckdb_lm
+from duckdb_lm.linalg import solve
+con, original = duckdb_lm.connect(), solve.slices
+con.execute("SET enable_progress_bar = false; SET threads = 2; SET streaming_buffer_size = '10KB'; CREATE TABLE t AS {LINE.format(slope=2, rows=20_000)}")
+def slices(*arguments):
+    time.sleep(0.6 if reading.is_set() else 0)
+    return original(*arguments)
+def read():
+    threading.main_thread().join()
+    reader = con.sql("FROM lm_summary('y ~ x', t, group_by := i)").to_arrow_reader(2048)
+    reading.set()
+    print(sum((time.sleep(k % 5 == 1), len(batch))[1] for k, batch in enumerate(reader)))
+solve.slices, reading = slices, threading.Event()
+threading.Thread(target=read).start()
+"""
+    done = run_python(code)
+    assert (done.stdout, done.stderr) == ("20000\n", "")
+
+
 def test_memory_is_flat_over_fits_that_fail_or_are_abandoned(con):
     make(con, rows=6000)
     calls = [

@@ -93,3 +93,10 @@ def test_a_bad_group_stops_no_other(con):
     call = "lm_rolling('y ~ x', d, order_by := i, group_by := g)"
     found = numbers(con, f"SELECT count(estimate) FROM {call} GROUP BY g ORDER BY g")
     close(found, 2 * (data.groupby("g").y.count() - 2).clip(0))
+
+
+def test_an_infinite_date_is_in_no_interval(con):
+    days = "['-infinity', '1969-12-30', '1969-12-31', 'infinity']::DATE[]"
+    con.execute(f"CREATE TABLE ends AS SELECT unnest({days}) AS day, 1 AS y")
+    found = con.sql("SELECT n_obs FROM lm_rolling('y ~ 1', ends, order_by := day, span := INTERVAL 3 DAY)")
+    assert found.fetchall() == [(0,), (1,), (2,), (0,)]

@@ -15,8 +15,8 @@ from ..engine.scan import Scan
 from ..engine.steadiness import Unsteady
 from ..errors import LmError
 from ..tasks import Leash, Stopped, Task
-from . import interrupts
 from .delivery import WAITING, Delivery
+from .interrupts import Watch
 from .passes import Consumer, Passes, consume, ends_briefly
 from .progress import Progress
 from .results import Result
@@ -26,8 +26,9 @@ STAGES = 8  # a handle is a job's number times this, plus a pass
 _numbers = itertools.count(1)
 _jobs: dict[int, "Job"] = {}
 _TANGLED = (
-    "This call is being run for several sets of rows at once. Its data must not depend on another table in the "
-    "query (use group_by), and a view that holds it must not be read twice through a NOT MATERIALIZED CTE."
+    "This call is being run for several sets of rows at once, as DuckDB does in a correlated subquery, a lateral join "
+    "or a NOT MATERIALIZED CTE. Put the call, or its view, in a CTE of the outer query, and use group_by for a model "
+    "for each key."
 )
 
 RowFunction = Callable[[list[pa.Array]], pa.Array]
@@ -72,8 +73,8 @@ class _Pass:
 
 
 class Job:
-    def __init__(self, session: Session, query: int, work: Work) -> None:
-        self.session, self.query, self._work = session, query, work
+    def __init__(self, session: Session, query: int, work: Work, watch: Watch) -> None:
+        self.session, self.query, self._work, self._watch = session, query, work, watch
         self.handle = next(_numbers) * STAGES
         self._failure: str | None = None
         self._lock, self._claims = threading.Lock(), itertools.count()
@@ -85,12 +86,16 @@ class Job:
         self._progress = Progress(work.function)
         _jobs[self.handle] = self
         session.adopt(self)
+        watch.on_interrupt = self.interrupt
+        if watch.is_interrupted:
+            self.interrupt()
 
     def claim(self) -> int:
         """The handle of a job that no other copy of the call's plan is using."""
         if next(self._claims) == 0:
             return self.handle
-        return Job(self.session, self.query, replace(self._work, direct=None, reason="the call is run twice")).handle
+        work = replace(self._work, direct=None, reason="the call is run twice")
+        return Job(self.session, self.query, work, self._watch).handle
 
     def run(self, step: Callable[[], object]) -> str | None:
         """Returns the job's error. A job that fails lets go of its state at once."""
@@ -120,7 +125,7 @@ class Job:
     def _release(self) -> None:
         self._leash.stopped.set()
         self._steps = self._pass = self._ending = self.outcome = None
-        interrupts.unwatch(self.handle)
+        self._watch.end()
         if self._work.direct:
             self._work.direct.close()
         self._progress.end()
@@ -197,13 +202,15 @@ class Job:
             work.direct.close()
         if not isinstance(following, Result):
             self.outcome = following
+        elif work.is_brief:
+            self.outcome = Delivery.at_once(following)
+            self._watch.end()
         else:
-            self.outcome = Delivery.at_once(following) if work.is_brief else Delivery(following.tasks(work.threads))
+            self.outcome = Delivery(following.tasks(work.threads))
         if work.reads_again:
             self._progress.begin("applying", self._progress.rows)
         else:
             self._progress.end()
-        interrupts.unwatch_when_idle(self.handle, self.session.idle_seconds)
 
     def wait(self) -> None:
         """For a moment: for the end of a pass, and after the last pass for the next chunk."""
@@ -213,7 +220,7 @@ class Job:
         if isinstance(self.outcome, Delivery):
             self.outcome.wait()
             if self.outcome.latest is None:
-                interrupts.unwatch(self.handle)
+                self._watch.end()
 
     def apply(self, arrays: list[pa.Array]) -> pa.Array:
         with self.session:

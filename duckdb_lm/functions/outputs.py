@@ -12,6 +12,7 @@ from .options import Options
 from .passes import Limits
 from .relations import Connection, Relation
 from .results import Result
+from .shutdown import admit
 
 
 def as_relation(
@@ -46,5 +47,6 @@ def result_relation(
     leading: list[tuple[str, Callable[[str], str]]] = [(name, key.restore) for name, key in keys]
     leading += [(label, "CAST({} AS VARCHAR)".format) for label in function.labels(options)]
     names = function.names((name for name, _ in leading), options)
+    admit()
     chunks = with_own_leash(lambda: [task.result() for task in result.tasks(limits.threads)])
     return as_relation(con, chunks, leading, names, function.arrow_types)

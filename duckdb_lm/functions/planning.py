@@ -19,9 +19,10 @@ from ..engine.sqltypes import Key
 from ..engine.steadiness import Small, Unsteady, examine
 from ..errors import LmError
 from ..model.fit import Fit
-from . import interrupts, statements
+from . import statements
 from .catalog import FUNCTIONS, Function
 from .inputs import as_requested, bind_models, bind_window, check_storable, model_keys, named_keys
+from .interrupts import Watch
 from .jobs import Job, RowFunction, Work
 from .options import Options, read_options, read_request
 from .passes import Limits, Passes, count_passes, fitting, loading, rolling
@@ -39,6 +40,7 @@ class Caller:
     """What the macros tell of the calling query."""
 
     session: Session
+    watch: Watch
     query: int
     limits: Limits
     search_path: str
@@ -94,9 +96,7 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
     except Unsteady as why:
         direct, reason, is_brief = None, str(why), isinstance(why, Small) and scan.spec.is_slight and not is_stored
     work = Work(name, source, scan, passes, caller.limits.threads, direct, reason, is_brief, is_shared)
-    job = Job(caller.session, caller.query, work)
-    if caller.text and (not is_brief or (rows and not is_shared)):
-        interrupts.watch(job.handle, job.interrupt)
+    job = Job(caller.session, caller.query, work, caller.watch)
     reading = Reading(source, scan, is_shared, (is_shared or origin.count > 1) and not direct)
     may_be_copied, guard = _COPIES_PLANS.search(caller.text) is not None, direct.guard if direct else None
     fitted = statements.passes(job.handle, may_be_copied, origin.count, reading, guard, is_brief)

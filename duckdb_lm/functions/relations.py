@@ -19,6 +19,7 @@ from ..engine.sources import read_source
 from ..formula.parser import Formula
 from ..tasks import interruptibly, with_own_leash
 from .passes import Consumer, Limits, Passes, consume, ends_briefly
+from .shutdown import admit
 
 T = TypeVar("T")
 Connection = duckdb.DuckDBPyConnection
@@ -115,6 +116,7 @@ def _scan_frame(_lm_con: Connection, _lm_frame: Any) -> Relation:
 
 
 def _drain(relation: Relation, take: Callable[[int, pa.RecordBatch], None], limits: Limits) -> int:
+    admit()
     try:
         return with_own_leash(Pump([relation], take, limits.threads).run)
     except StreamError as error:

@@ -16,7 +16,7 @@ from typing import Protocol
 import duckdb
 
 _MOST_WAITING = 32  # jobs of other queries that were bound and never ran
-_A_MOMENT = 0.01  # seconds: too short for a source to have grown much
+_JUST_NOW = 0.01  # seconds: too short for a source to have grown much
 _numbers = itertools.count(1)
 _sessions: dict[int, "Session"] = {}
 _lock = threading.RLock()
@@ -51,11 +51,15 @@ class Session:
     @staticmethod
     def of(con: duckdb.DuckDBPyConnection) -> "Session":
         with _lock:
-            return next((each for each in list(_sessions.values()) if each.connection() is con), None) or Session(con)
+            return next((each for each in Session.every() if each.connection() is con), None) or Session(con)
 
     @staticmethod
     def numbered(number: int) -> "Session | None":
         return _sessions.get(number)
+
+    @staticmethod
+    def every() -> "list[Session]":
+        return list(_sessions.values())
 
     def __enter__(self) -> None:
         """Marks a call from DuckDB, which shows that its query is still alive."""
@@ -70,7 +74,7 @@ class Session:
         return 0.0 if self._calls else time.monotonic() - self._last_call
 
     def interrupt(self) -> None:
-        if self._running is not None and (con := self.connection()):
+        if con := self.connection():
             with contextlib.suppress(duckdb.ConnectionException):
                 con.interrupt()
 
@@ -80,7 +84,7 @@ class Session:
     def rows_just_read(self, source: str) -> float:
         """Spares a loop of small fits from sizing up their source each time, which would be a sixth of their cost."""
         name, rows, when = self._last_read
-        return rows if name == source and time.monotonic() - when < _A_MOMENT else math.inf
+        return rows if name == source and time.monotonic() - when < _JUST_NOW else math.inf
 
     def adopt(self, job: Strandable) -> None:
         with _lock:

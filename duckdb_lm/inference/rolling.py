@@ -77,9 +77,9 @@ class Rolling:
         roots = np.where(
             found.results[1] == found.results[1], 1.0 if rows.weights is None else np.sqrt(np.abs(rows.weights)), 0.0
         )
-        times = (
-            np.column_stack([each.fill_null(0) for each in rows.extra]) if rows.extra else np.empty((0, 2), np.int64)
-        )
+        times = np.empty((0, 2), np.int64)
+        if rows.extra:  # an infinite date has neither, and is in no window
+            times = np.column_stack([rows.extra[0].fill_null(-(2**63)), rows.extra[1].fill_null(2**63 - 1)])
         return found.group, np.column_stack([x, found.results[1]]), roots, times
 
     def table(self, rows: slice) -> Table:
