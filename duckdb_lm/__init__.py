@@ -1,5 +1,6 @@
 """R's linear models as SQL table functions in DuckDB."""
 
+import concurrent.futures.thread  # noqa: F401  Arrow imports it late, which fails once the main thread has ended
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

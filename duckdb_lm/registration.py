@@ -1,6 +1,5 @@
 """Puts the table functions on a DuckDB connection."""
 
-import concurrent.futures.thread  # noqa: F401  Arrow imports it late, which fails once the main thread has ended
 import contextlib
 import itertools
 import threading
