@@ -60,6 +60,12 @@ def test_an_option_that_cannot_apply(con):
     assert "HC1" in message(con, "y ~ x", options=", se := 'HC3', cluster := g")
 
 
+def test_an_error_in_a_late_chunk_of_groups_is_plain(con):
+    con.execute("CREATE TABLE t AS SELECT least(i, 20000) AS g, i AS f, sin(i) AS y FROM range(20100) AS r(i)")
+    with pytest.raises(duckdb.InvalidInputException, match=r"^Invalid Input Error: Polynomial contrasts take"):
+        con.execute("FROM lm('y ~ ordered(f)', t, group_by := g)").fetchall()
+
+
 def test_swapped_arguments(con):
     with pytest.raises(duckdb.InvalidInputException, match="formula comes first"):
         con.execute("FROM lm(sales, 'y ~ x')")
