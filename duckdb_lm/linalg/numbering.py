@@ -229,10 +229,8 @@ class Numbering:
     def _enlarge(self) -> None:
         if self.size < len(self._firsts):
             self._store = grown(self._store, len(self._store) + 1)
-        else:
-            self._resize(self.size * (4 if self.size < 1 << 14 else 2))
-
-    def _resize(self, capacity: int) -> None:
+            return
+        capacity = self.size * (4 if self.size < 1 << 14 else 2)
         # Small tables stay sparse, since a collision costs a mispredicted branch; large ones stay compact.
         slots = np.zeros((min(8 * capacity, max(1 << 17, 2 * capacity)), 3), np.uint64)
         _rehash(self._slots, slots)
