@@ -31,8 +31,9 @@ class Unsteady(Exception):
 
 
 class Small(Unsteady):
-    def __init__(self, evidence: str) -> None:
-        super().__init__(f"the source is small: {evidence}")
+    def __init__(self, rows: int) -> None:
+        super().__init__(f"the source is small: about {rows:,} rows")
+        self.rows = rows
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _survey(
 ) -> tuple[Steady, list[_Entry]]:
     function, rows = _only_scan(cursor, source)
     if rows < least_rows:
-        raise Small(f"about {rows:,} rows")
+        raise Small(rows)
     is_file = source.sql.startswith("'") and function != "seq_scan"
     texts, entries = [source.sql], [] if is_file else _entries(cursor, _words(source.sql))
     top = [entry for entry in entries if entry.in_search_path]

@@ -37,7 +37,6 @@ RowFunction = Callable[[list[pa.Array]], pa.Array]
 @dataclass(frozen=True)
 class Work:
     function: str
-    source: str
     scan: Scan
     passes: Callable[[], Passes[Result | RowFunction]]
     threads: int
@@ -176,8 +175,6 @@ class Job:
         current, self._pass = self._enter(stage), None
         if count != current.fed or (count and current.is_direct):
             raise LmError(_TANGLED)
-        if not current.is_direct:
-            self.session.note_read(self._work.source, count)
         self._feed = "direct" if current.is_direct else "in_query"
         if self._work.is_brief:
             self._take(self._finish(current, self._steps))

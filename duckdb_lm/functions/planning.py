@@ -25,7 +25,7 @@ from .inputs import as_requested, bind_models, bind_window, check_storable, mode
 from .interrupts import Watch
 from .jobs import Job, RowFunction, Work
 from .options import Options, read_options, read_request
-from .passes import Limits, Passes, count_passes, fitting, loading, rolling
+from .passes import Limits, Passes, count_passes, ends_briefly, fitting, loading, rolling
 from .results import Result, model_result, rolling_result, row_function
 from .sessions import Session
 from .statements import Reading
@@ -94,8 +94,8 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
         direct, is_brief = (yield from _direct_feed(origin.input, caller)), False
         reason = "a cursor sees the same rows" + ", by their fingerprint" * direct.is_fingerprinted
     except Unsteady as why:
-        direct, reason, is_brief = None, str(why), isinstance(why, Small) and scan.spec.is_slight and not is_stored
-    work = Work(name, source, scan, passes, caller.limits.threads, direct, reason, is_brief, is_shared)
+        direct, reason, is_brief = None, str(why), isinstance(why, Small) and ends_briefly(scan, why.rows)
+    work = Work(name, scan, passes, caller.limits.threads, direct, reason, is_brief, is_shared)
     job = Job(caller.session, caller.query, work, caller.watch)
     reading = Reading(source, scan, is_shared, (is_shared or origin.count > 1) and not direct)
     may_be_copied, guard = _COPIES_PLANS.search(caller.text) is not None, direct.guard if direct else None
@@ -176,8 +176,6 @@ def _direct_feed(data: _Input, caller: Caller) -> Asking[DirectFeed]:
         raise Unsteady("DUCKDB_LM_FEED asks for it")
     if choice not in _LEAST_DIRECT_ROWS:
         raise LmError(f"The environment variable DUCKDB_LM_FEED is '{choice}'. Use auto, direct or in_query.")
-    if (rows := session.rows_just_read(data.source.sql)) < _LEAST_DIRECT_ROWS[choice] // 4:
-        raise Small(f"it had {rows:,} rows a moment ago")
     steady = yield from examine(caller.cursor, data.source, data.scan, _LEAST_DIRECT_ROWS[choice])
     may_pin, threads = bool(caller.text) and not _CHANGES_ROWS.search(caller.text), caller.limits.threads
     return DirectFeed(caller.cursor, session.idle_seconds, steady, data.source.sql, data.scan, threads, may_pin)

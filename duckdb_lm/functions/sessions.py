@@ -6,7 +6,6 @@ runs one query at a time, so a job that starts to run clears away those of earli
 
 import contextlib
 import itertools
-import math
 import threading
 import time
 import weakref
@@ -16,7 +15,6 @@ from typing import Protocol
 import duckdb
 
 _MOST_WAITING = 32  # jobs of other queries that were bound and never ran
-_JUST_NOW = 0.01  # seconds: too short for a source to have grown much
 _numbers = itertools.count(1)
 _sessions: dict[int, "Session"] = {}
 _lock = threading.RLock()
@@ -43,7 +41,6 @@ class Session:
         self.reports: list[FeedReport] = []
         self._jobs: list[Strandable] = []
         self._running: int | None = None  # the query
-        self._last_read = ("", 0, 0.0)  # the source, its rows, and when
         self._calls, self._last_call = 0, 0.0
         _sessions[self.number] = self
         weakref.finalize(con, self._end)
@@ -77,14 +74,6 @@ class Session:
         if con := self.connection():
             with contextlib.suppress(duckdb.ConnectionException):
                 con.interrupt()
-
-    def note_read(self, source: str, rows: int) -> None:
-        self._last_read = (source, rows, time.monotonic())
-
-    def rows_just_read(self, source: str) -> float:
-        """Spares a loop of small fits from sizing up their source each time, which would be a sixth of their cost."""
-        name, rows, when = self._last_read
-        return rows if name == source and time.monotonic() - when < _JUST_NOW else math.inf
 
     def adopt(self, job: Strandable) -> None:
         with _lock:
