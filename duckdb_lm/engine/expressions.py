@@ -4,6 +4,7 @@
 arithmetic and R's functions are rewritten. The rest reaches DuckDB as it was written.
 """
 
+import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from ..errors import brief
 from ..formula.syntax import OVER, Node, Part, read_expression
 from ..formula.tokens import Span
-from ..formula.variables import read_transform
+from ..formula.variables import Transform, read_transform
 from . import rfunctions
 from .arithmetic import Use, Value, cast, chain, counted, negated
 from .builtins import builtins, is_valid_syntax, type_of
@@ -23,9 +24,49 @@ _LONGEST_SQL = 200_000  # for functions that repeat their arguments, which nesti
 _CONSTANTS = {"pi": Value("pi()", "DOUBLE"), "na": Value("NULL", None), "inf": Value("('inf'::DOUBLE)", "DOUBLE")}
 _KEYWORDS = re.compile(r"null|true|false|current_\w+|localtime(stamp)?", re.IGNORECASE)
 _COMPARISONS = ("<", ">", "<=", ">=", "=", "==", "<>", "!=")
-_WINDOW_ONLY = ("lag", "lead", "rank", "dense_rank", "row_number", "ntile", "percent_rank", "cume_dist")
+_SHIFTS = ("lag", "lead")
+_RANKS = ("rank", "dense_rank", "rank_dense", "row_number", "ntile", "percent_rank", "cume_dist")
+_WINDOW_ONLY = (*_SHIFTS, *_RANKS)
 _TOO_DEEP = "This expression is too deeply nested. Compute it in the data's query."
 Values = tuple[Value, ...]  # one for each Use
+
+
+def _placeholder(role: str, key: str) -> str:
+    """A digest, since keys can differ in letter case alone and column names cannot."""
+    return f"_lm_{role}_{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:16]}"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A scale() inside an expression."""
+
+    key: str
+    label: str
+    sql: str  # of its argument, a DOUBLE
+    transform: Transform
+
+    @property
+    def centre_column(self) -> str:
+        return _placeholder("centre", self.key)
+
+    @property
+    def spread_column(self) -> str:
+        return _placeholder("spread", self.key)
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window call that the user wrote."""
+
+    key: str
+    label: str
+    sql: str
+    type: str | None  # None if only the calling query knows
+
+    @property
+    def column(self) -> str:
+        """A DOUBLE if the call gives a number, and otherwise of the call's type."""
+        return _placeholder("window", self.key)
 
 
 @dataclass(frozen=True)
@@ -33,6 +74,12 @@ class Translation:
     sql: str
     columns: frozenset[str]
     is_windowed: bool
+    scales: tuple[Scale, ...]  # inner ones first
+    windows: tuple[Window, ...]  # the outermost
+    anchored: Span | None  # the first window that depends on its whole partition, or counts from the first row
+    learnt_sql: str  # with each learnt scale() as (x - centre_column) / spread_column
+    grid_sql: str  # likewise, and with each window as its column
+    grid_columns: frozenset[str]  # the source's columns in grid_sql
 
 
 def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Translation:
@@ -42,12 +89,47 @@ def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Transla
     except RecursionError:
         raise span.error(_TOO_DEEP) from None
     translator = _Translator(span, schema, partition)
-    for node in nodes:
-        translator.add(node)
-    value = translator.values[nodes[-1]][Use.REAL.value]
+    value = translator.run(nodes)
     if value.type is None and not is_valid_syntax(value.sql):
         raise span.error("This is not a valid expression. Check its operators and commas.")
-    return Translation(f"({value.sql})", frozenset(translator.columns), translator.is_windowed)
+    calls = translator.windows
+    outermost = [call for call in calls if not any(_is_inside(call.span, other.span) for other in calls - {call})]
+    outermost.sort(key=_start)
+    windows = {call.span.key: translator.window(call) for call in outermost}
+    learnt = value
+    if any(scale.transform.is_learnt for scale in translator.scales.values()):
+        learnt = _Translator(span, schema, partition, holds_scales=True).run(nodes)
+    grid = learnt
+    if windows:
+        grid = _Translator(span, schema, partition, holds_scales=True, held_windows=windows).run(nodes)
+    outside = (name for name, place in translator.reads if not any(_is_inside(place, call.span) for call in outermost))
+    return Translation(
+        sql=f"({value.sql})",
+        columns=frozenset(name for name, _ in translator.reads),
+        is_windowed=translator.is_windowed,
+        scales=tuple(translator.scales.values()),
+        windows=tuple(windows.values()),
+        anchored=next((call.span for call in sorted(calls, key=_start) if _is_anchored(call)), None),
+        learnt_sql=f"({learnt.sql})",
+        grid_sql=f"({grid.sql})",
+        grid_columns=frozenset(outside),
+    )
+
+
+def _start(node: Node) -> int:
+    return node.span.tokens[0].start
+
+
+def _is_inside(inner: Span, outer: Span) -> bool:
+    return outer.tokens[0].start <= inner.tokens[0].start <= outer.tokens[-1].start
+
+
+def _is_anchored(call: Node) -> bool:
+    name = call.span.tokens[0].value.lower().rpartition(".")[2]
+    if name in _WINDOW_ONLY:
+        return name in _RANKS
+    words = {word for part in call.suffix if isinstance(part, str) for word in part.lower().split()[:1]}
+    return "unbounded" in words or not words & {"rows", "range", "groups"}
 
 
 def _local_names(span: Span) -> set[str]:
@@ -58,21 +140,47 @@ def _local_names(span: Span) -> set[str]:
 
 
 class _Translator:
-    def __init__(self, span: Span, schema: Schema, partition: tuple[str, ...]) -> None:
-        self._span, self._schema = span, schema
+    def __init__(
+        self,
+        span: Span,
+        schema: Schema,
+        partition: tuple[str, ...],
+        holds_scales: bool = False,
+        held_windows: dict[str, Window] | None = None,
+    ) -> None:
+        """What is held is read from placeholder columns instead of being computed."""
+        self._span = span
+        self._schema = schema
         self._partition = partition
+        self._holds_scales = holds_scales
+        self._held_windows = held_windows or {}
+        self._placeholders: dict[str, tuple[str, str]] = {}
         self._locals = _local_names(span)
         self.values: dict[Node, Values] = {}
-        self.columns: set[str] = set()
+        self.reads: list[tuple[str, Span]] = []  # each column, and where it is named
+        self.scales: dict[str, Scale] = {}
+        self.windows: set[Node] = set()
         self.is_windowed = False
 
-    def add(self, node: Node) -> None:
-        found = getattr(self, f"_{node.kind}")(node)
-        self.values[node] = (found,) * len(Use) if isinstance(found, Value) else found
+    def run(self, nodes: Sequence[Node]) -> Value:
+        for node in nodes:
+            found = getattr(self, f"_{node.kind}")(node)
+            self.values[node] = (found,) * len(Use) if isinstance(found, Value) else found
+        return self.values[nodes[-1]][Use.REAL.value]
+
+    def window(self, call: Node) -> Window:
+        value = self.values[call][Use.REAL.value]
+        return Window(call.span.key, call.span.text, f"({value.sql})", value.type)
+
+    def _held(self, column: str, kind: str | None) -> Value:
+        if kind:
+            self._placeholders[column] = column, kind
+        return Value(identifier(column), kind)
 
     def _type_of(self, sql: str) -> str | None:
-        named = (self._schema.get(name.replace('""', '"')) for name in re.findall(r'"((?:[^"]|"")+)"', sql))
-        return type_of(sql, tuple(dict.fromkeys(filter(None, named))))
+        names = (name.replace('""', '"') for name in re.findall(r'"((?:[^"]|"")+)"', sql))
+        columns = (self._placeholders.get(name) or self._schema.get(name) for name in names)
+        return type_of(sql, tuple(dict.fromkeys(filter(None, columns))))
 
     def _name(self, node: Node) -> Value:
         return self._column(node.span, node.span.tokens[0].value)
@@ -85,7 +193,7 @@ class _Translator:
             return Value(identifier(first) + path, None)
         found = self._schema.get(first)
         if found and (not fields or (all(fields) and base(found[1]) not in (*NUMBERS, *TIMES, *FACTORS))):
-            self.columns.add(found[0])
+            self.reads.append((found[0], span))
             sql = identifier(found[0]) + path
             return Value(sql, self._type_of(sql) if fields else found[1])
         if token.kind == "name" and _KEYWORDS.fullmatch(name):
@@ -154,7 +262,7 @@ class _Translator:
             raise node.span.error(problem, node.span.find("[")[0])
         if isinstance(first, str) and len(node.parts) == 1 and first.startswith("("):  # a subquery may name columns
             named = (self._schema.get(token.value) for token in node.span.tokens if token.is_name)
-            self.columns.update(name for name, _ in filter(None, named))
+            self.reads += [(name, node.span) for name, _ in filter(None, named)]
         return self._as_written(node.span, node.parts)
 
     def _as_written(self, span: Span, parts: Sequence[Part]) -> Value:
@@ -186,7 +294,10 @@ class _Translator:
             receiver = Node("name", span[:1])
             self.values[receiver] = (self._column(span, owner),) * len(Use)
             name, written, parts = method.lower(), method, [receiver, *([",", *parts] if parts else [])]
+        if window := self._held_windows.get(span.key) if node.suffix else None:
+            return self._held(window.column, "DOUBLE" if base(window.type or "") in NUMBERS else window.type)
         if OVER in node.suffix:
+            self.windows.add(node)
             return self._as_written(span, [f"{written}(", *parts, ")", *self._partitioned(node.suffix)])
         if name in ("i", "scale", "as.numeric", "as.double", *rfunctions.OF_NUMBERS, *rfunctions.OF_ANYTHING):
             return self._r_call(node, name, parts)
@@ -243,12 +354,19 @@ class _Translator:
 
     def _r_sql(self, span: Span, name: str, arguments: list[Node]) -> str:
         if name == "scale":
-            transform = read_transform(span)[1]
-            over = " ".join(map(str, self._partitioned([OVER, ")"])))
-            return rfunctions.scaled(
-                f"CAST({self._real(arguments[0])} AS DOUBLE)", transform.center, transform.scale, over
-            )
+            return self._scale(span, arguments[0])
         if name in rfunctions.OF_NUMBERS:
             return rfunctions.OF_NUMBERS[name](*map(self._real, arguments))
         use = Use.EXACT if name == "as.character" else Use.REAL
         return rfunctions.OF_ANYTHING[name](*(self.values[each][use.value].sql for each in arguments))
+
+    def _scale(self, span: Span, argument: Node) -> str:
+        transform = read_transform(span)[1]
+        x = f"nullif(CAST({self._real(argument)} AS DOUBLE), 'nan'::DOUBLE)"
+        scale = self.scales.setdefault(span.key, Scale(span.key, span.text, x, transform))
+        if transform.is_learnt and self._holds_scales:
+            centre = self._held(scale.centre_column, "DOUBLE")
+            spread = self._held(scale.spread_column, "DOUBLE")
+            return f"(({x} - {centre.sql}) / {spread.sql})"
+        over = " ".join(map(str, self._partitioned([OVER, ")"]))) if transform.is_learnt else ""
+        return rfunctions.scaled(x, transform.center, transform.scale, over)
