@@ -1,14 +1,16 @@
 """Facts about DuckDB's own functions and syntax, from a private database that holds and reads nothing."""
 
+import json
 import os
 import re
 import threading
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Any
 
 import duckdb
 
-from .quoting import identifier
+from .quoting import identifier, literal
 
 # These give one answer within a query, but not the same one on another connection.
 _OF_THE_SESSION = re.compile(
@@ -48,7 +50,7 @@ def builtins() -> Builtins:
 def _scratch(process: int) -> tuple[duckdb.DuckDBPyConnection, "threading.Lock"]:
     """One for each process, since neither a connection nor a lock survives a fork."""
     closed = ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions")
-    return duckdb.connect(config={"threads": 1} | dict.fromkeys(closed, False)), threading.Lock()
+    return duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)}), threading.Lock()
 
 
 @lru_cache(maxsize=1024)
@@ -61,6 +63,25 @@ def type_of(sql: str, columns: tuple[tuple[str, str], ...]) -> str | None:
             return str(con.sql(f"SELECT {sql} FROM (SELECT 0 AS _lm_row{nulls})").types[0])
     except duckdb.Error:
         return None
+
+
+def parse_tree(expression: str) -> dict[str, Any] | None:
+    """DuckDB's own tree of an expression, or None if it does not parse."""
+    found = json.loads(_compute("json_serialize_sql", f"SELECT {expression}"))
+    return None if found["error"] else dict(found["statements"][0]["node"]["select_list"][0])
+
+
+def tree_text(tree: dict[str, Any]) -> str:
+    """The SQL of any part of a `parse_tree`."""
+    query = json.loads(_compute("json_serialize_sql", "SELECT 0"))
+    query["statements"][0]["node"]["select_list"] = [tree | {"alias": ""}]
+    return _compute("json_deserialize_sql", json.dumps(query)).removeprefix("SELECT ")
+
+
+def _compute(function: str, text: str) -> str:
+    con, lock = _scratch(os.getpid())
+    with lock:
+        return str(con.execute(f"SELECT {function}({literal(text)})").fetchall()[0][0])
 
 
 def is_valid_syntax(sql: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from ..engine.quoting import literal
 from ..engine.schema import Asking
 from ..errors import LmError
+from .barenames import check_bare_names
 from .interrupts import Watch
 from .passes import Limits
 from .planning import Caller, plan
@@ -51,14 +52,19 @@ def _advance(planner: Asking[str], caller: Caller, answers: list[str] | None) ->
     )
 
 
-def begin(function: str, given: dict[str, Any], context: str) -> str:
+def _checked_plan(function: str, given: dict[str, Any], bound: str, caller: Caller) -> Asking[str]:
+    yield from check_bare_names(bound, caller.text)
+    return (yield from plan(function, given, caller))
+
+
+def begin(function: str, given: dict[str, Any], bound: str, context: str) -> str:
     number, query, threads, memory_limit, _, search_path, text = context.split("|", 6)
     if (session := Session.numbered(int(number))) is None:
         return _failing("The connection that duckdb_lm was registered on is gone. Keep a reference to it.")
     admit()
     watch, limits = Watch(session, sys._getframe().f_back), Limits.of_settings(int(threads), memory_limit)
     caller = Caller(session, watch, int(query), limits, bytes.fromhex(search_path).decode(), text)
-    return _advance(plan(function, given, caller), caller, None)
+    return _advance(_checked_plan(function, given, bound, caller), caller, None)
 
 
 def answer(number: int, answers: list[str]) -> str:
