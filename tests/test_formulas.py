@@ -18,6 +18,8 @@ def terms(con, formula, data=DATA):
         ("y ~ (x + z - 1)^2", "x z x:z"),
         ("y ~ -x:z + x * z", "1 x z x:z"),
         ("y ~ x - (z - 1)", "1 x"),
+        ("y ~ (x + x)^2", "1 x"),
+        ("y ~ x^1", "1 x"),
         ("y ~ x - 0", "1 x"),
         ("y ~ x + + z", "1 x z"),
         ("y ~ 1 * x", "1"),

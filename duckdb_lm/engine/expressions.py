@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import brief
-from ..formula.syntax import OVER, Node, Part, read_expression
+from ..formula.lookalikes import check_slopes
+from ..formula.syntax import LAG_EXAMPLE, OVER, PANEL_ADVICE, Node, Part, read_expression
 from ..formula.tokens import Span
 from ..formula.variables import Transform, read_transform
 from . import rfunctions
 from .arithmetic import Use, Value, cast, chain, counted, negated
-from .builtins import builtins, is_valid_syntax, type_of
+from .builtins import is_valid_syntax, type_of
+from .misuse import RANKS, SHIFTS, check_call
 from .quoting import identifier
 from .schema import Schema
 from .sqltypes import FACTORS, NUMBERS, TIMES, as_number, base
@@ -24,9 +26,10 @@ _LONGEST_SQL = 200_000  # for functions that repeat their arguments, which nesti
 _CONSTANTS = {"pi": Value("pi()", "DOUBLE"), "na": Value("NULL", None), "inf": Value("('inf'::DOUBLE)", "DOUBLE")}
 _KEYWORDS = re.compile(r"null|true|false|current_\w+|localtime(stamp)?", re.IGNORECASE)
 _COMPARISONS = ("<", ">", "<=", ">=", "=", "==", "<>", "!=")
-_SHIFTS = ("lag", "lead")
-_RANKS = ("rank", "dense_rank", "rank_dense", "row_number", "ntile", "percent_rank", "cume_dist")
-_WINDOW_ONLY = (*_SHIFTS, *_RANKS)
+_INEQUALITIES = _COMPARISONS[:4]
+_FLOATS = ("FLOAT", "DOUBLE")
+_SEE_NAN = ("isnan", "isinf", "isfinite")
+_CHOOSERS = ("if", "coalesce", "ifnull", "nullif")
 _TOO_DEEP = "This expression is too deeply nested. Compute it in the data's query."
 Values = tuple[Value, ...]  # one for each Use
 
@@ -88,6 +91,10 @@ def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Transla
         nodes = read_expression(span)
     except RecursionError:
         raise span.error(_TOO_DEEP) from None
+    local_names = _local_names(span)
+    for node in reversed(nodes):  # before the arguments' names are looked up
+        if node.kind == "call":
+            check_call(node, span, schema, local_names)
     translator = _Translator(span, schema, partition)
     value = translator.run(nodes)
     if value.type is None and not is_valid_syntax(value.sql):
@@ -124,10 +131,19 @@ def _is_inside(inner: Span, outer: Span) -> bool:
     return outer.tokens[0].start <= inner.tokens[0].start <= outer.tokens[-1].start
 
 
+def _is_subquery(node: Node) -> bool:
+    return node.kind == "sql" and len(node.parts) == 1 and str(node.parts[0]).startswith("(")
+
+
+def _is_literal(node: Node) -> bool:
+    kinds = [token.kind for token in node.span.tokens if token.text != "-"]
+    return kinds in (["number"], ["string"])
+
+
 def _is_anchored(call: Node) -> bool:
     name = call.span.tokens[0].value.lower().rpartition(".")[2]
-    if name in _WINDOW_ONLY:
-        return name in _RANKS
+    if name in (*SHIFTS, *RANKS):
+        return name in RANKS
     words = {word for part in call.suffix if isinstance(part, str) for word in part.lower().split()[:1]}
     return "unbounded" in words or not words & {"rows", "range", "groups"}
 
@@ -204,8 +220,6 @@ class _Translator:
             return _CONSTANTS[name.lower()]
         is_text = token.kind == "quoted" and len(self._span.tokens) > 1
         hint = " Text goes in single quotes, doubled inside the formula's own." * is_text
-        if name in ("na.rm", "digits"):
-            raise span.error(f"SQL's functions have no argument {name}, and take the others by position.")
         raise span.error(self._schema.missing(name) + hint)
 
     def _number(self, node: Node) -> Value:
@@ -222,7 +236,8 @@ class _Translator:
         name = brief(part.span.text, 40)
         if kind and base(kind) in ("VARCHAR", "ENUM", "UUID") and part.span.tokens[0].kind != "string":
             raise part.span.error(
-                f"{name} is text, and this needs a number. If it holds numbers, use try_cast({name} AS DOUBLE)."
+                f"{name} is text, and this needs a number. If it holds numbers, use CAST({name} AS DOUBLE), "
+                "which stops at any value that is not one."
             )
         if kind and base(kind) in TIMES and not allows_times:
             raise part.span.error(
@@ -258,28 +273,78 @@ class _Translator:
         first = node.parts[0]
         is_indexed = isinstance(first, Node) and node.parts[1] == "["
         if is_indexed and base(self.values[first][0].type or "") in (*NUMBERS, *TIMES, "BOOLEAN"):  # type: ignore[index]
-            problem = "Rows have no positions in SQL. For the previous row, write lag(x) OVER (ORDER BY time)."
+            problem = f"Rows have no positions in SQL. For the previous row, write {LAG_EXAMPLE}. {PANEL_ADVICE}"
             raise node.span.error(problem, node.span.find("[")[0])
-        if isinstance(first, str) and len(node.parts) == 1 and first.startswith("("):  # a subquery may name columns
+        if is_indexed and base(self.values[first][0].type or "") in FACTORS:  # type: ignore[index]
+            check_slopes(node.span)
+        if _is_subquery(node):  # it may name columns
             named = (self._schema.get(token.value) for token in node.span.tokens if token.is_name)
             self.reads += [(name, node.span) for name, _ in filter(None, named)]
         return self._as_written(node.span, node.parts)
 
-    def _as_written(self, span: Span, parts: Sequence[Part]) -> Value:
-        """With its integers widened, unless DuckDB then has no function for them."""
+    def _membership(self, node: Node) -> Value:
+        [sought] = self._arguments(node.span, node.parts)
+        x = self._without_nan(sought, Use.EXACT)
+        items = self._arguments(node.span, node.suffix)
+        values = [self._without_nan(item, Use.EXACT) for item in items]
+        if len(items) == 1 and _is_subquery(items[0]):
+            return Value(rfunctions.is_in_query(x, self.values[items[0]][0].sql), "BOOLEAN")
+        if len(items) == 1 and base(self.values[items[0]][0].type or "") == "LIST":
+            return Value(rfunctions.is_in_list(x, values[0]), "BOOLEAN")
+        nullable = [value for item, value in zip(items, values, strict=True) if not _is_literal(item)]
+        sql = rfunctions.is_among(x, values, nullable)
+        if len(sql) > _LONGEST_SQL and len(x) > _LONGEST_SQL // 2:
+            raise node.span.error(_TOO_DEEP)
+        return Value(sql, "BOOLEAN")
+
+    def _without_nan(self, node: Node, use: Use) -> str:
+        sql, kind, _ = self.values[node][use.value]
+        while node.kind == "group" and len(node.parts) == 1 and isinstance(node.parts[0], Node):
+            node = node.parts[0]
+        may_be_float = kind in _FLOATS or (kind is None and node.kind in ("call", "sum", "product", "sign"))
+        return rfunctions.without_nan(sql, kind) if may_be_float and not _is_literal(node) else sql
+
+    def _as_written(self, span: Span, parts: Sequence[Part], function: str = "") -> Value:
+        """With NULL for each NaN that would otherwise be compared, chosen, counted or converted."""
         self._check_conditions(span, parts)
-        exact, narrow = (
-            " ".join(part if isinstance(part, str) else self.values[part][use.value].sql for part in parts)
-            for use in (Use.EXACT, Use.NARROW)
-        )
+        plain = self._widened(parts, keeps_nan=True)
+        chooses = function in _CHOOSERS or OVER in parts or str(parts[0]).lower().startswith("case")
+        if function in _SEE_NAN or (plain.type in _FLOATS and not chooses):  # a NaN goes in and comes out
+            return plain
+        return self._widened(parts, keeps_nan=False)
+
+    def _joined(self, parts: Sequence[Part], use: Use, keeps_nan: bool) -> str:
+        pieces = [""]
+        for part in parts:
+            if isinstance(part, str):
+                pieces.append(part)
+                continue
+            sql = self.values[part][use.value].sql if keeps_nan else self._without_nan(part, use)
+            # Without its brackets, IN ('ab') would look for a substring.
+            is_list = part.kind == "group" and pieces[-1].lower() in ("in", "not in")
+            pieces.append(f"({sql})" if is_list else sql)
+        return " ".join(pieces[1:])
+
+    def _widened(self, parts: Sequence[Part], keeps_nan: bool) -> Value:
+        """With its integers widened, unless DuckDB then has no function for them."""
+        exact = self._joined(parts, Use.EXACT, keeps_nan)
+        narrow = self._joined(parts, Use.NARROW, keeps_nan)
         kind = self._type_of(exact)
         return Value(exact, kind) if kind or exact == narrow else Value(narrow, self._type_of(narrow))
 
     def _check_conditions(self, span: Span, parts: Sequence[Part]) -> None:
         for i, symbol in enumerate(parts):
+            if symbol in _INEQUALITIES and i + 2 < len(parts) and parts[i + 2] in _INEQUALITIES:
+                raise span.error("Comparisons do not chain. Write a < x AND x < b.")
             if symbol not in ("&", "|", "||"):
                 continue
             sides = [self.values[side][0].type for side in parts[i - 1 : i + 2] if isinstance(side, Node)]
+            if symbol == "||" and any(
+                isinstance(side, Node) and side.kind == "membership" for side in parts[i - 1 : i + 2]
+            ):
+                raise span.error(
+                    "In SQL, conditions are joined by AND and OR. To join text, write (a || b) %in% c(...)."
+                )
             is_chained = all(side in _COMPARISONS for side in (parts[i - 2], parts[min(i + 2, len(parts) - 1)]))
             if is_chained or (set(sides) == {"BOOLEAN"} if symbol == "||" else "BOOLEAN" in sides):
                 place = next(at for at, token in enumerate(span.tokens) if token.text == symbol)
@@ -301,17 +366,7 @@ class _Translator:
             return self._as_written(span, [f"{written}(", *parts, ")", *self._partitioned(node.suffix)])
         if name in ("i", "scale", "as.numeric", "as.double", *rfunctions.OF_NUMBERS, *rfunctions.OF_ANYTHING):
             return self._r_call(node, name, parts)
-        if name in rfunctions.ADVICE and (len(name) > 2 or self._span.tokens[0] == token):
-            raise span.error(f"{written}() cannot be used here. {rfunctions.ADVICE[name]}")
-        if name in _WINDOW_ONLY:
-            example = f"{name}({'x' * (name in ('lag', 'lead'))}) OVER (ORDER BY time)"
-            raise span.error(f"{name}() needs an order, as in {example}.")
-        if name in rfunctions.AGGREGATES or name in builtins().aggregates:
-            raise span.error(
-                f"{name}() is an aggregate, and a variable needs a value for each row. To centre or "
-                "standardise, use scale(x). Otherwise use a window, as in avg(x) OVER ()."
-            )
-        return self._as_written(span, [f"{written}(", *parts, ")", *node.suffix])
+        return self._as_written(span, [f"{written}(", *parts, ")", *node.suffix], name)
 
     def _partitioned(self, suffix: list[Part]) -> list[Part]:
         self.is_windowed = True
@@ -358,11 +413,14 @@ class _Translator:
         if name in rfunctions.OF_NUMBERS:
             return rfunctions.OF_NUMBERS[name](*map(self._real, arguments))
         use = Use.EXACT if name == "as.character" else Use.REAL
-        return rfunctions.OF_ANYTHING[name](*(self.values[each][use.value].sql for each in arguments))
+        if name == "ifelse" and arguments:  # a NaN that is chosen stays one
+            branches = (self.values[each][use.value].sql for each in arguments[1:])
+            return rfunctions.OF_ANYTHING[name](self._without_nan(arguments[0], use), *branches)
+        return rfunctions.OF_ANYTHING[name](*(self._without_nan(each, use) for each in arguments))
 
     def _scale(self, span: Span, argument: Node) -> str:
         transform = read_transform(span)[1]
-        x = f"nullif(CAST({self._real(argument)} AS DOUBLE), 'nan'::DOUBLE)"
+        x = rfunctions.without_nan(f"CAST({self._real(argument)} AS DOUBLE)", "DOUBLE")
         scale = self.scales.setdefault(span.key, Scale(span.key, span.text, x, transform))
         if transform.is_learnt and self._holds_scales:
             centre = self._held(scale.centre_column, "DOUBLE")

@@ -1,6 +1,10 @@
 """R's functions that DuckDB lacks or defines otherwise, as SQL; and advice for those that have no translation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+from ..formula.syntax import LAG_EXAMPLE, PANEL_ADVICE
+
+_MOST_REPEATS = 4
 
 
 def _log(x: str, base: str | None = None) -> str:
@@ -12,8 +16,35 @@ def _log1p(x: str) -> str:
     return f"CASE WHEN {rounded} IN (1, 'inf'::DOUBLE) THEN {x} ELSE {_log(rounded)} * ({x} / ({rounded} - 1)) END"
 
 
+def without_nan(x: str, kind: str | None) -> str:
+    """NULL for NaN, which DuckDB takes for the largest number. `kind` is FLOAT, DOUBLE, or None if it is unknown."""
+    if x.count("'nan'") > _MOST_REPEATS:  # a lambda is slower, but nesting it does not double the SQL
+        return f"list_transform([{x}], lambda _lm_value: {without_nan('_lm_value', kind)})[1]"
+    if kind:
+        return f"nullif({x}, 'nan'::{kind})"
+    is_nan = f"typeof({x}) IN ('FLOAT', 'DOUBLE') AND TRY_CAST({x} AS DOUBLE) = 'nan'"
+    return f"CASE WHEN {is_nan} THEN NULL ELSE {x} END"
+
+
 def _is_missing(x: str) -> str:
-    return f"coalesce(TRY_CAST({x} AS DOUBLE) = 'nan', {x} IS NULL)"
+    return f"({x} IS NULL)"
+
+
+def is_among(x: str, values: Sequence[str], nullable: Sequence[str]) -> str:
+    """R's %in%, in which a missing value matches only another. `nullable` has the values that may be missing."""
+    if not values:
+        return "false"
+    both_missing = f"{x} IS NULL AND ({' OR '.join(map(_is_missing, nullable))})" if nullable else "false"
+    return f"coalesce({x} IN ({', '.join(values)}), {both_missing})"
+
+
+def is_in_list(x: str, values: str) -> str:
+    return f"(list_position({values}, {x}) IS NOT NULL)"
+
+
+def is_in_query(x: str, query: str) -> str:
+    has_missing = f"EXISTS (FROM {query} AS _lm_values(_lm_value) WHERE _lm_value IS NULL)"
+    return f"coalesce({x} IN {query}, {x} IS NULL AND {has_missing})"
 
 
 def _extreme(function: str) -> Callable[..., str]:
@@ -27,7 +58,7 @@ def _extreme(function: str) -> Callable[..., str]:
 
 
 def scaled(x: str, center: bool | float, scale: bool | float, over: str) -> str:
-    """Inside another expression R does not keep scale()'s constants, so a window does the same."""
+    """scale() inside another expression, with windows for what it learns."""
     centred = f"({x} - {f'avg({x}) {over}' if center is True else float(center)})"
     if scale is not True:
         return f"({centred} / {float(scale) or 1.0})"
@@ -50,6 +81,7 @@ OF_NUMBERS: dict[str, Callable[..., str]] = {
     "sin": lambda x: f"sin({x})",
     "cos": lambda x: f"cos({x})",
 }
+# Their arguments come with NULL for NaN.
 OF_ANYTHING: dict[str, Callable[..., str]] = {
     "ifelse": lambda test, yes, no: f"CASE CAST({test} AS BOOLEAN) WHEN true THEN {yes} WHEN false THEN {no} END",
     "pmin": _extreme("least"),
@@ -59,19 +91,19 @@ OF_ANYTHING: dict[str, Callable[..., str]] = {
 }
 AGGREGATES = ("sd", "var", "iqr")
 
-_SPLINE = "Use poly(x, 3), or hinges such as pmax(x - 10, 0)."
+_SPLINE = "For a curve use poly(x, 3), and for a line that bends at 10, x + pmax(x - 10, 0)."
 _ALONE = "It must stand alone as a predictor, not inside an expression or as the response."
 ADVICE = {
     **dict.fromkeys(("factor", "as.factor", "ordered", "as.ordered", "relevel", "poly", "offset"), _ALONE),
     **dict.fromkeys(("ns", "bs", "s"), _SPLINE),
-    "as.integer": "Write trunc(x), or x::INTEGER to round.",
+    "as.integer": "Write trunc(x) for a number, and as.numeric(x) for a condition or a date.",
     "as.date": "Write x::DATE.",
-    "cut": "Write factor(floor(x / 10)), or I(CASE WHEN x < 10 THEN 'low' ELSE 'high' END).",
-    "cumsum": "Write sum(x) OVER (ORDER BY time).",
-    "diff": "Write I(x - lag(x) OVER (ORDER BY time)).",
-    "interaction": "Write a:b.",
+    "cut": "Write factor(ceil(x / 10)), or I(CASE WHEN x <= 10 THEN 'low' WHEN x > 10 THEN 'high' END).",
+    "cumsum": f"Write sum(x) OVER (PARTITION BY unit ORDER BY time ROWS UNBOUNDED PRECEDING). {PANEL_ADVICE}",
+    "diff": f"Write I(x - {LAG_EXAMPLE}). {PANEL_ADVICE}",
+    "interaction": "Write factor(a) * factor(b), or as one factor I(a || ':' || b).",
     "nchar": "Write length(x).",
-    "paste": "Write concat_ws(' ', a, b).",
+    "paste": "Write I(a || ' ' || b).",
     "columns": "Use . for all columns.",
     "unnest": "A variable has one value for each row, so unnest in the data's query.",
 }

@@ -11,7 +11,8 @@ from math import prod
 from operator import or_
 
 from ..errors import LmError, brief
-from .syntax import TYPE_TAIL, phrase_length
+from .lookalikes import check_calls, check_power, check_slopes
+from .syntax import TYPE_TAIL, WINDOW_ADVICE, phrase_length
 from .tokens import Span, named, tokenize
 from .variables import Variable, called, plain, read_variable
 
@@ -44,6 +45,7 @@ class Formula:
 
 def split_sides(text: str, needs_response: bool = True) -> Sides:
     whole = tokenize(text)
+    check_calls(whole)
     tildes = whole.find("~")
     if not tildes:
         problem = "A formula has a ~ between the response and the predictors, as in 'y ~ x + z'."
@@ -88,6 +90,9 @@ _SECOND_ABSORBED = "Only one factor can be absorbed. Put the smaller one before 
 
 
 def _absorbed(span: Span) -> Variable:
+    check_slopes(span)
+    if carets := span.find("^"):
+        raise span.error("To absorb the combinations of two factors, write | I(a || ':' || b).", carets[0])
     reader = _Reader(())
     if len(reader.whole(span)) != 1 or len(reader.variables) != 1:
         raise span.error(_SECOND_ABSORBED if reader.variables else "Expected the factor to absorb.")
@@ -180,8 +185,8 @@ class _Reader:
     def _unexpected(self) -> LmError:
         hints = {
             ",": "Join predictors with +.",
-            "|": "Random effects are not supported. To absorb a factor, end the formula with | f.",
-            "over": "A window goes in brackets, as in lag(x) OVER (ORDER BY time).",
+            "|": "Random effects are not supported. For fixed effects, end the formula with | f.",
+            "over": WINDOW_ADVICE,
             "where": "Filter rows in the data argument, as in 'FROM t WHERE x > 0'.",
             "$": "Write the column's name alone.",
         }
@@ -192,6 +197,10 @@ class _Reader:
         terms: Terms = {} if weakest == 1 and self._peek() in ("+", "-") else self._operand()
         while (symbol := self._peek()) in _OPERATORS and _OPERATORS[symbol][0] >= weakest:
             precedence, operate = _OPERATORS[symbol]
+            if symbol == "/" and self._peek(-1) == "1" and not terms:
+                raise self._span.error(
+                    "Here / nests terms, and would drop this one. To divide, write I(1 / x).", self._at
+                )
             self._at += 1
             if symbol == "+" and self._peek() in ("+", "-"):
                 continue
@@ -202,7 +211,9 @@ class _Reader:
         return terms
 
     def _operand(self) -> Terms:
+        first = self._at
         terms = self._atom()
+        base = self._span[first : self._at]
         while self._peek() in ("^", "**"):
             self._at += 1
             exponent = self._peek()
@@ -211,6 +222,8 @@ class _Reader:
                     "Here ^ crosses terms, and takes a whole number. For a power, use I().", self._at
                 )
             self._at += 1
+            if len(terms) == 1:
+                check_power(base, int(exponent))
             terms = _power(terms, int(exponent))
         return terms
 
@@ -257,6 +270,8 @@ class _Reader:
                 return
 
     def _number(self, span: Span) -> int:
+        if self._negated and called(span) == "offset":
+            raise span.error("An offset is always added. To subtract x, write + offset(-x).")
         key = span.key
         if key not in self._numbers:
             self._numbers[key] = len(self.variables)

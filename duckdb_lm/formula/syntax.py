@@ -10,19 +10,23 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..errors import LmError, brief
+from .lookalikes import check_calls
 from .tokens import DEEPEST, Span
 
 
 @dataclass(eq=False)
 class Node:
-    kind: Literal["name", "number", "sum", "product", "power", "sign", "group", "call", "sql"]
+    kind: Literal["name", "number", "sum", "product", "power", "sign", "membership", "group", "call", "sql"]
     span: Span
     parts: list["Part"] = field(default_factory=list)  # of a call, what its brackets hold
-    suffix: list["Part"] = field(default_factory=list)  # of a call, its FILTER and OVER
+    suffix: list["Part"] = field(default_factory=list)  # of a call, its FILTER and OVER; of %in%, the values
 
 
 Part = Node | str
 OVER = "OVER ("  # the part that opens a window
+PANEL_ADVICE = "PARTITION BY keeps the units of a panel apart; leave it out for a single series."
+LAG_EXAMPLE = "lag(x) OVER (PARTITION BY unit ORDER BY time)"
+WINDOW_ADVICE = f"A window goes in brackets, as in {LAG_EXAMPLE}. {PANEL_ADVICE}"
 
 
 def _phrases(pattern: str) -> re.Pattern[str]:
@@ -34,7 +38,7 @@ _BEFORE = _phrases(r"(?:order|partition) by|(?:not|distinct|both|leading|trailin
 _FRAME = _phrases(r"(?:rows|range|groups)(?: between|(?= (?:\d|unbounded |current |interval )))")
 _BETWEEN = _phrases(
     "and|or|(?:not )?(?:between|like|ilike|glob|in|similar to)|is (?:not )?distinct from|escape|at time zone|"
-    rf"from|for|if|placing|when|then|else|{_OPENING}|%in%|[,:<>=&|~]|->>?|<=|>=|<>|!=|==|\|\||<<|>>|! ~"
+    rf"from|for|if|placing|when|then|else|{_OPENING}|[,:<>=&|~]|->>?|<=|>=|<>|!=|==|\|\||<<|>>|! ~"
 )
 _AFTER = _phrases(
     "is (?:not )?(?:null|true|false|unknown)|isnull|notnull|not null|asc|desc|nulls (?:first|last)|"
@@ -45,12 +49,12 @@ _UNIT = _phrases("(?:millenni(?:um|a)|centur(?:y|ies)|(?:decade|year|quarter|mon
 TYPE_TAIL = _phrases("precision|varying|with(?:out)? time zone")
 _ENDS = ("", ")", "]", "}")
 _OPERATORS = ("+", "-", "*", "/", "//", "%")
-_NOT_AN_OPERAND = (*_ENDS, *_OPERATORS[2:], ",", "^", "::", "<", ">", "<=", ">=", "=", "==", "<>", "!=")
-_SPELLINGS = {"%in%": "IN", "!": "NOT", "! ~": "!~"}
+_NOT_AN_OPERAND = (*_ENDS, *_OPERATORS[2:], ",", "^", "::", "%in%", "<", ">", "<=", ">=", "=", "==", "<>", "!=")
+_SPELLINGS = {"!": "NOT", "! ~": "!~"}
 _R_ARGUMENTS = {"log": ("base",), "scale": ("center", "scale")}
 _HINTS = {
-    "%%": "In SQL the remainder is x % y.",
-    "%/%": "In SQL whole-number division is x // y.",
+    "%%": "Write x - y * floor(x / y), or x % y if neither is negative.",
+    "%/%": "Write floor(x / y).",
     "&&": "In SQL, conditions are joined by AND and OR.",
     "$": "Write the column's name alone, without its table.",
     "l": "Write the number without R's L.",
@@ -66,6 +70,7 @@ def phrase_length(span: Span, at: int, phrases: re.Pattern[str]) -> int:
 
 def read_expression(span: Span) -> list[Node]:
     """Every node, each after those that it holds. The last is the whole."""
+    check_calls(span)
     reader = _Reader(span)
     parts = reader.sequence()
     if reader.at < len(span.tokens) or "," in parts:
@@ -158,7 +163,13 @@ class _Reader:
         terms: list[Part] = []
         factors: list[Part] = []
         while True:
+            operand_start = self.at
             factors.append(self._signed())
+            while self._peek() == "%in%":  # as in R, tighter than * and /, and as tight as a remainder
+                if len(factors) > 1 and factors[-2] in ("%", "//"):
+                    factors = [self.node("product", start, factors)]
+                    operand_start = start
+                factors[-1] = self._membership(operand_start, factors[-1])
             if self._peek() in _OPERATORS[2:]:
                 factors.append(self._take())
                 continue
@@ -167,6 +178,19 @@ class _Reader:
                 return self.node("sum", first, terms) if len(terms) > 1 else self.nodes[-1]
             terms.append(self._take())
             start, factors = self.at, []
+
+    def _membership(self, first: int, left: Part) -> Node:
+        self.at += 1
+        if (self._peek(), self._peek(1)) == ("c", "("):
+            self.at += 1
+        if self._peek() == "(" and self._peek(1) not in ("select", "with", "from", "values"):
+            self.at += 1
+            among = self._inside()[:-1]
+        else:
+            among = [self._signed()]
+        if ":" in among or self._peek() == ":":
+            raise self.span.error("There are no ranges here. List the values, as in x %in% c(1, 2, 3).", first)
+        return self.node("membership", first, [left], among)
 
     def _signed(self) -> Node:
         first, depth = self.at, self._depth
@@ -191,7 +215,8 @@ class _Reader:
         while True:
             word = self._peek()
             if word == "::":
-                parts += [self._take(), self._type()]
+                operand = self.node("sql", first, parts) if count else parts[0]
+                parts = [operand, self._take(), self._type()]
             elif word == "[":
                 parts += [self._take(), *([self._take()] if self._peek() == ":" else []), *self._inside()]
             elif word == "collate" or (word == "." and self._kind(1) in ("name", "quoted")):
@@ -259,7 +284,7 @@ class _Reader:
             parts += [self._take(3), *self._inside()]
         if self._peek() == "over":
             if self._peek(1) != "(":
-                raise self.span.error("A window goes in brackets, as in lag(x) OVER (ORDER BY time).", self.at + 1)
+                raise self.span.error(WINDOW_ADVICE, self.at + 1)
             self.at += 2
             parts += [OVER, *self._inside()]
         return parts

@@ -19,7 +19,10 @@ _TOKEN = re.compile(
     | (?P<other>\S))""",
     re.VERBOSE,
 )
-_HINTS = {"#": "A formula has no comments, and an odd column name goes in double quotes.", "\u223c": "Use the ASCII ~."}
+_HINTS = {
+    "#": "Write a:b for a#b and a * b for a##b, with categories in factor(). A formula has no comments.",
+    "\u223c": "Use the ASCII ~.",
+}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 

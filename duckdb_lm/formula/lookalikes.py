@@ -1,0 +1,70 @@
+"""Refuses notation that reads well here, but not as what its author means."""
+
+from ..errors import brief
+from .tokens import Span, Token
+
+_CALLS = {
+    "i": "i() is not I(), and is not supported. For a dummy for each level write factor(year), with a baseline "
+    "relevel(factor(year), ref = '2000'), and for a slope in each level factor(year):x. For arithmetic, write I().",
+    "c": "c() lists values only after %in%. Join predictors with +, and for categories write factor(x) or C(x).",
+    "Error": "Error() strata are not supported. For fixed blocks, add factor(block).",
+}
+_STATA_PREFIXES = {
+    "i": "factor({0})",
+    "c": "{0}",
+    "l": "lag({0}) OVER (PARTITION BY unit ORDER BY time)",
+    "f": "lead({0}) OVER (PARTITION BY unit ORDER BY time)",
+    "d": "I({0} - lag({0}) OVER (PARTITION BY unit ORDER BY time))",
+}
+_BEFORE_OTHER_NAMES = (".", "as", ")", "with", "%in%", "in")  # a method, a table's alias, or a list of values
+
+
+def check_calls(span: Span) -> None:
+    """The calls that differ from ours or DuckDB's only in letter case, which keys and names ignore."""
+    texts = ["", *(token.text for token in span.tokens)]
+    for at, (before, name, after) in enumerate(zip(texts, texts[1:], texts[2:], strict=False)):
+        # After an equals sign, c() is the value of an argument, which its own call judges.
+        is_value = name == "c" and before in ("=", ":=", ",")
+        if name in _CALLS and after == "(" and before.lower() not in _BEFORE_OTHER_NAMES and not is_value:
+            raise span.error(_CALLS[name], at)
+
+
+def stata_spelling(name: str) -> str | None:
+    """Ours for a name such as `i.year`, whose nearest column would give another model."""
+    prefix, _, column = name.partition(".")
+    spelling = _STATA_PREFIXES.get(prefix.lower())
+    return spelling.format(brief(column, 40)) if spelling and column else None
+
+
+def check_power(base: Span, exponent: int) -> None:
+    """For a base of one term, which crossing leaves as it is."""
+    inside = base[1:-1] if base.tokens[0].text == "(" else base
+    is_sum = sum(any(map(_is_variable, each.tokens)) for each in inside.split("+")) > 1
+    if exponent > 1 and not is_sum and inside.text != ".":
+        power = f"{brief(base.text.replace(':', ' * ') if inside.find(':') else base.text, 60)}^{exponent}"
+        raise base.error(f"Here ^ crosses terms, and one term crossed with itself is unchanged. Write I({power}).")
+
+
+def _is_variable(token: Token) -> bool:
+    return token.is_name or token.text == "."
+
+
+def check_slopes(span: Span) -> None:
+    """fixest's `f[x]` and `f[[x]]`, which SQL reads as the character of f at position x."""
+    for term in span.split("+"):
+        opening = next(iter(term.find("[")), 0)
+        if not opening:
+            continue
+        inside = term[opening + 1 : opening + term.tokens[opening].length - 1]
+        has_intercepts = not inside.text.startswith("[")
+        slopes = (inside if has_intercepts else inside[1:-1]).split(",")
+        if not all(slope.tokens and slope.tokens[0].is_name for slope in slopes):
+            continue
+        factor = brief(term[:opening].text, 40)
+        terms = " + ".join(f"factor({factor}):{brief(slope.text, 40)}" for slope in slopes)
+        where = f"end the formula with {terms} | {factor}" if has_intercepts else f"add {terms} to the predictors"
+        raise term.error(
+            f"Slopes cannot be given in brackets. For a slope in each level, {where}. "
+            "For an element of a list or a text, use array_extract().",
+            opening,
+        )

@@ -1,0 +1,25 @@
+"""Refuses to absorb fractional numbers: a measurement after the | was surely meant as a predictor."""
+
+import numpy as np
+
+from ..errors import LmError, brief
+from .state import State
+
+
+def check_absorbed(state: State) -> None:
+    """By the levels of the rows that were used. Inside factor(), any values may be absorbed."""
+    if state.spec.absorbed is None:
+        return
+    factor = state.spec.factor(state.spec.coded)
+    is_decimal = factor.type.family == "sorted" and factor.type.detail.startswith("DECIMAL")
+    if factor.key != factor.argument or not (factor.type.family == "real" or is_decimal):
+        return
+    levels = state.levels[-1]
+    values = levels.labels().cast("float64").fill_null(0).to_numpy() if is_decimal else levels.words()
+    is_used = np.bincount(state.cells()[:, -1], minlength=len(levels)) > 0
+    if (is_fraction := is_used & (values != np.floor(values))).any():
+        name = brief(factor.label, 40)
+        raise LmError(
+            f"{name} has fractional values such as {values[is_fraction.argmax()]}, and | gives each its own "
+            f"intercept. For a slope, put {name} before the |. If its values are categories, write | factor({name})."
+        )
