@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from ..errors import LmError, brief, nearest
+from ..formula.lookalikes import stata_spelling
 
 T = TypeVar("T")
 
@@ -46,6 +47,8 @@ class Schema:
 
     def missing(self, name: str) -> str:
         """The message for a column that is not there."""
+        if self.get(name.partition(".")[2]) and (spelling := stata_spelling(name)):
+            return f"There is no column {brief(name)} in {self.role}. If that is Stata's notation, write {spelling}."
         message = f"There is no column {brief(name)} in {self.role}. {nearest(name, self.names, 'columns')}"
         if len(self.columns) == 1 or any(re.fullmatch(r"column\d+", each) for each in self.names):
             message += (

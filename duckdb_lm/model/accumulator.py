@@ -13,6 +13,7 @@ from .census import Census
 from .compaction import bounded
 from .design import check_size
 from .fit import Fit, Part
+from .fractions import check_absorbed
 from .keys import Groups
 from .memory import COPIES, check_state
 from .rows import Rows, products, screen
@@ -109,6 +110,7 @@ class Accumulator:
             self._check_limits(whole)
         self._shares = []
         check_text(whole.state, self._from_csv)
+        check_absorbed(whole.state)
         constants = self._learner.for_groups(whole.groups) if self._learner else {}
         part = Part(Census(whole.state, len(whole.groups)), self._spec, constants)
         fit = Fit(whole.groups, whole.groups.order(), [part], is_single=not self._kinds)
