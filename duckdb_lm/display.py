@@ -109,7 +109,9 @@ def _section(model: "LinearModel") -> _Section:
     caption = "Coefficients:" if coefficients else "No coefficients"
     if aliased := sum(row["estimate"] is None for row in coefficients):
         caption += f" ({aliased} not defined because of singularities)"
-    return _Section(group, caption, _table(coefficients), _notes(summary, model.errors))
+    return _Section(
+        group, caption, _table(coefficients), _notes(summary, model.errors, _f_test_df(model, summary, coefficients))
+    )
 
 
 def _table(coefficients: list[Row]) -> list[list[str]]:
@@ -127,7 +129,16 @@ def _table(coefficients: list[Row]) -> list[list[str]]:
     ]
 
 
-def _notes(summary: Row, errors: str) -> list[str]:
+def _f_test_df(model: "LinearModel", summary: Row, coefficients: list[Row]) -> tuple[int, int]:
+    fit = model._with_errors(None)
+    if fit.sandwich is None:
+        return summary["df_model"], summary["df_residual"]
+    is_absorbing = fit.parts[0].spec.absorbed is not None  # its levels are not in the Wald test
+    tested = sum(row["estimate"] is not None for row in coefficients) if is_absorbing else summary["df_model"]
+    return tested, int(fit.sandwich.df[fit.order[0]])
+
+
+def _notes(summary: Row, errors: str, test_df: tuple[int, int]) -> list[str]:
     df, is_robust = summary["df_residual"], errors != "classical"
     notes = [f"Standard errors: robust, {errors}"] * is_robust
     notes += [f"Residual standard error: {_number(summary['sigma'])} on {df} degrees of freedom", *_deleted(summary)]
@@ -136,10 +147,10 @@ def _notes(summary: Row, errors: str) -> list[str]:
         notes.append(f"Multiple R-squared: {r_squared},  Adjusted R-squared: {adjusted}")
         if summary["within_r_squared"] is not None:
             notes.append(f"Within R-squared: {_number(summary['within_r_squared'])}")
-        # The overall F test assumes constant variance, whatever errors the coefficients have.
+    if test_df[0] > 0:
         notes.append(
-            f"F-statistic{' (classical)' * is_robust}: {_number(summary['f_value'])} "
-            f"on {summary['df_model']} and {df} DF,  p-value: {_p_value(summary['p_value'], 4)}"
+            f"F-statistic{' (Wald)' * is_robust}: {_number(summary['f_value'])} "
+            f"on {test_df[0]} and {test_df[1]} DF,  p-value: {_p_value(summary['p_value'], 4)}"
         )
     return notes
 

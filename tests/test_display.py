@@ -58,7 +58,7 @@ def test_robust_errors_are_shown_and_named_without_reading_the_data(con, fit, op
     model = fit("mpg ~ wt", **options)
     error = model.coefficients().fetchall()[1][2]
     con.sql("DROP TABLE cars")
-    assert f"Standard errors: robust, {words}" in str(model) and "F-statistic (classical)" in str(model)
+    assert f"Standard errors: robust, {words}" in str(model) and "F-statistic (Wald)" in str(model)
     assert f"{error:.4f}" in str(model) and f"{error:.4f}" in Page(model).texts
 
 

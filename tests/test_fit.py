@@ -160,8 +160,8 @@ def test_groups_have_their_own_levels_and_troubles(con):
             ('empty', NULL, 1.0), ('infinite', 'p', 'inf'::DOUBLE), (NULL, 'p', 5.0), (NULL, 'r', 6.0)
         ) t(g, a, y)""")
     assert con.sql("SELECT g, term, round(estimate, 9) FROM lm('y ~ a', d, group_by := g)").fetchall() == [
-        ("empty", None, None),
-        ("infinite", None, None),
+        ("empty", "(Intercept)", None),
+        ("infinite", "(Intercept)", None),
         ("one", "(Intercept)", 1.5),
         ("one", "a", None),
         ("two", "(Intercept)", 2),
@@ -208,3 +208,23 @@ def test_rounded_sums_are_aliased(con, total):
     rows = f"'SELECT *, {total} AS s FROM d'"
     found = con.sql(f"SELECT term FROM lm('y ~ k + x + z + s + u', {rows}, weights := w) WHERE estimate IS NULL")
     assert found.fetchall() == [("k",), ("s",)]
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize(
+    ("terms", "names"),
+    [
+        ("x * a + z", ["(Intercept)", "x", "z"]),
+        ("x + a | b", ["x"]),
+        ("0 + a", [None]),
+        ("poly(x, 2, raw = TRUE):poly(z, 2, raw = TRUE)", None),
+    ],
+)
+def test_a_failed_group_keeps_a_row_for_each_coefficient_with_no_factor(con, is_stored, terms, names):
+    data = sample(90)
+    load(con, data.assign(y=data.y.where(data.g != 1).where(data.g != 2, np.inf)))
+    arguments = f"'y ~ {terms}', d, group_by := g"
+    con.execute(f"CREATE TABLE stored AS FROM lm_fit({arguments})")
+    rows = con.sql(f"SELECT g, term, estimate FROM lm({'models := stored' if is_stored else arguments})").fetchall()
+    names = names or [term for g, term, _ in rows if g == 0]
+    assert [row for row in rows if row[0] > 0] == [(g, name, None) for g in (1, 2) for name in names]

@@ -2,20 +2,32 @@
 
 import numpy as np
 
+from ..errors import LmError
 from ..linalg.lanes import Array
 from ..model.block import Block
 from ..model.design import Columns
-from ..model.fit import recoded
+from ..model.fit import Fit, recoded
 from ..model.names import Text
 from ..model.system import Solution
 from .distributions import f_tail
-from .estimates import wald
+from .estimates import error_df, robust_wald, wald
+from .rotation import rotation
 from .table import Table
 
 
+def check_type(fit: Fit, kind: int) -> None:
+    if kind == 1 and fit.sandwich:
+        raise LmError(
+            "Type I anova splits the sum of squares, so it cannot use robust or clustered standard errors. "
+            "Use type := 2 or type := 3, which give Wald tests."
+        )
+
+
 def anova_table(block: Block, kind: int) -> Table:
-    if kind == 3 and block.spec.coded:  # even the residuals can depend on the coding, as in y ~ a:x + a:b
-        block = block.recoded(recoded(block.spec, lambda factor: "sum"))
+    if block.fit.sandwich:
+        return _robust_table(block, kind)
+    if kind == 3:
+        block = _sum_coded(block)
     terms = block.design.terms
     df, squares = np.zeros((2, len(block.groups), len(terms) + 1))
     if kind == 1 and terms:
@@ -38,8 +50,57 @@ def anova_table(block: Block, kind: int) -> Table:
     f = mean / mean[:, -1:]
     f[:, -1] = np.nan
     unit = block.unit**2
-    names = Text.each([*(block.spec.label(columns.term) for columns in terms), "Residuals"])
-    return Table(len(terms) + 1, [names, df, squares * unit, mean * unit, f, f_tail(f, df, df_residual)], keep)
+    return Table(len(terms) + 1, [_names(block), df, squares * unit, mean * unit, f, f_tail(f, df, df_residual)], keep)
+
+
+def _names(block: Block) -> Text:
+    return Text.each([*(block.spec.label(columns.term) for columns in block.design.terms), "Residuals"])
+
+
+def _sum_coded(block: Block) -> Block:
+    """Even the residuals can depend on the coding, as in y ~ a:x + a:b."""
+    return block.recoded(recoded(block.spec, lambda factor: "sum")) if block.spec.coded else block
+
+
+def _relatives(block: Block) -> list[set[int]]:
+    """For each term, the positions in the model of the terms that contain it, itself among them."""
+    containing: dict[int, set[int]] = {}
+    for position, columns in enumerate(block.design.models[0]):
+        for variable in columns.term.variables:
+            containing.setdefault(variable, set()).add(position)
+    return [set.intersection(*(containing[i] for i in columns.term.variables)) for columns in block.design.terms]
+
+
+def _robust_table(block: Block, kind: int) -> Table:
+    """Wald tests, as in car. Type II tests what a term adds to the test of those that contain it."""
+    tested = _sum_coded(block) if kind == 3 else block
+    beta, unit_root = tested.solution.plain()
+    is_undefined = tested.solution.is_deficient
+    block.refuse(
+        is_undefined,
+        "Anova with robust or clustered errors is undefined here, since some coefficients are aliased. "
+        "Drop the terms that lm gives no estimate, or test the other coefficients with lm_hypothesis.",
+    )
+    if tested is not block:  # the scores are in the basis of the fit's own coding
+        turn, is_same_model = rotation(tested, block)
+        block.refuse(
+            ~is_same_model,
+            "Type III tests use sum-to-zero coding, which makes this formula another model than the one whose "
+            "robust errors were found. Add contrasts := 'sum', or use type := 2.",
+        )
+        unit_root = turn @ unit_root
+        is_undefined = is_undefined | ~is_same_model
+    every, terms = tested.design.models[0], tested.design.terms
+    df, f = np.full((2, len(beta), len(terms) + 1), np.nan)
+    for t, (columns, relatives) in enumerate(zip(terms, _relatives(tested), strict=True)):
+        given = [j for k in sorted(relatives) if kind == 2 and every[k] is not columns for j in every[k].range]
+        items = [*given, *columns.range]
+        f[:, t], df[:, t] = robust_wald(block, beta[:, items], unit_root[:, :, items], len(given))
+    f[is_undefined] = np.nan
+    df[is_undefined] = np.nan
+    df[:, -1] = df_residual = error_df(block)
+    no_squares = np.array([np.nan])
+    return Table(len(terms) + 1, [_names(block), df, no_squares, no_squares, f, f_tail(f, df, df_residual)])
 
 
 def _scaled(block: Block, lengths: Array) -> Array:
@@ -49,14 +110,9 @@ def _scaled(block: Block, lengths: Array) -> Array:
 def _marginal(block: Block, df: Array, squares: Array) -> None:
     """Type II: each term after all those that do not contain it."""
     every, terms = block.design.models[0], block.design.terms
-    containing: dict[int, set[int]] = {}
-    for position, columns in enumerate(every):
-        for variable in columns.term.variables:
-            containing.setdefault(variable, set()).add(position)
     beta, root = block.solution.plain()
     deficient = np.flatnonzero(block.solution.is_deficient)
-    for t, columns in enumerate(terms):
-        relatives = set.intersection(*(containing[variable] for variable in columns.term.variables))
+    for t, (columns, relatives) in enumerate(zip(terms, _relatives(block), strict=True)):
         groups: Array | slice = slice(None)
         if len(relatives) == 1:  # the term may as well come last, and at full rank that is its Wald test
             df[:, t], squares[:, t], groups = columns.width, _wald(block, beta, root, columns), deficient

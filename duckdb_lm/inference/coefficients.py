@@ -1,9 +1,15 @@
 """The coefficient table and the covariance matrix."""
 
-import numpy as np
+from itertools import product
 
+import numpy as np
+import pyarrow as pa
+
+from ..linalg.lanes import Array
 from ..model.block import Block
-from ..model.names import coefficient_names
+from ..model.fit import Part
+from ..model.names import Text, coefficient_names
+from ..model.spec import Numeric
 from .estimates import coefficients, interval, t_test
 from .table import Table
 
@@ -16,6 +22,26 @@ def coefficient_table(block: Block, level: float) -> Table:
     return Table(
         value.shape[1], [names, value, error, *t_test(value, error, found.df), *interval(value, error, found.df, level)]
     )
+
+
+def unfitted_coefficients(part: Part, _: Array) -> Table:
+    """NULLs under each name that depends on no levels, so that a filter on `term` does not hide a failed group."""
+    spec = part.spec
+    [model] = spec.models
+    names = ["(Intercept)"] if model.intercept and spec.absorbed is None else []
+    for term in model.terms:
+        if not spec.factors_of(term):
+            # The first variable's columns vary fastest.
+            choices = product(*(_column_names(spec.numerics[i]) for i in reversed(term.variables)))
+            names += [":".join(reversed(choice)) for choice in choices]
+    terms = Text.each(names) if names else Text(np.arange(1), pa.nulls(1, pa.string()))
+    return Table(len(terms.codes), [terms, *[np.array([np.nan])] * 6])
+
+
+def _column_names(variable: Numeric) -> list[str]:
+    if variable.width == 1:
+        return [variable.label]
+    return [f"{variable.label}{k + 1}" for k in range(variable.width)]
 
 
 def covariance_table(block: Block) -> Table:

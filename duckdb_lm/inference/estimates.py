@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..linalg.lanes import Array
-from ..linalg.solve import column_norms, triangulate, unpacked
+from ..linalg.solve import column_norms, triangulate
 from ..linalg.student import two_sided
 from ..model.block import Block
 from ..model.design import NO_SPANS
@@ -13,28 +13,74 @@ from ..model.projector import ROUNDING_SLACK
 from ..model.system import System
 from .distributions import t_critical
 
+_EPSILON = 2.0**-52
+
 
 @dataclass(frozen=True)
 class Estimates:
     value: Array  # [group, item]
     root: Array  # [group, basis, item]; the covariance is root'root
     df: Array
+    noise: Array | None = None  # a like root, of the robust covariance that rounding alone could give
 
     @property
     def std_error(self) -> Array:
-        return np.where(self.value == self.value, column_norms(self.root), np.nan)
+        """NaN where there is no value, or where a robust error is zero but for rounding."""
+        error = np.where(self.value == self.value, column_norms(self.root), np.nan)
+        return error if self.noise is None else np.where(error < column_norms(self.noise), np.nan, error)
 
     def pick(self, items: slice) -> "Estimates":
-        return Estimates(self.value[:, items], self.root[:, :, items], self.df)
+        noise = None if self.noise is None else self.noise[:, :, items]
+        return Estimates(self.value[:, items], self.root[:, :, items], self.df, noise)
+
+    def pair_errors(self, k: int) -> Array:
+        """The errors of the differences within each run of k items, [group, pair], in `np.triu_indices` order."""
+        error, lost = _pair_lengths(self.root, k)
+        if self.noise is None:
+            return error
+        return np.where(error < np.maximum(lost, _pair_lengths(self.noise, k)[0]), np.nan, error)
+
+
+def _pair_lengths(root: Array, k: int) -> tuple[Array, Array]:
+    """The lengths of the differences of columns, and the lengths that are lost in the rounding of this sum."""
+    groups, _, items = root.shape
+    first, second = np.triu_indices(k, 1)
+    # Lengths come from inner products, so what all the k columns share is taken out first.
+    root = root.reshape(groups, -1, items // k, k).transpose(0, 2, 1, 3)
+    root = root - root[..., :1]
+    scale = np.abs(root).max(axis=(1, 2, 3), keepdims=True) + 1e-300
+    inner = np.ascontiguousarray((root / scale).transpose(0, 1, 3, 2)) @ (root / scale)
+    apart = inner[:, :, first, first] + inner[:, :, second, second]
+    squares = np.maximum(apart - 2 * inner[:, :, first, second], 0)
+    length, lost = (np.sqrt(each).reshape(groups, -1) * scale[:, 0, 0] for each in (squares, 64 * _EPSILON * apart))
+    return length, lost
+
+
+def score_noise(block: Block) -> Array:
+    """For each group, the robust error that rounding alone can give an estimate whose classical error is sigma."""
+    norms = column_norms(block.system.triangle)
+    if block.system.hidden is not None:
+        norms = np.hypot(norms, block.system.hidden)
+    # A residual, or a coordinate in the basis, is rounded in proportion to the terms that were summed for it.
+    summed = (np.abs(block.solution.vectors) @ norms[:, :-1, None])[:, :, 0]
+    condition = np.where(block.solution.aliased, 0.0, summed[:, :-1]).max(axis=1, initial=1.0)
+    size = norms[:, -1] + summed[:, -1] + condition * block.residual()[1]
+    # The bound keeps the errors of an exact fit, which are all as small as its sigma.
+    return np.asarray(np.minimum(_EPSILON * (64 + np.sqrt(block.n)) * size, 1e-3 * block.sigma()))
+
+
+def error_df(block: Block) -> Array:
+    """The degrees of freedom of each group's tests."""
+    sandwich = block.fit.sandwich
+    return block.residual()[0] if sandwich is None else sandwich.df[block.groups]
 
 
 def with_errors(block: Block, value: Array, unit_root: Array) -> Estimates:
     """`unit_root` is the root of the classical covariance over σ²."""
     if (sandwich := block.fit.sandwich) is None:
-        return Estimates(value, unit_root * block.sigma()[:, None, None], block.residual()[0])
-    p = unit_root.shape[1]
-    meat = unpacked(sandwich.triangles[block.groups], sandwich.width)
-    return Estimates(value, meat[:, :p, :p] @ unit_root, sandwich.df[block.groups])
+        return Estimates(value, unit_root * block.sigma()[:, None, None], error_df(block))
+    root = sandwich.roots(block.groups, unit_root.shape[1]) @ unit_root
+    return Estimates(value, root, error_df(block), unit_root * score_noise(block)[:, None, None])
 
 
 def coefficients(block: Block) -> Estimates:
@@ -72,11 +118,42 @@ def interval(value: Array, std_error: Array, df: Array, level: float) -> list[Ar
 
 def wald(value: Array, root: Array) -> Array:
     """value' (root'root)⁻¹ value for each group, or NaN where that covariance is singular."""
-    groups, k = value.shape
-    if k == 1:
+    if value.shape[1] == 1:
         return np.asarray((value / column_norms(root))[:, 0] ** 2)
+    inverse, is_kept = _whitening(root)
+    z = inverse @ value[:, :, None]
+    return np.where(is_kept.all(axis=1), (z[:, :, 0] ** 2).sum(axis=1), np.nan)
+
+
+def robust_wald(block: Block, value: Array, unit_root: Array, given: int = 0) -> tuple[Array, Array]:
+    """Each group's Wald F under its robust covariance, and the number of restrictions.
+
+    The test is of what the items add to the first `given`. Items of aliased coefficients, whose roots are zero, do
+    not count. F is NaN if the error of any combination of the items is zero but for rounding.
+    """
+    sandwich = block.fit.sandwich
+    assert sandwich
+    # Once the items are uncorrelated under classical errors, all their combinations have the same noise.
+    classical, is_counted = _whitening(unit_root)
+    root = sandwich.roots(block.groups, unit_root.shape[1]) @ (unit_root @ classical.transpose(0, 2, 1))
+    robust, is_kept = _whitening(root)
+    z = (robust @ (classical @ value[:, :, None]))[:, given:, 0]
+    is_supported = (
+        (is_kept == unit_root.any(axis=1)).all(axis=1)
+        & (is_kept.sum(axis=1) <= sandwich.max_rank[block.groups])
+        & (((robust * score_noise(block)[:, None, None]) ** 2).sum(axis=(1, 2)) < 1)
+    )
+    df = is_counted[:, given:].sum(axis=1).astype(float)
+    return np.where(is_supported, (z**2).sum(axis=1) / df, np.nan), df
+
+
+def _whitening(root: Array) -> tuple[Array, Array]:
+    """Rows that combine each item with those before it, so that the covariance root'root becomes the identity.
+
+    Also returns which items are independent of those before them. The others have rows of zeros.
+    """
+    groups, _, k = root.shape
     triangle = np.zeros((groups, k + 1, k + 1))
     triangle[:, :k, :k] = triangulate(root)
     solution = System(triangle, np.zeros((groups, k + 1)), NO_SPANS, np.full(k + 1, 2.0**-50), np.ones(groups)).solve()
-    z = solution.vectors[:, :-1] @ value[:, :, None]
-    return np.where(solution.rank == k, (z[:, :, 0] ** 2).sum(axis=1), np.nan)
+    return np.where(solution.aliased[:, :, None], 0.0, solution.vectors[:, :-1]), ~solution.aliased

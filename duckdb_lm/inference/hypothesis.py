@@ -12,7 +12,7 @@ from ..model.block import Block, Bucket
 from ..model.fit import Fit
 from ..model.names import name_patterns
 from .distributions import f_tail
-from .estimates import interval, wald, with_errors
+from .estimates import interval, robust_wald, wald, with_errors
 from .table import Table
 
 
@@ -98,7 +98,8 @@ def hypothesis_table(block: Block, hypothesis: Hypothesis, level: float) -> Tabl
     unit_root = unit_root @ weights
     found = with_errors(block, value, unit_root)
     if block.fit.sandwich:
-        squares, f = np.full(len(beta), np.nan), wald(value, found.root) / k
+        squares = np.full(len(beta), np.nan)
+        f = robust_wald(block, value, unit_root)[0]
     else:
         unit = block.unit[:, 0]
         scaled = wald(value / unit[:, None], unit_root)

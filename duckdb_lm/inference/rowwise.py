@@ -5,13 +5,18 @@ so the arithmetic is in kernels.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from ..linalg.lanes import Array, brief_kernel
+from ..errors import LmError
+from ..linalg.lanes import WIDTH, Array, brief_kernel, kernel
+from ..model.block import Block
+from ..model.fit import Sandwich
 from ..model.projector import Projector
 from ..model.rows import Rows
 from .distributions import t_critical
+from .estimates import score_noise
 
 NEARLY_ONE = 1 - 1e-11  # a leverage above this is 1 but for rounding
 
@@ -67,3 +72,68 @@ class Prediction:
         _spread(self._scales, found.group, out)
         _intervals(found.results, out)
         return out
+
+
+@kernel
+def _robust_intervals(
+    results: Array, group: Array, z: Array, triangles: Array, starts: Array, widths: Array, out: Array
+) -> None:
+    """Each row's sigma, critical t and `score_noise` come in the first three rows of `out`."""
+    for i in range(out.shape[1]):
+        sigma, critical, noise = out[0, i], out[1, i], out[2, i]
+        predicted = results[0, i] + results[3, i]
+        error = math.nan
+        if predicted == predicted and noise == noise:
+            entry, width = starts[group[i]], widths[group[i]]
+            unit = sigma if sigma > 0.0 else 1.0  # keeps the squares in range
+            squares = 0.0
+            for j in range(width):
+                total = 0.0
+                for k in range(j, width):
+                    total += triangles[entry + k - j] * z[k // WIDTH, i, k % WIDTH]
+                entry += width - j
+                squares += (total / unit) ** 2
+            error = unit * math.sqrt(squares)
+            if error < noise * math.sqrt(results[2, i]):
+                error = math.nan
+        narrow, wide = critical * error, critical * math.hypot(sigma, error)
+        out[0, i], out[1, i] = predicted, error
+        out[2, i], out[3, i] = predicted - narrow, predicted + narrow
+        out[4, i], out[5, i] = predicted - wide, predicted + wide
+
+
+class RobustPrediction:
+    """The scores say nothing of the error of an absorbed level, so such a model has only `predicted`."""
+
+    def __init__(self, projector: Projector, sandwich: Sandwich, level: float) -> None:
+        self._projector = projector
+        self._sandwich = sandwich
+        self._has_errors = projector.part.spec.absorbed is None
+        noise = np.full(len(projector.scales), np.nan)
+        if self._has_errors:
+            for block in Block.each(projector.fit):
+                noise[block.groups] = score_noise(block)
+        critical = t_critical(np.append(sandwich.df, np.nan), 1 - level)  # the last entry answers for group -1
+        self._scales = np.column_stack([projector.scales[:, 0], critical, noise])
+
+    def __call__(self, rows: Rows) -> Array:
+        found = self._projector.project(rows, with_z=self._has_errors)
+        sandwich = self._sandwich
+        out = np.empty((6, rows.count))
+        _spread(self._scales, found.group, out)
+        _robust_intervals(
+            found.results, found.group, found.z, sandwich.triangles, sandwich.starts, sandwich.widths, out
+        )
+        return out
+
+
+def prediction(projector: Projector, level: float, se: str) -> Callable[[Rows], Array]:
+    """With the errors of the fit. `se` is what the call itself asks for."""
+    if (sandwich := projector.fit.sandwich) is None:
+        return Prediction(projector, level)
+    if se != "classical" and projector.part.spec.absorbed is not None:
+        raise LmError(
+            "Predictions with an absorbed factor have no robust or clustered standard errors. Write factor(f) among "
+            "the terms in place of | f, or leave out se and cluster if you need only the predicted values."
+        )
+    return RobustPrediction(projector, sandwich, level)

@@ -10,6 +10,7 @@ from ..model.fit import Part
 from ..model.names import Text
 from ..model.state import LOG_WEIGHTS, N_DROPPED, N_OBS
 from .distributions import f_tail
+from .estimates import error_df, robust_wald
 from .table import Table
 
 _STATUSES = ["ok", "rank_deficient", "saturated", "no_rows", "non_finite"]
@@ -43,13 +44,27 @@ def summary_table(block: Block) -> Table:
     within, whole = explained(block)
     r_squared = np.where(df_model > 0, share(whole, length), 0.0)
     adjusted = 1 - (1 - r_squared) * (n - intercept) / np.where(df > 0, df, np.nan)
-    f = np.where(df_model > 0, (whole / sigma) ** 2 / df_model, np.nan)
-    p = f_tail(f[:, None], df_model[:, None], df)[:, 0]
+    if block.fit.sandwich:
+        f, df_tested = _slopes_wald(block)
+    else:
+        f, df_tested = np.where(df_model > 0, (whole / sigma) ** 2 / df_model, np.nan), df_model
+    p = f_tail(f[:, None], df_tested[:, None], error_df(block))[:, 0]
     within_r_squared = share(within, length) if block.first_shown else np.full(len(n), np.nan)
     status = np.where(df == 0, 2, block.solution.is_deficient)
     numbers = [n, block.tally[:, N_DROPPED], rank, df_model, df, sigma, r_squared, adjusted, f, p, length**2]
     numbers += [*information(block, df, length), within_r_squared]
     return Table(1, [*(each[:, None] for each in numbers), _status(status)])
+
+
+def _slopes_wald(block: Block) -> tuple[Array, Array]:
+    """The robust test of all coefficients but the intercept. As in fixest, absorbed levels are not tested."""
+    first = int(block.spec.models[0].intercept)
+    is_kept = ~block.solution.aliased
+    if is_kept.shape[1] == first:
+        return np.full(len(is_kept), np.nan), np.zeros(len(is_kept))
+    # Those coefficients are zero just if their effects are, which are coordinates in the orthonormal basis.
+    unit_root = np.eye(is_kept.shape[1]) * is_kept[:, None, :]
+    return robust_wald(block, block.solution.effects()[:, first:], unit_root[:, :, first:])
 
 
 def unfitted_summary(part: Part, groups: Array) -> Table:

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..errors import LmError, brief
 from ..linalg.lanes import Array
+from ..linalg.solve import unpacked
+from ..linalg.triangle import packed_size
 from .census import Census
 from .design import check_size
 from .keys import Groups
@@ -23,9 +26,17 @@ _SQUARES = 5  # arrays the size of the triangle that a solution holds at once
 class Sandwich:
     """For each group, a packed triangle S with robust covariance (SM)'(SM), where M'M is the classical one over σ²."""
 
-    width: int
-    triangles: Array
+    triangles: Array  # end to end
+    starts: Array
+    widths: Array  # the same for groups that share a design, and at least their number of columns
     df: Array
+    max_rank: Array  # the most restrictions that the covariance can support
+
+    def roots(self, groups: Array, columns: int) -> Array:
+        """S for groups that share a design, [group, row, column]."""
+        width = int(self.widths[groups[0]])
+        packed = sliding_window_view(self.triangles, packed_size(width))[self.starts[groups]]
+        return unpacked(packed, width)[:, :columns, :columns]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,37 @@
+"""What every kind of robust error takes and gives."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ...linalg.lanes import Array
+from ...model.fit import Sandwich
+from ...model.rows import Rows
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    rows: Rows
+    scores: Array  # in tiles; zero for a row that the fit did not use, and it may be overwritten
+    group: Array  # 0 for such a row
+    is_used: Array
+    level: Array | None  # of an absorbed factor, numbered across the groups
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Each group's counts as if it had no singletons, the rows that are alone in an absorbed level."""
+
+    n: Array
+    rank: Array
+    own_rank: Array  # with an absorbed factor as one column
+    has_leverage_one: Array  # in some row; looked for only if the estimator has a leverage_power
+    singletons: Array  # their levels, in all groups
+
+
+class Estimator(Protocol):
+    leverage_power: int  # of 1 - leverage, in the divisor of each squared residual
+
+    def add(self, batch: ScoredRows) -> None:
+        """May be called from several threads at once."""
+
+    def finish(self, sample: Sample) -> Sandwich: ...
