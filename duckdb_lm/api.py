@@ -159,13 +159,13 @@ class LinearModel:
         """`lm`"""
         return self._table("lm", self._with_errors(se), level=level, prefix=prefix)
 
-    def summary(self, *, prefix: str = "") -> Relation:
+    def summary(self, *, se: str | None = None, prefix: str = "") -> Relation:
         """`lm_summary`"""
-        return self._table("lm_summary", self._fit, prefix=prefix)
+        return self._table("lm_summary", self._with_errors(se), prefix=prefix)
 
-    def anova(self, type: int | str = 1, *, prefix: str = "") -> Relation:
+    def anova(self, type: int | str = 1, *, se: str | None = None, prefix: str = "") -> Relation:
         """`lm_anova`"""
-        return self._table("lm_anova", self._fit, type=type, prefix=prefix)
+        return self._table("lm_anova", self._with_errors(se), type=type, prefix=prefix)
 
     def vcov(self, *, se: str | None = None, prefix: str = "") -> Relation:
         """`lm_vcov`"""
@@ -208,14 +208,22 @@ class LinearModel:
     def compare(self, *others: "str | LinearModel | Sequence[str]", prefix: str = "") -> Relation:
         """`lm_compare`, of this model and then the others. It reads the data again, for the rows complete in all."""
         listed = [each for other in others for each in ([other] if isinstance(other, str | LinearModel) else other)]
-        formulas = [each if isinstance(each, str) else each.formula for each in (self, *listed)]
+        models = [self, *(each for each in listed if isinstance(each, LinearModel))]
+        for model in models:
+            model._require_classical("compare", "Test the added terms with hypothesis() or anova(type=2).")
+        if len(models) > 1:
+            for model in models:
+                self._require_comparable(model)
+        data = self._rows("compare").data
+        formulas = [each if isinstance(each, str) else each._request.formulas[0] for each in (self, *listed)]
         request = replace(self._request, formulas=read_request("lm_compare", {"formula": formulas}).formulas)
-        fit = fit_part(request, self._rows("compare").data, self._con)._fit
+        fit = fit_part(request, data, self._con)._fit
         fit.require_rows()
         return self._table("lm_compare", fit, prefix=prefix)
 
     def rolling(self, order_by: str, span: Any = None, *, min_obs: int | None = None, prefix: str = "") -> Relation:
         """`lm_rolling`. `span` is a number of rows, a timedelta, or an interval's text such as '1 month'."""
+        self._require_classical("rolling", "For classical ones, fit it without se and cluster.")
         options = read_options("lm_rolling", {"order_by": order_by, "span": span, "min_obs": min_obs, "prefix": prefix})
         data, function = self._rows("rolling").data, FUNCTIONS["lm_rolling"]
         request = replace(self._request, order_by=order_by)
@@ -229,9 +237,9 @@ class LinearModel:
         """`lm_residuals`, for the fitted rows, which are read again, or for `data`. `columns` limits the input's."""
         return self._rowwise("lm_residuals", data, columns, prefix=prefix)
 
-    def predict(self, newdata: Any = None, *, level: float = 0.95, prefix: str = "") -> Relation:
+    def predict(self, newdata: Any = None, *, level: float = 0.95, se: str | None = None, prefix: str = "") -> Relation:
         """`lm_predict`"""
-        return self._rowwise("lm_predict", newdata, None, level=level, prefix=prefix)
+        return self._rowwise("lm_predict", newdata, None, level=level, se=se, prefix=prefix)
 
     def model_matrix(self, data: Any = None) -> Relation:
         """`lm_model_matrix`, but wide: any group keys, `row_number`, and a column for each coefficient."""
@@ -264,6 +272,7 @@ class LinearModel:
 
     def models(self, *, prefix: str = "") -> Relation:
         """`lm_fit`: the keys, and each model as a BLOB."""
+        self._require_classical("A stored model", "Store coefficients() and vcov(), or fit it without se and cluster.")
         if self._origin:
             check_storable(self._origin.scan)
         return self._table("lm_fit", self._fit, prefix=prefix)
@@ -325,6 +334,25 @@ class LinearModel:
             )
         return self._robust.get(se, self._fit) if self._origin else self._fit
 
+    def _require_classical(self, purpose: str, advice: str) -> None:
+        if self._se != "classical":
+            raise LmError(f"{purpose} cannot use this model's robust standard errors ({self.errors}). {advice}")
+
+    def _require_comparable(self, other: "LinearModel") -> None:
+        """Refuses a model that its formula would not give on this model's data, weights and groups."""
+        advice = "Fit all the models alike, or give compare the other formula as text."
+        if any(part.spec.weights != self._fit.parts[0].spec.weights for part in other._fit.parts):
+            raise LmError(f"compare needs models with the same weights, and these differ. {advice}")
+        if sorted(map(str.lower, other.group_by)) != sorted(map(str.lower, self.group_by)):
+            raise LmError(f"compare needs models with the same group_by, and these differ. {advice}")
+        request = replace(other._request_for_rows("compare"), weights=self.weights)
+        refitted = fit_part(request, self._rows("compare").data, self._con)
+        if not have_same_rows(other._fit, refitted._fit):
+            raise LmError(
+                f"compare needs models of the same data, and {other.formula} was fitted on other rows than this "
+                f"model's data now has. {advice}"
+            )
+
     def _rows(self, purpose: str) -> _Origin:
         if self._origin is None:
             raise LmError(f"{purpose} needs the fitted rows, which a loaded, merged or updated model does not have.")
@@ -360,4 +388,6 @@ class LinearModel:
         applied = self._applied(name.removeprefix("lm_"), given)
         schema = applied.data.schema
         kept = schema.names if columns is None else [schema.column(each, "columns")[0] for each in columns]
+        if name == "lm_predict":
+            applied = replace(applied, fit=self._with_errors(options["se"]))
         return applied.rows(FUNCTIONS[name], read_options(name, options), kept)

@@ -71,6 +71,11 @@ class Function:
         return names
 
 
+def _checked_anova(fit: Fit, options: Options) -> Options:
+    anova.check_type(fit, options.type)
+    return options
+
+
 def _checked_means(fit: Fit, options: Options) -> Options:
     means.check_means(fit, [*options.factors, *options.within], options.at)
     return options
@@ -85,6 +90,7 @@ FUNCTIONS = {
             "lm",
             f"term:text estimate std_error {_TEST}",
             lambda block, options: coefficients.coefficient_table(block, options.level),
+            unfitted=coefficients.unfitted_coefficients,
         ),
         Function(
             "lm_summary",
@@ -97,6 +103,7 @@ FUNCTIONS = {
             "lm_anova",
             "term:text df:int sum_sq mean_sq f_value p_value",
             lambda block, options: anova.anova_table(block, options.type),
+            prepare=_checked_anova,
         ),
         Function(
             "lm_vcov",
@@ -139,7 +146,7 @@ FUNCTIONS = {
         Function(
             "lm_predict",
             "predicted std_error conf_low conf_high pred_low pred_high",
-            rowwise=lambda projector, options: rowwise.Prediction(projector, options.level),
+            rowwise=lambda projector, options: rowwise.prediction(projector, options.level, options.se),
         ),
         Function(
             "lm_model_matrix",

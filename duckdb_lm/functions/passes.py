@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from ..engine.scan import Scan
 from ..errors import LmError
+from ..inference.covariance.scores import Scores
 from ..inference.rolling import Recorder, Rolling
-from ..inference.sandwich import Scores
 from ..inference.timeline import Window
 from ..linalg.triangle import PANEL
 from ..model.accumulator import Accumulator, Learner
@@ -92,7 +92,7 @@ def scoring(fit: Fit, scan: Scan, se: str, limits: Limits) -> Passes[Fit]:
     with np.errstate(all="ignore"):
         projector = Projector(fit, scan.spec, scan.kinds, limits.memory)
     cluster = scan.cluster.type if scan.cluster else None
-    scores: Scores = yield partial(Scores, fit, projector, se, cluster, limits.threads, limits.memory)
+    scores: Scores = yield partial(Scores, projector, se, cluster, limits.threads, limits.memory)
     return replace(fit, sandwich=scores.finish())
 
 

@@ -166,6 +166,7 @@ def _rows_input(function: Function, request: Request, given: dict[str, Any], fit
     formulas = (
         parse_formulas(request, fitted.schema) if fitted else parse_formulas(request, schema, with_response=not is_new)
     )
+    request = replace(request, cluster=None)  # only the fitted rows have clusters
     return _Input(source, schema, (yield from bind(request, formulas, source.sql, schema, is_new)))
 
 

@@ -3,6 +3,7 @@
 import datetime
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -147,7 +148,7 @@ def means_table(block: Block, factors: Sequence[str], at: At, level: float) -> T
         raise LmError("Means over an absorbed factor have no robust errors. Use factor() for it, or lm_pairs.")
     found, distance, labels = _means(block, _factors(block.spec, factors), at)
     value = np.where((np.abs(distance) <= 1).all(axis=1), found.value, np.nan)
-    error, df = Estimates(value, found.root, found.df).std_error, np.where(value == value, found.df[:, None], np.nan)
+    error, df = replace(found, value=value).std_error, np.where(value == value, found.df[:, None], np.nan)
     return Table(value.shape[1], [*labels, value, error, df, *interval(value, error, found.df, level)])
 
 
@@ -158,18 +159,12 @@ def pairs_table(block: Block, factor: str, within: Sequence[str], at: At, adjust
     if k == 1:
         return Table(0, [label.pick(slice(0)) for label in (*labels[1:], labels[0], labels[0])] + [np.empty(0)] * 7)
     first, second = np.triu_indices(k, 1)
-    # Variances come from inner products, so what all the levels share is taken out first.
-    root = found.root.reshape(groups, -1, found.value.shape[1] // k, k).transpose(0, 2, 1, 3)
-    root = root - root[..., :1]
-    scale = np.abs(root).max(axis=(1, 2, 3), keepdims=True) + 1e-300
-    inner = np.ascontiguousarray((root / scale).transpose(0, 1, 3, 2)) @ (root / scale)
-    variance = inner[:, :, first, first] + inner[:, :, second, second] - 2 * inner[:, :, first, second]
-    first, second = (np.add.outer(np.arange(root.shape[1]) * k, each).ravel() for each in (first, second))
+    first, second = (np.add.outer(np.arange(0, found.value.shape[1], k), each).ravel() for each in (first, second))
     is_estimable = np.ones((groups, len(first)), bool)
     for column in np.flatnonzero(distance.any(axis=(0, 2))):
         is_estimable &= np.abs(distance[:, column, second] - distance[:, column, first]) <= 2
     value = np.where(is_estimable, found.value[:, second] - found.value[:, first], np.nan)
-    error = np.where(is_estimable, np.sqrt(np.maximum(variance, 0)).reshape(groups, -1) * scale[:, 0, 0], np.nan)
+    error = np.where(is_estimable, found.pair_errors(k), np.nan)
     t, df = value / error, np.where(is_estimable, found.df[:, None], np.nan)
     p, critical = _adjusted(t, found.df, is_estimable, k, adjust, 1 - level)
     names = [*(label.pick(first) for label in labels[1:]), labels[0].pick(first), labels[0].pick(second)]

@@ -116,7 +116,7 @@ class Block(Bucket):
 
 
 def have_same_rows(one: Fit, other: Fit) -> bool:
-    """As far as the counts, means and lengths of every model's columns show."""
+    """As far as the counts, means and lengths of every model's columns and residuals show."""
     if not np.array_equal(*(fit.parts[0].census.tally[fit.order, N_OBS] for fit in (one, other))):
         return False
     for mine, theirs in zip_longest(Block.each(one), Block.each(other)):
@@ -126,5 +126,8 @@ def have_same_rows(one: Fit, other: Fit) -> bool:
         (a, b), (c, d) = ((column_norms(each.system.triangle), each.system.shift * root) for each in (mine, theirs))
         length = a if mine.system.hidden is None else a + mine.system.hidden
         if (np.abs(a - c) + np.abs(b - d) > 1e-9 * length + 1e-13 * np.abs(b)).any():
+            return False
+        # The same columns in another order of rows differ only in their products with one another.
+        if (np.abs(mine.residual()[1] - theirs.residual()[1]) > 1e-6 * length[:, -1]).any():
             return False
     return True
