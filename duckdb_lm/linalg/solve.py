@@ -139,12 +139,17 @@ def _drop(r: Pointer, size: int, j: int) -> None:
 
 @kernel
 def _solve(
-    triangles: Array, norms: Array, noise: Array, limits: Array, aliased: Array, vectors: Array, first: int, last: int
-) -> None:
+    triangles: Array, norms: Array, sizes: Array, arithmetic: Array, rounding: Array, is_power: Array, caps: Array,
+    limits: Array, aliased: Array, vectors: Array, first: int, last: int,
+) -> None:  # fmt: skip
     """Finds the aliased columns of [X y] in order, inverts the rest, and solves for y.
 
     Column j, regressed on the kept columns with coefficients c, is aliased if its residual is within
     noise[j] + sum |c| noise, or within limits[j] as given. `limits` receives the threshold used.
+    A column's noise is `arithmetic` times its norm, plus its type's rounding times its size. rounding[0] has
+    that of each type, and rounding[1], for testing the columns that `is_power` marks, reads FLOAT as DOUBLE.
+    Only the arithmetic's part can take a threshold above caps[j].
+
     vectors[j] becomes column j of the inverse, or for an aliased column the combination that X
     sends to zero. The last vector becomes the coefficients.
 
@@ -167,10 +172,15 @@ def _solve(
                     for i in range(near - 1, k, -1):  # these were only just stored, and a vector load would stall
                         rest += row[i] * vector[i]
                     vector[k] = -rest * v[k * p + k]
-            inherited = 0.0
+            relative = rounding[1 if is_power[j] else 0]
+            inherited_norm = 0.0
+            inherited_rounding = 0.0
             for k in range(j):
-                inherited += abs(vector[k]) * noise[g, k]
-            limits[g, j] = max(limits[g, j], noise[g, j] + inherited * scale)
+                inherited_norm += abs(vector[k]) * norms[g, k]
+                inherited_rounding += abs(vector[k]) * (relative[k] * sizes[g, k])
+            computed = arithmetic[g] * norms[g, j] + arithmetic[g] * inherited_norm * scale
+            rounded = relative[j] * sizes[g, j] + inherited_rounding * scale
+            limits[g, j] = max(computed, min(caps[g, j], max(limits[g, j], computed + rounded)))
             aliased[g, j] = not r[j * size + j] > limits[g, j]
             if aliased[g, j]:
                 _drop(r, size, j)
@@ -187,10 +197,13 @@ def _solve(
                 beta[j] = rest / r[j * size + j]
 
 
-def solve(triangles: Array, norms: Array, noise: Array, limits: Array, aliased: Array, vectors: Array) -> None:
+def solve(
+    triangles: Array, norms: Array, sizes: Array, arithmetic: Array, rounding: Array, is_power: Array, caps: Array,
+    limits: Array, aliased: Array, vectors: Array,
+) -> None:  # fmt: skip
     """`_solve`, some columns at a time. It waits on memory, so a multiply-add counts several times."""
     for first, last in slices(triangles.shape[1] - 1, 8 * triangles.size):
-        _solve(triangles, norms, noise, limits, aliased, vectors, first, last)
+        _solve(triangles, norms, sizes, arithmetic, rounding, is_power, caps, limits, aliased, vectors, first, last)
 
 
 @kernel

@@ -56,7 +56,8 @@ class Block(Bucket):
         self.expansion = part.census.expand(groups, self.design)
         hidden = None if self.spec.absorbed is None else self._restore_intercept(self.expansion)
         triangle, shift = self.expansion.triangle, self.expansion.shift
-        self.system = System(triangle, shift, self.design.spans, self.design.rounding(), self.n, hidden)
+        design = self.design
+        self.system = System(triangle, shift, design.spans, design.rounding(), self.n, hidden, design.floats())
         self._solution: Solution | None = None
 
     def _restore_intercept(self, expansion: Expansion) -> Array:

@@ -20,6 +20,7 @@ from ..errors import LmError
 from ..formula.parser import MOST_COLUMNS
 from ..linalg.lanes import Array
 from .contrasts import Coding, coding
+from .rounding import FloatProducts, float_products, roundings
 from .spec import CONSTANT, Model, Slot, Spec, Term
 
 INTERCEPT = Term((), frozenset())
@@ -87,12 +88,12 @@ class Design:
         return np.where(self.is_shifted, means.take(self.products + 1, axis=1), 0.0)
 
     def rounding(self) -> Array:
-        return _roundings(self.spec)[self.products]
+        return roundings(self.spec)[self.products]
 
-
-@lru_cache(maxsize=64)
-def _roundings(spec: Spec) -> Array:
-    return np.array([*map(spec.rounding, spec.products), 0.0])
+    def floats(self) -> FloatProducts:
+        """Each column's product; or nothing, if the model reads no FLOAT."""
+        found = float_products(self.spec)
+        return tuple(map(found.get, self.products.tolist())) if found else ()
 
 
 def check_size(spec: Spec, counts: Sequence[int]) -> int:

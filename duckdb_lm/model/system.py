@@ -1,16 +1,20 @@
 """Least-squares problems held as triangles of [X y], one for each group, and their solutions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..linalg.lanes import Array
 from ..linalg.solve import column_norms, solve, triangulate, unshift
 from .design import Spans
+from .rounding import FloatProducts, powers, powers_of
+from .spec import DOUBLE_ROUNDING, FLOAT_ROUNDING
 
 _EPSILON = 2.0**-52
 _PRINTED = 1e-9  # a sum of columns that were written out to ten digits is this close to dependent
+_R_TOLERANCE = 1e-7  # a column is never aliased if the kept ones leave this much of its length
+_SLACK = 4.0  # over the bound on what rounding can put into a null vector
 _FAR = 1e7  # a column's mean over its spread, as for timestamps within minutes of one another
 
 
@@ -22,6 +26,7 @@ class System:
     rounding: Array  # of each column's type
     n: Array
     hidden: Array | None = None  # the length of the part of each column that an absorbed factor explains
+    floats: FloatProducts = ()  # for each column, if any has a FLOAT in it
 
     def plain(self, columns: Sequence[int] | Array, triangle: Array | None = None) -> Array:
         """Some columns with their shifts undone."""
@@ -36,7 +41,7 @@ class System:
 
     def among(self, groups: Array | slice) -> "System":
         hidden = None if self.hidden is None else self.hidden[groups]
-        return System(self.triangle[groups], self.shift[groups], self.spans, self.rounding, self.n[groups], hidden)
+        return replace(self, triangle=self.triangle[groups], shift=self.shift[groups], n=self.n[groups], hidden=hidden)
 
     def reduce(self, columns: Sequence[int]) -> "System":
         """The system of some columns, in a new order. The last of them is the response."""
@@ -50,14 +55,38 @@ class System:
         kept = (place[shifted] < len(columns)) & ~is_lost[shifted]
         spans = Spans(place[spanning[kept]], place[shifted[kept]], amount[kept])
         hidden = None if self.hidden is None else self.hidden[:, columns]
-        return System(triangulate(matrix), np.ascontiguousarray(shift), spans, self.rounding[columns], self.n, hidden)
+        floats = tuple(self.floats[j] for j in columns) if self.floats else ()
+        shift = np.ascontiguousarray(shift)
+        return System(triangulate(matrix), shift, spans, self.rounding[columns], self.n, hidden, floats)
 
     def solve(self, is_off_centre: Array | bool = False) -> "Solution":
         """`is_off_centre` marks columns that stay far from the span of the constant ones, though they are shifted."""
+        solution = self._solve(is_off_centre, np.full(self.shift.shape, np.inf))
+        if not solution.aliased.any():
+            return solution
+        # The plain lengths take a while, so they are found only where a column is in doubt.
+        caps = _R_TOLERANCE * self._lengths(self.plain(range(self.shift.shape[1])))
+        if (solution.aliased & (solution.limits > caps[:, :-1])).any():
+            solution = self._solve(is_off_centre, caps)
+        if self.floats and powers(self.floats).any():
+            # The powers of a rounded total, such as total:x, are rounded totals themselves.
+            as_double = replace(self, rounding=self._double_rounding(), floats=())._solve(is_off_centre, caps)
+            is_total = powers_of(self.floats, solution.aliased & ~as_double.aliased)
+            if is_total.any():
+                solution = self._solve(is_off_centre, caps, np.where(is_total, caps, 0.0))
+        return solution
+
+    def _double_rounding(self) -> Array:
+        return np.where(self.rounding < FLOAT_ROUNDING, self.rounding, DOUBLE_ROUNDING)
+
+    def _lengths(self, triangle: Array) -> Array:
+        norms = column_norms(triangle)
+        return norms if self.hidden is None else np.hypot(norms, self.hidden)
+
+    def _solve(self, is_off_centre: Array | bool, caps: Array, floors: Array | None = None) -> "Solution":
+        """`caps` and `floors` bound the residual below which each column is aliased."""
         groups, size, _ = self.triangle.shape
-        norms = column_norms(self.triangle)
-        if self.hidden is not None:
-            norms = np.hypot(norms, self.hidden)
+        norms = self._lengths(self.triangle)
         spanning, shifted, amount = self.spans
         codings = np.zeros_like(norms)  # bounds on the lengths of what the shifts multiply
         if len(shifted) and np.bincount(shifted).max() > 1:
@@ -65,15 +94,22 @@ class System:
         else:
             codings[:, shifted] = norms[:, spanning] * np.abs(amount)
         removed = np.abs(self.shift) * codings
-        noise = self.rounding * (norms + removed) + _EPSILON * (8 + np.sqrt(self.n))[:, None] * norms
+        sizes = norms + removed
+        arithmetic = _EPSILON * (8 + np.sqrt(self.n))
+        as_double = self._double_rounding()
+        is_power = powers(self.floats) if self.floats else np.zeros(size, bool)
+        rounding = np.stack([np.where(is_power, as_double, self.rounding), as_double])
         if (is_far := removed > _FAR * norms).any():  # t:x is then within _PRINTED of a multiple of x
+            noise = as_double * sizes + arithmetic[:, None] * norms
             follows_far = np.logical_or.accumulate(is_far & (norms > noise), axis=1)
             is_off_centre = is_off_centre | follows_far
         # The length of a numeric column that is not shifted says nothing about its spread.
         limits = np.where((codings > 0) & np.logical_not(is_off_centre) | (self.rounding == 0), _PRINTED * norms, 0.0)
+        if floors is not None:
+            limits = np.maximum(limits, floors)
         triangle, aliased = self.triangle.copy(), np.zeros((groups, size - 1), bool)
         vectors = np.zeros((groups, size, size - 1))
-        solve(triangle, norms, noise, limits, aliased, vectors)
+        solve(triangle, norms, sizes, arithmetic, rounding, is_power, caps, limits, aliased, vectors)
         return Solution(self, triangle, aliased, limits[:, :-1], vectors, size - 1 - aliased.sum(axis=1))
 
 
@@ -107,3 +143,17 @@ class Solution:
         vectors[:, -1] = self.shifted_coefficients()
         unshift(vectors, self.aliased, self.system.shift, *self.system.spans)
         return vectors[:, -1], vectors[:, :-1]
+
+    def is_confounded(self, missing: Array, unit_errors: Array) -> Array:
+        """Which coefficients would change if the aliased columns that `missing` marks had values other than zero.
+
+        They are those with a part in such a column's null vector. Rounding of length d in the column moves a
+        part by at most d times `unit_errors`, the standard errors for a residual variance of 1.
+        """
+        groups = np.flatnonzero(missing.any(axis=1))
+        vectors = self.vectors[groups]
+        unshift(vectors, np.zeros_like(missing[groups]), self.system.shift[groups], *self.system.spans)
+        rounding = _SLACK * self.limits[groups, :, None] * unit_errors[groups, None, :]
+        found = np.zeros_like(missing)
+        found[groups] = (missing[groups, :, None] & (np.abs(vectors[:, :-1]) > rounding)).any(axis=1)
+        return found
