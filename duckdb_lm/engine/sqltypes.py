@@ -2,8 +2,10 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..errors import LmError, brief
 from ..model.spec import DOUBLE_ROUNDING, FLOAT_ROUNDING, INTEGER_ROUNDING, KeyType
 from .schema import enum_labels
 
@@ -13,6 +15,8 @@ INTEGERS = (*NARROW, "BIGINT", "UBIGINT", "HUGEINT", "UHUGEINT", "BIGNUM")
 NUMBERS = (*INTEGERS, "FLOAT", "DOUBLE", "DECIMAL", '"NULL"')
 TIMES = ("DATE", "TIMESTAMP", "TIME", "INTERVAL")
 FACTORS = ("VARCHAR", "ENUM", "UUID", "BOOLEAN")
+_ZONED = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
+_UNITS = {"DATE": "days", "TIMESTAMP": "seconds", "TIME": "time of day", "INTERVAL": "duration"}
 
 # What a collation does shows only in how constants of the column's type compare.
 _FOLDS = (
@@ -25,6 +29,8 @@ _IN_A_LOCALE = ("'_'", "< '1'")
 
 def base(kind: str) -> str:
     """The type's name without its details: DECIMAL, TIMESTAMP, ENUM, STRUCT, LIST."""
+    if kind == "TIMESTAMPTZ_NS":
+        return "TIMESTAMP"
     return "LIST" if kind.endswith("]") else re.split(r"[ (_]", kind, maxsplit=1)[0]
 
 
@@ -45,11 +51,17 @@ def as_number(sql: str, kind: str) -> Number | None:
     if name not in TIMES:
         return None
     value = f"system.main.epoch({sql})" + " / 86400" * (name == "DATE")
-    if kind == "TIMESTAMP_NS":
+    if kind.endswith("_NS"):
         value = f"system.main.epoch_ns({sql}) // 1000000000 + system.main.epoch_ns({sql}) % 1000000000 / 1e9"
     if name in ("DATE", "TIMESTAMP"):
-        value = f"CASE WHEN system.main.isinf({sql}) THEN 'inf'::DOUBLE ELSE {value} END"
-    return Number(value, "days" if name == "DATE" else "seconds", INTEGER_ROUNDING)
+        ends = f"CAST('infinity' AS {kind}), CAST('-infinity' AS {kind})"  # isinf() lacks TIMESTAMPTZ_NS
+        value = f"CASE WHEN {sql} IN ({ends}) THEN 'inf'::DOUBLE ELSE {value} END"
+    return Number(value, "zoned seconds" if kind in _ZONED else _UNITS[name], INTEGER_ROUNDING)
+
+
+def ticks(sql: str, kind: str) -> str:
+    """A date or timestamp as an integer that keeps all its digits, or NULL if it is infinite."""
+    return f"system.main.epoch_{'ns' if kind.endswith('_NS') else 'us'}({sql})"
 
 
 def presence(sql: str, kind: str) -> Number:
@@ -77,7 +89,7 @@ class Key:
 
     def cast(self, sql: str) -> str:
         """Arrow forgets the collation that made 'a' and 'A' one group."""
-        flags = self.type.detail if self.sql_type == "VARCHAR" else ""
+        flags = self.type.detail if self.sql_type == "VARCHAR" and self.type.is_labelled else ""
         names = [name for flag, name in zip(flags, ("nocase", "noaccent", "nfc"), strict=False) if flag == "1"]
         return f"CAST({sql} AS {self.sql_type})" + f" COLLATE {'.'.join(names)}" * bool(names)
 
@@ -95,6 +107,17 @@ class Key:
         return f"CASE {sql} {ends} ELSE {finite} END"
 
 
+def check_unitable(name: str, kinds: Sequence[str]) -> None:
+    """Refuses keys that a UNION would not match as `=` does: it casts to text, where `=` casts from it."""
+    texts = [kind for kind in kinds if base(kind) in ("VARCHAR", "ENUM")]
+    others = [kind for kind in kinds if kind not in (*texts, '"NULL"')]
+    if texts and others:
+        raise LmError(
+            f"These models cannot be merged: the key {brief(name)} is {brief(texts[0])} in one and {brief(others[0])} "
+            "in another. Cast it to one type, and fit again."
+        )
+
+
 def as_key(sql: str, kind: str, collation: str = "0000", is_factor: bool = False) -> Key:
     """Equal and ordered as GROUP BY and ORDER BY have it. `collation` answers `collation_question`."""
     name, text = base(kind), f"CAST({sql} AS VARCHAR)"
@@ -109,7 +132,7 @@ def as_key(sql: str, kind: str, collation: str = "0000", is_factor: bool = False
     if name in ("DOUBLE", "FLOAT") or (name == "DECIMAL" and int(re.findall(r"\d+", kind)[0]) <= 15):
         # Through text, the FLOAT 0.1 is named 0.1.
         real = f"CAST({text if name == 'FLOAT' and is_factor else sql} AS DOUBLE)"
-        return key("real", f"CASE WHEN {real} <> 'nan' THEN {real} END" if is_factor else real)
+        return key("real", f"CASE WHEN {real} <> 'nan' THEN {real} END" if is_factor else real, detail=name)
     if name == "DATE":
         return key("date", sql)
     if kind in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE") and not is_factor:  # as levels, DuckDB spells them
@@ -121,14 +144,15 @@ def as_key(sql: str, kind: str, collation: str = "0000", is_factor: bool = False
             detail=hashlib.sha256(kind.encode()).hexdigest()[:16],
         )
     if name == "UUID" or (name == "VARCHAR" and collation == "0000"):
-        return key("text", text if name == "UUID" else sql)
+        return key("text", text if name == "UUID" else sql, detail=name)
+    detail = collation if name == "VARCHAR" else kind
     # SQL cannot name a locale's collation or one inside a nested type, so there only a window can apply it.
     if collation[-1] == "1" or (name in ("LIST", "STRUCT", "TUPLE", "MAP") and re.search("VARCHAR|INTERVAL", kind)):
         rank = f"create_sort_key(dense_rank() OVER (ORDER BY {sql} ASC NULLS LAST), 'ASC NULLS LAST')"
-        return key("ranked", f"CASE WHEN {sql} IS NOT NULL THEN {rank} END", text)
+        return key("ranked", f"CASE WHEN {sql} IS NOT NULL THEN {rank} END", text, detail=detail)
     folded = f"system.main.normalized_interval({sql})" if name == "INTERVAL" else sql
     for applies, (_, _, function) in zip(collation, _FOLDS, strict=False):
         folded = f"system.main.{function}({folded})" if applies == "1" else folded
     if name != "VARCHAR":
         folded = f"CASE WHEN {sql} IS NOT NULL THEN system.main.create_sort_key({folded}, 'ASC NULLS LAST') END"
-    return key("sorted", folded, text, detail=collation if name == "VARCHAR" else kind)
+    return key("sorted", folded, text, detail=detail)

@@ -6,9 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ..errors import LmError, brief
 from ..linalg.lanes import Array
 from ..linalg.numbering import Numbering, Strings, grown
+from .matching import Form, common_form, have_same_bytes, type_name
 from .spec import KeyType
+
+_AMBIGUOUS = -2  # in place of the number of a value that equals several
 
 
 class KeyColumn(NamedTuple):
@@ -55,6 +59,7 @@ class Levels:
         self.type = kind
         self.numbering = Numbering()
         self._labels: list[pa.Array] = []
+        self._by_form: dict[tuple[KeyType, int], dict[str | None, int]] = {}
 
     def __len__(self) -> int:
         return self.numbering.size
@@ -72,15 +77,39 @@ class Levels:
         names = [self.type.labels[codes[row]] if not len(valid) or valid[row] else None for row in rows]
         return pa.array(names, pa.large_string())
 
-    def find(self, column: KeyColumn, kind: KeyType) -> Array:
-        """The numbers of known values, and -1 for the rest. Values of another type are matched by their labels."""
-        if kind == self.type and kind.family != "ranked":
+    def find(self, column: KeyColumn, kind: KeyType, name: str = "A group_by column") -> Array:
+        """The numbers of known values, and -1 for the rest. Values of another type match as `=` matches them."""
+        if have_same_bytes(self.type, kind):
             return self.numbering.find(column.identity)
         theirs = Levels(kind)
         ids = theirs.add(column)
-        import pyarrow.compute as pc
+        if theirs._is_null().all() or self._is_null().all():  # NULL has every type
+            return np.where(theirs._is_null(), self.numbering.null, -1).astype(np.int32)[ids]
+        problem = f"{name} was {brief(type_name(self.type))} in the fit, but here it is {brief(type_name(kind))}"
+        advice = "Cast it to the type that it had."
+        if (form := common_form(self.type, kind)) is None:
+            raise LmError(f"{problem}. {advice}")
+        try:
+            known = self._numbers_by_form(kind, form)
+            found = np.array([known.get(each, -1) for each in theirs._forms(form)], np.int32)
+        except ValueError as text:
+            raise LmError(f"{problem}, and the text '{brief(text, 40)}' cannot be matched. {advice}") from None
+        if (is_ambiguous := found == _AMBIGUOUS).any():
+            value = brief(theirs.labels()[is_ambiguous.argmax()], 40)
+            raise LmError(f"{problem}, so that '{value}' equals several of the fit's values. {advice}")
+        return np.asarray(found[ids])
 
-        return pc.index_in(theirs.labels(), self.labels()).fill_null(-1).to_numpy()[ids]
+    def _forms(self, form: Form) -> list[str | None]:
+        return [None if label is None else form(label, self.type) for label in self.labels().to_pylist()]
+
+    def _numbers_by_form(self, kind: KeyType, form: Form) -> dict[str | None, int]:
+        """Kept, since every batch of rows asks again."""
+        if (kind, len(self)) not in self._by_form:
+            numbers: dict[str | None, int] = {}
+            for number, each in enumerate(self._forms(form)):
+                numbers[each] = _AMBIGUOUS if each in numbers else number
+            self._by_form[kind, len(self)] = numbers
+        return self._by_form[kind, len(self)]
 
     def column(self) -> KeyColumn:
         """The values in the order of their numbers, as `add` takes them."""

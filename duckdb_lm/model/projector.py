@@ -12,6 +12,7 @@ from ..linalg.numbering import grown
 from ..linalg.projection import COLUMNS, COUNTS, HAS_ALIASED, ROW_WIDTH, SPARE, TABLE
 from .block import Block
 from .fit import Fit
+from .matching import have_same_unit, variable_type
 from .memory import check_memory
 from .rows import Rows, addresses, products
 from .spec import Factor, KeyType, Numeric, Spec
@@ -114,7 +115,8 @@ class Projector:
         for f, (i, factor) in enumerate(zip(spec.factors, census.factors, strict=True)):
             scanned = self._scanned.variables[self._source[i]]
             assert isinstance(scanned, Factor)
-            codes[:, f] = factor.codes(group, factor.levels.find(rows.levels[self._source[i]], scanned.type))
+            level = factor.levels.find(rows.levels[self._source[i]], scanned.type, brief(scanned.label))
+            codes[:, f] = factor.codes(group, level)
         numbers = {i: rows.numbers[self._source[i]] for i in spec.numerics if i in self._source}
         constants = {i: _for_rows(records, group) for i, records in self.part.constants.items()}
         columns = products(spec, numbers, constants, rows.count)
@@ -167,7 +169,7 @@ def _match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
             continue
         if place is None:
             raise LmError(f"The rows have no column {brief(variable.label)}, which the model needs.")
-        if _kind(variable) != _kind(scanned.variables[place]):
+        if not _are_alike(variable, scanned.variables[place]):
             raise LmError(
                 f"{brief(variable.label)} was {_kind(variable)} in the fit, but here it is "
                 f"{_kind(scanned.variables[place])}. Cast it to the type that it had."
@@ -176,9 +178,12 @@ def _match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
     return found
 
 
+def _are_alike(a: Numeric | Factor, b: Numeric | Factor) -> bool:
+    """The types of two factors are compared when their levels are."""
+    if isinstance(a, Numeric) and isinstance(b, Numeric):
+        return have_same_unit(a, b)
+    return isinstance(a, Factor) and isinstance(b, Factor)
+
+
 def _kind(variable: Numeric | Factor) -> str:
-    if isinstance(variable, Factor):
-        return "a factor"
-    return {"days": "a date", "seconds": "a time or timestamp", "unused": "of another type"}.get(
-        variable.unit, "a number"
-    )
+    return f"a factor of type {variable_type(variable)}" if isinstance(variable, Factor) else variable_type(variable)
