@@ -15,6 +15,9 @@ def window_fit(window, whole, terms, least, weighted=False):
     x, weights = design(window, terms, whole), window.w if weighted else np.ones(len(window))
     n = np.count_nonzero(weights)
     table = Ols(x, window.y, weights).table() if n >= least else np.full((x.shape[1], 4), np.nan)
+    if n >= least and np.linalg.matrix_rank(used := x[np.asarray(weights) > 0]) < x.shape[1]:
+        rank = np.linalg.matrix_rank(used)  # a coefficient is estimable if the rank falls without its column
+        table[[np.linalg.matrix_rank(np.delete(used, j, axis=1)) == rank for j in range(x.shape[1])]] = np.nan
     return np.column_stack([np.full(len(table), n), table])
 
 

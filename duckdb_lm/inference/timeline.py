@@ -12,6 +12,7 @@ from ..linalg.numbering import Strings
 from ..linalg.update import order_by
 from ..model.keys import KeyColumn, Levels
 from ..model.spec import KeyType
+from .textorder import check_order
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Timeline:
         else:
             ids = np.concatenate([np.empty(0, np.int32), *map(levels.add, orders)])
             key = levels.ranks()[ids]
+            check_order(window.order_by, levels)
         self.sort = np.argsort(key)
         if group_place.any():
             self.sort = self.sort[order_by(group_place[self.sort], int(group_place.max()) + 1)[0]]
