@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from .engine.binding import Request, parse_formulas
+from .engine.meaning import check_counted_times
 from .engine.quoting import identifier, literal
 from .engine.scan import Scan
-from .engine.sqltypes import Key
+from .engine.sqltypes import Key, check_unitable
 from .errors import LmError, listing
 from .formula.parser import Formula
 from .functions import passes
@@ -291,6 +292,8 @@ class LinearModel:
         ):
             raise LmError(f"These models have different keys. Say which to keep, with group_by: {listing(names)}.")
         tables = [model._stored_on(self._con, names) for model in (self, *others)]
+        for position, name in enumerate(names):
+            check_unitable(name, [str(table.types[position]) for table in tables])
         return _loaded(
             replace(self._request, group_by=tuple(names)), Data(reduce(Relation.union, tables), "models"), self._con
         )
@@ -381,6 +384,8 @@ class LinearModel:
             request = replace(self._request_for_rows(purpose), cluster=None)
             as_requested(self._fit, request, needs_weights=purpose == "residuals")
             formulas = self._origin.formulas if self._origin else parse_formulas(request, data.schema, not is_new)
+            if self._origin:
+                check_counted_times(formulas[0], self._origin.data.schema, data.schema)
             scan = data.bind(request, formulas, is_new)
         return AppliedFit(self._con, self._limits, self._fit, self.group_by, data, scan)
 

@@ -70,7 +70,7 @@ def _step(left: Value, operator: str, right: Value, use: Use) -> tuple[Value, st
     are_integers = left.is_integer and right.is_integer
     bits = left.size + right.size if operator == "*" else max(left.size, right.size)
     is_real = use is Use.REAL and (bits > 63 or not are_integers if operator == "*" else False)
-    is_real |= use is Use.REAL and "FLOAT" in (left.type, right.type)
+    is_real |= "FLOAT" in (left.type, right.type) and (use is Use.REAL or (use is Use.EXACT and operator == "*"))
     if is_real or operator == "/" or "DOUBLE" in (left.type, right.type):
         return (right if left.type == "DOUBLE" else cast(right, "DOUBLE")), "DOUBLE", 0
     if not are_integers or use is Use.NARROW or operator in ("%", "//") or {left.type, right.type} & _UNBOUNDED:

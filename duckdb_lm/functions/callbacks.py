@@ -106,7 +106,8 @@ def _computed(function: Function, handles: pa.ChunkedArray, indices: pa.ChunkedA
 
 def _rowwise(packed: pa.ChunkedArray) -> pa.Table:
     handle, vector = _unpack(packed)
-    return pa.Table.from_arrays([job_of(handle).apply(vector.flatten()[1:])], ["row"])
+    rows = job_of(handle).apply(vector.flatten()[1:])
+    return pa.Table.from_arrays([pa.nulls(len(vector)) if rows is None else rows], ["row"])
 
 
 def _claim(handle: int) -> int:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..engine.binding import Request, bind, check_contrasts, chosen_contrast
+from ..engine.binding import Request, bind, check_contrasts, chosen_contrast, parse_formulas
+from ..engine.meaning import refuse_learnt_terms
 from ..engine.quoting import identifier, literal
 from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema
-from ..engine.sqltypes import Key, as_key, base
+from ..engine.sqltypes import Key, as_key, base, ticks
 from ..errors import LmError, brief
 from ..formula.tokens import named, tokenize
 from ..inference.timeline import Window
@@ -82,6 +83,7 @@ def bind_window(request: Request, options: Options, schema: Schema, scan: Scan) 
     assert scan.order and request.order_by
     if scan.spec.absorbed is not None:
         raise LmError("A rolling fit cannot absorb a factor. Write factor(f) in place of | f, or use group_by.")
+    refuse_learnt_terms(parse_formulas(request, schema)[0], request.weights, schema)
     name, kind = schema.column(request.order_by, "order_by")
     if isinstance(options.span, str):
         if base(kind) not in ("DATE", "TIMESTAMP"):
@@ -89,9 +91,7 @@ def bind_window(request: Request, options: Options, schema: Schema, scan: Scan) 
                 f"span is an interval, so order_by must be a date or timestamp, but {brief(name)} is {brief(kind)}."
             )
         time, span = identifier(name), f"CAST({literal(options.span)} AS INTERVAL)"
-        now, start = f"system.main.epoch_us({time})", f"system.main.epoch_us({time} - {span})"
-        if kind == "TIMESTAMP_NS":  # intervals have no nanoseconds
-            now, start = f"system.main.epoch_ns({time})", f"system.main.epoch_ns({time}) - 1000 * ({now} - {start})"
+        now, start = ticks(time, kind), ticks(f"{time} - {span}", kind)
         scan = replace(scan, extra=(now, start), written=(*scan.written, start))
     rows = options.span if isinstance(options.span, int) else None
     assert scan.order

@@ -219,10 +219,17 @@ class Job:
             if self.outcome.latest is None:
                 self._watch.end()
 
-    def apply(self, arrays: list[pa.Array]) -> pa.Array:
+    def apply(self, arrays: list[pa.Array]) -> pa.Array | None:
+        """None after an error, which `run` then returns."""
         with self.session:
             self._progress.add(len(arrays[0]))
-            return self.outcome(arrays)
+            try:
+                return self.outcome(arrays)
+            except LmError as failure:
+                if self._work.reads_again:  # only the SQL for new rows asks for the error
+                    raise
+                self._failure = str(failure)
+                return None
 
     @property
     def status(self) -> int | None:

@@ -12,6 +12,7 @@ import duckdb
 from ..engine.binding import Request, bind, parse_formulas
 from ..engine.csvdates import check_dates
 from ..engine.direct import DirectFeed, open_cursor
+from ..engine.meaning import check_counted_times
 from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema, ask_schema
 from ..engine.sources import Source, read_source
@@ -102,7 +103,7 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
     fitted = statements.passes(job.handle, may_be_copied, origin.count, reading, guard, is_brief)
     if not rows:
         return statements.model_rows(name, fitted, leading, names)
-    reading = reading if is_shared else Reading(rows.source.sql, rows.scan, with_input=True)
+    reading = reading if is_shared else Reading(rows.source.sql, rows.scan, with_input=True, is_new=True)
     return statements.input_rows(name, fitted, reading, kept, names)
 
 
@@ -167,6 +168,8 @@ def _rows_input(function: Function, request: Request, given: dict[str, Any], fit
         parse_formulas(request, fitted.schema) if fitted else parse_formulas(request, schema, with_response=not is_new)
     )
     request = replace(request, cluster=None)  # only the fitted rows have clusters
+    if fitted:
+        check_counted_times(formulas[0], fitted.schema, schema)
     return _Input(source, schema, (yield from bind(request, formulas, source.sql, schema, is_new)))
 
 

@@ -21,6 +21,7 @@ class Reading:
     scan: Scan
     with_input: bool = False  # whether the source's own columns come too
     is_stored: bool = False  # in the CTE _lm_rows, so that every pass sees the same rows
+    is_new: bool = False  # whether these are other rows than those fitted
 
     def query(self) -> str:
         """Any input columns, and the scan's columns under their aliases."""
@@ -95,6 +96,8 @@ def model_rows(function: str, fitted: Fitted, keys: Sequence[tuple[str, Key | No
 def input_rows(function: str, fitted: Fitted, reading: Reading, kept: Sequence[str], names: dict[str, str]) -> str:
     """The `kept` columns of each row of the reading, and the computed ones."""
     call = f"_{function}(row((FROM _lm_done)::BIGINT, {', '.join(reading.scan.aliases)}))"
+    if reading.is_new:  # a key may not match, and the result is then NULL
+        call = f"coalesce({call}, error(_lm_wait((FROM _lm_done)::BIGINT)))"
     order, computed = " ORDER BY _lm_place ASC" * reading.scan.reorders, _renamed(names)
     source = f"(SELECT *, {call} AS _lm_result FROM {reading.rows()}){order}"
     if "row_number" in names:  # many rows for each, which carry its number

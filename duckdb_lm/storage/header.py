@@ -110,7 +110,10 @@ def _variable(kind: str, label: str, key: str, argument: str, *rest: Any) -> Num
         _require(family in FAMILIES and contrast in NAMES and _are(str, detail) and _are(str | int | None, reference))
         return Factor(label, key, KeyType(family, detail), contrast, reference, argument or key, is_implicit is True)
     bits, *how = rest
-    _require(kind in ("number", "days", "seconds", "unused") and bits in _ROUNDINGS)
+    _require(
+        kind in ("number", "days", "seconds", "zoned seconds", "time of day", "duration", "any seconds", "unused")
+        and bits in _ROUNDINGS
+    )
     transform = Transform(*how) if how else None
     if transform:
         _require(transform.name in ("poly", "raw", "scale") and type(transform.degree) is int)

@@ -15,9 +15,10 @@ from ..model.compaction import bounded
 from ..model.design import feature_design
 from ..model.fit import Fit, Part
 from ..model.keys import Groups, strings_of
+from ..model.matching import merged_variable, variable_difference
 from ..model.memory import check_state
 from ..model.rows import Rows
-from ..model.spec import CONSTANT, KeyType, Numeric, Spec
+from ..model.spec import CONSTANT, KeyType, Spec
 from ..model.state import Piece, State
 from ..model.transforms import describe, record_size, repeated
 from .body import read_blobs
@@ -97,12 +98,8 @@ class Merger:
             if kind.spec is spec:
                 return number
             if _difference(kind.spec, spec) is None:
-                pairs = zip(kind.spec.variables, spec.variables, strict=True)
-                coarsest = [
-                    b if isinstance(a, Numeric) and isinstance(b, Numeric) and b.rounding > a.rounding else a
-                    for a, b in pairs
-                ]
-                kind.spec = replace(kind.spec, variables=tuple(coarsest))
+                merged = map(merged_variable, kind.spec.variables, spec.variables)
+                kind.spec = replace(kind.spec, variables=tuple(filter(None, merged)))
                 return number
         constants = {i: np.zeros((0, record_size(transform))) for i, transform in spec.learnt.items()}
         self._kinds.append(_Kind(spec, State(spec), constants))
@@ -140,8 +137,8 @@ def _difference(a: Spec, b: Spec) -> str | None:
     if [variable.key for variable in a.variables] != [variable.key for variable in b.variables]:
         return "the . in their formula stood for different columns"
     for one, other in zip(a.variables, b.variables, strict=True):
-        if one != other:
-            return f"they differ in the kind, type or contrasts of the variable {brief(one.label)}"
+        if merged_variable(one, other) is None:
+            return variable_difference(one, other)
     return (
         None
         if (a.models, a.absorbed, a.is_windowed) == (b.models, b.absorbed, b.is_windowed)
