@@ -71,18 +71,18 @@ def test_the_same_model(fit, content):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (text().replace(",5.00,", ",NA,"), "price is text.*'NA'.*nullstr"),
-        (text(separator=";", point=","), "decimal_separator"),
+        (text().replace(",5.00,", ",n/a,"), "price is text.*'n/a'.*nullif"),
+        (text(separator=";", point=","), "units has type VARCHAR.*1,5"),
         (text("%d %b %Y"), "day was read as text.*dateformat"),
         (text("%m/%d/%Y", step=0), "day are ambiguous.*dateformat"),
         ("Sales,,,\n" + text(), "header"),
         (text().replace(",b,", ", b,", 1), "spaces"),
         (text() + "Total,all,150,3000\n", "most values are dates.*'Total'"),
         (text().replace("\n", "\n   \n", 2), "null_padding"),
-        ("day,kind,price,units\n", "if it is empty"),
+        ("day,kind,price,units\n", "only a header"),
     ],
     ids=[
-        "NA",
+        "n/a",
         "decimal commas",
         "month names",
         "firsts of months",
@@ -94,7 +94,7 @@ def test_the_same_model(fit, content):
     ],
 )
 def test_an_error_names_the_cause(fit, content, words):
-    with pytest.raises((duckdb.InvalidInputException, duckdb_lm.LmError), match=words):
+    with pytest.raises((duckdb.Error, duckdb_lm.LmError), match=words):
         fit(content)
 
 
@@ -102,7 +102,7 @@ def test_two_digit_years_are_right_or_refused(fit):
     clean = fit(text())
     try:
         np.testing.assert_allclose(fit(text("%d/%m/%y")), clean, rtol=1e-10)
-    except (duckdb.InvalidInputException, duckdb_lm.LmError) as error:
+    except (duckdb.Error, duckdb_lm.LmError) as error:
         assert "ambiguous" in str(error)
 
 

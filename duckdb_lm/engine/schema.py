@@ -62,11 +62,11 @@ class Schema:
 
 def ask_schema(source: str, role: str) -> Asking[Schema]:
     [text] = yield Question(source, (ALL_TYPES,))
-    return _read_schema(text, role)
+    return read_schema(text, role)
 
 
 @lru_cache(maxsize=64)
-def _read_schema(struct_type: str, role: str) -> Schema:
+def read_schema(struct_type: str, role: str) -> Schema:
     """From `STRUCT(a INTEGER, "b c" DECIMAL(5,2))`. duckdb.sqltype would need a connection, which may be busy."""
     body, fields, depth, start = struct_type[len("STRUCT(") : -1] + ",", [], 0, 0
     for piece in _PIECE.finditer(body):

@@ -2,40 +2,55 @@
 
 import re
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
+
+import duckdb
 
 from ..errors import LmError, brief
 from .quoting import identifier, literal
 
 _PART = r'"(?:[^"]|"")+"|[^."]+'
-_COMMENTS = r"(?:\s|--[^\n]*\n|/\*.*?\*/)*"
-_QUERY = re.compile(
-    rf"{_COMMENTS}(?:\(|(?:select|from|with|values|table|pivot|unpivot|summarize)[\s(*'\"]|select/\*)",
-    re.IGNORECASE | re.DOTALL,
-)
+_QUERY = re.compile(r"\(|(?:select|from|with|values|table|pivot|unpivot|summarize)(?:[\s(*'\"]|/\*|--)", re.IGNORECASE)
 _CALL = re.compile(r"\s*\w+\s*\(.*\)\s*", re.DOTALL)
 _FILE = re.compile(
     r".*\.(parquet|csv|tsv|txt|json|jsonl|ndjson|xlsx)(\.gz|\.zst)?(\?.*)?|.*[/\\*].*", re.IGNORECASE | re.DOTALL
 )
-_LEXEME = re.compile(
-    r"""--[^\n]*|/\*.*?\*/|\$(\w*)\$.*?\$\1\$|\b[eE]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|"(?:[^"]|"")*"|\w+|\S""",
-    re.DOTALL,
-)
+_CSV = re.compile(r".*\.(csv|tsv|txt)(\.gz|\.zst)?(\?.*)?", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Source:
     sql: str  # what follows FROM
     is_query: bool = False
+    csv_path: str | None = None  # if the argument is the path of CSV files
 
     @property
     def reads_csv(self) -> bool:
-        return re.search(r"read_csv|\.(csv|tsv)(\.\w+)?'", self.sql, re.IGNORECASE) is not None
+        return self.csv_path is not None
+
+
+def _tokens(sql: str) -> list[tuple[int, str]]:
+    """Where each of DuckDB's tokens starts, and its text. Comments are left out."""
+    encoded = sql.encode()  # DuckDB counts bytes
+    found = [*duckdb.tokenize(sql), (len(encoded), None)]
+    tokens = []
+    position = len(encoded[: found[0][0]].decode())
+    for (start, kind), (end, _) in pairwise(found):
+        text = encoded[start:end].decode()
+        if kind != duckdb.token_type.comment:
+            tokens.append((position, text.rstrip()))
+        position += len(text)
+    return tokens
 
 
 def lexemes(sql: str) -> list[str]:
     """The words, quoted texts and symbols of some SQL, without its comments."""
-    return [match[0] for match in _LEXEME.finditer(sql) if not match[0].startswith(("--", "/*"))]
+    return [text for _, text in _tokens(sql)]
+
+
+def _starts_as_query(text: str) -> bool:
+    tokens = _tokens(text)
+    return bool(tokens) and _QUERY.match(text, tokens[0][0]) is not None
 
 
 def read_source(text: object, argument: str) -> Source:
@@ -48,27 +63,26 @@ def read_source(text: object, argument: str) -> Source:
     is_name = re.fullmatch(rf"(?:{_PART})(?:\.(?:{_PART})){{0,2}}", text) is not None
     is_file = _FILE.fullmatch(text) is not None and not (is_name and '"' in text)
     looks_like_path = is_file and re.search(r"\.\w+$", text) and not re.search(r"(?i)\bfrom\s", text)
-    if (_QUERY.match(text) and not looks_like_path) or _CALL.fullmatch(text):
+    if (_starts_as_query(text) and not looks_like_path) or _CALL.fullmatch(text):
         query = _one_query(text, argument)
-        return Source(f"({query}\n)" if _QUERY.match(text) else f"(FROM {query}\n)", is_query=True)
+        return Source(f"({query}\n)" if _starts_as_query(text) else f"(FROM {query}\n)", is_query=True)
     if not is_file and re.search(r"(?i)\swhere\s.*[<>=]", text) and not text.startswith('"'):
         raise LmError(f"{argument} is neither a name nor a query. Begin a query with FROM: {brief('FROM ' + text)}")
     if is_file:
-        return Source(literal(text))
+        return Source(literal(text), csv_path=text if _CSV.fullmatch(text) else None)
     parts = re.findall(_PART, text) if is_name else [text]
     return Source(".".join(part if is_name and part[0] == '"' else identifier(part) for part in parts))
 
 
 def _one_query(text: str, argument: str) -> str:
     """The query goes inside brackets, so it must not close them."""
-    words = [match for match in _LEXEME.finditer(text) if not match[0].startswith(("--", "/*", ";"))]
-    text = text[: words[-1].end()]  # less any last semicolon and comment
-    depth = 0
-    for lexeme, following in pairwise([*lexemes(text), ""]):
-        depth += {"(": 1, ")": -1}.get(lexeme, 0)
-        if depth < 0 or lexeme in (";", "'", '"') or (lexeme, following) == ("/", "*"):
-            break
-    else:
-        if depth == 0:
-            return text
+    *tokens, last = _tokens(f"{text}\n)") or [(0, "")]
+    is_closed = last == (len(text) + 1, ")")  # or else an open quote or comment took the bracket
+    while tokens and tokens[-1][1] == ";":
+        tokens.pop()
+    words = [word for _, word in tokens]
+    depths = list(accumulate({"(": 1, ")": -1}.get(word, 0) for word in words))
+    if is_closed and words and ";" not in words and min(depths) >= 0 and depths[-1] == 0:
+        start, word = tokens[-1]
+        return text[: start + len(word)]  # less any last semicolon and comment
     raise LmError(f"{argument} must be a single query with balanced brackets and quotes, not: {brief(text)}")

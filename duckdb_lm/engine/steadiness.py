@@ -65,6 +65,8 @@ class _Entry:
 def examine(
     connect: Callable[[], duckdb.DuckDBPyConnection], source: Source, scan: Scan, least_rows: int
 ) -> Asking[Steady]:
+    if source.reads_csv:
+        raise Unsteady("the source is the path of a CSV file")
     if scan.reorders:
         raise Unsteady("a variable has a window function")
     with connect() as cursor:  # closed before asking, since a question may never be answered
@@ -97,7 +99,7 @@ def _survey(
     is_plain = is_plain and all(not key.type.is_labelled or key.type.family == "enum" for key in scan.keyed)
     parts = halves(cursor, source, function, rows) if len(texts) == 1 else [source.sql]
     tables = [entry.sql for entry in entries if not entry.view]
-    known = None if source.is_query or source.reads_csv or len(texts) > 1 else rows
+    known = None if source.is_query or len(texts) > 1 else rows
     return Steady([entry.sql for entry in entries], tables, inner, functions, not is_plain, parts, known), top
 
 

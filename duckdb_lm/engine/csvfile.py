@@ -1,0 +1,239 @@
+"""Reads a CSV path as the file's clean form, or names what is wrong with it.
+
+DuckDB's sniffer reads the whole file once, for the types. The source then reads text and casts it, so that
+binding it again takes only a sample, and so that a quoted "NA" can be text while a quoted "" is missing.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+from ..errors import LmError, brief
+from .quoting import identifier, literal
+from .schema import Asking, Question, Schema, ask_schema, read_schema
+from .sources import Source, lexemes, read_source
+
+_MISSING = "['', 'NA', '#N/A']"
+_DIALECT = f"""comment = '', quote = '"', nullstr = {_MISSING}"""
+_EVERY_ROW = "sample_size = -1"
+_DELIMITER = r"[,;|\t]"
+_MOST_TITLE_LINES = 50
+_SHORT_YEAR = r"^\s*\d\d?\D"
+_UNAMBIGUOUS_DATE = r"^\s*(\d{4}\D|(1[3-9]|[23]\d)\D\d\d?\D\d{4}|\d\d?\D(1[3-9]|[23]\d)\D\d{4})"
+_NO_COLUMNS = (("column0", "VARCHAR"),)  # as DuckDB describes an empty file
+_NO_QUERY = 2**64 - 1
+_NO_SOURCE = "(SELECT 0)"
+
+
+@dataclass(frozen=True)
+class _Sniffed:
+    """A source's columns, or none and DuckDB's reason."""
+
+    schema: Schema
+    error: str = ""
+
+
+def open_source(text: object, argument: str) -> Asking[tuple[Source, Schema]]:
+    source = yield from resolve_source(text, argument)
+    return source, (yield from ask_schema(source.sql, argument))
+
+
+def resolve_source(text: object, argument: str) -> Asking[Source]:
+    """What an argument names. Its questions are each over one row, and read none of the user's."""
+    source = read_source(text, argument)
+    path = source.csv_path
+    if path is None:
+        return source
+    if (yield from _is_hidden(path)):
+        return Source(source.sql)
+    schema = yield from _columns(path)
+    layout = yield from _layout(path, schema)
+    return Source((yield from _typed_rows(path, schema, layout)), csv_path=path)
+
+
+def _sniff(source: str) -> Asking[_Sniffed]:
+    """json_serialize_plan binds a query on the caller's connection, and returns an error instead of raising it."""
+    query = f"SELECT typeof((SELECT struct_pack(*COLUMNS(*)) FROM {source}))"
+    plan = f"system.main.json_serialize_plan({literal(query)}, optimize := true)::VARCHAR"
+    [text] = yield Question(_NO_SOURCE, (plan,))
+    answer = json.loads(text)
+    if answer["error"]:
+        return _Sniffed(Schema(()), answer["error_message"])
+    [constant] = answer["plans"][0]["expressions"]
+    return _Sniffed(read_schema(constant["value"]["value"], "data"))
+
+
+def _reader(path: str, *options: str) -> str:
+    return f"read_csv({', '.join((literal(path), _DIALECT, *options))})"
+
+
+def _advice(path: str, option: str) -> str:
+    """A call for the user to write. It is read as DuckDB gives it, so it needs our options too."""
+    return f"read_csv({literal(brief(path, 200))}, {option}, {_EVERY_ROW}, comment = '', nullstr = {_MISSING})"
+
+
+def _is_hidden(path: str) -> Asking[bool]:
+    """Whether a CTE, table or view has the path as its name, or no file has."""
+    if (yield from _sniff(literal(path))).error:  # so binding the bare path would fail, unless a CTE hides it
+        if (yield from _sniff(_reader(path))).error.startswith("No files found"):
+            return True
+        return (yield from _is_named_as_cte(path))
+    # A file has both of these virtual columns. Past anything else, a name binds to the outer list.
+    questions = tuple(f"typeof((SELECT {name} FROM {literal(path)}))" for name in ("file_index", "filename"))
+    kinds = yield Question("(SELECT [0] AS file_index, [0] AS filename)", questions)
+    return "INTEGER[]" in kinds
+
+
+def _is_named_as_cte(path: str) -> Asking[bool]:
+    """current_query() is no constant, so its text comes back as the name of a column."""
+    # While a Python relation is only being described there is no query, and current_query() would fail.
+    text = f"CASE WHEN current_query_id() = {_NO_QUERY} THEN '' ELSE current_query() END"
+    named = f"""query('SELECT 0 AS "_' || system.main.hex({text}) || '"')"""
+    [name] = (yield from ask_schema(named, "the query")).names
+    words = lexemes(bytes.fromhex(name[1:]).decode().lower())
+    names = (identifier(path).lower(), literal(path).lower())
+    return any(word in names and following in ("as", "(") for word, following in pairwise(words))
+
+
+def _columns(path: str) -> Asking[Schema]:
+    """The columns, with the types that all of the rows allow."""
+    is_glob = _is_glob(path)
+    sniffed = yield from _sniff(_reader(path, _EVERY_ROW, *["union_by_name = true"] * is_glob))
+    if sniffed.error:
+        raise (yield from _unreadable(path, sniffed.error))
+    schema = sniffed.schema
+    if len(schema.names) == 1 and re.search(_DELIMITER, schema.names[0]):
+        raise _ragged(path)
+    if schema.columns == _NO_COLUMNS:
+        raise LmError(f"The file {brief(path, 200)} is empty.")
+    if not is_glob and all(kind == "VARCHAR" for _, kind in schema.columns):
+        rest = yield from _sniff(_reader(path, "skip = 1", "header = false"))
+        if len(rest.schema.names) == 1 < len(schema.names):
+            raise LmError(f"The file {brief(path, 200)} has only a header, and no rows.")
+    if is_glob:  # DuckDB then refuses a file that lacks one of the first file's columns
+        first = yield from _sniff(_reader(path, _header(schema)))
+        if first.error:
+            raise (yield from _unreadable(path, first.error))
+        if first.schema.names == ["column0"] and len(schema.names) > 1:
+            raise LmError(f"The first of the files {brief(path, 200)} is empty. Leave it out.")
+        schema = Schema(tuple(schema.get(name) or (name, "VARCHAR") for name in first.schema.names))
+    return schema
+
+
+def _is_glob(path: str) -> bool:
+    return re.search(r"[*?\[]", path) is not None
+
+
+def _has_header(schema: Schema) -> bool:
+    return not all(re.fullmatch(r"column\d+", name) for name in schema.names)
+
+
+def _header(schema: Schema) -> str:
+    return f"header = {_has_header(schema)}"
+
+
+def _unreadable(path: str, error: str) -> Asking[LmError]:
+    if not error.startswith("Error when sniffing"):
+        cause = error.split("Possible")[0].strip()
+        if "Expected Number of Columns" in cause:
+            return LmError(f"{_ragged(path)}\n{brief(cause, 300)}")
+        if "utf-8" in cause:
+            advice = _advice(path, "encoding = 'latin-1'")
+            return LmError(f"{brief(path, 200)} is not in UTF-8. Save it so, or name its encoding, as in {advice}.")
+        return LmError(brief(cause, 600))
+    if (yield from _sniff(_reader(path, _EVERY_ROW, "strict_mode = false"))).error:
+        return _ragged(path)
+    return LmError(
+        f"{brief(path, 200)} mixes line ends (CRLF and LF), or has a stray quote. Save it with one kind of line end, "
+        f"or use {_advice(path, 'strict_mode = false')}."
+    )
+
+
+def _ragged(path: str) -> LmError:
+    return LmError(
+        f"The lines of {brief(path, 200)} do not all have the same number of fields, as with a line of spaces, a total "
+        "row, a second header or an unclosed quote. Mend those lines. If they lack only their last fields, use "
+        f"{_advice(path, 'null_padding = true')}."
+    )
+
+
+def _layout(path: str, schema: Schema) -> Asking[list[str]]:
+    """The options that say where the rows start. Without them, a file after the first could lose some."""
+    skip = (yield from _title_lines(path, schema)) if _has_header(schema) else 0
+    if not skip or not _is_glob(path):
+        return [_header(schema), f"skip = {skip}"]
+    options = [_header(schema), "union_by_name = true"]  # which finds each file's own header
+    if (yield from _sniff(_reader(path, *options))).schema.names != schema.names:
+        raise _ragged(path)
+    return options
+
+
+def _title_lines(path: str, schema: Schema) -> Asking[int]:
+    """The sniffer skips all that comes before the widest header. That may be a title, but not an earlier table."""
+    for skip in range(_MOST_TITLE_LINES):
+        found = yield from _sniff(_reader(path, f"skip = {skip}", "header = true"))
+        if found.schema.names == schema.names:
+            return skip
+        line = yield from _sniff(_reader(path, f"skip = {skip}", "header = true", "ignore_errors = true"))
+        fields = [field for name in line.schema.names for field in re.split(_DELIMITER, name)]
+        if sum(schema.get(field) is not None for field in fields) > 1 and _has_header(line.schema):
+            break
+    raise _ragged(path)
+
+
+def _typed_rows(path: str, schema: Schema, layout: list[str]) -> Asking[str]:
+    options = [*layout, "all_varchar = true", "allow_quoted_nulls = false"]
+    as_text = _reader(path, *options)
+    formatted = yield from _formatted_dates(path, schema)
+    if formatted:  # only the reader knows their format
+        types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in formatted.items())
+        options.append(f"types = {{{types}}}")
+    columns = []
+    for name, kind in schema.columns:
+        value = _formatted_date(path, name, kind, as_text) if name in formatted else _value(path, name, kind)
+        columns.append(f"{value} AS {identifier(name)}")
+    return f"(SELECT {', '.join(columns)} FROM {_reader(path, *options)})"
+
+
+def _is_date(kind: str) -> bool:
+    return kind.startswith(("DATE", "TIMESTAMP"))
+
+
+def _formatted_dates(path: str, schema: Schema) -> Asking[dict[str, str]]:
+    """The types of the date columns that a cast cannot read."""
+    dates = {name: kind for name, kind in schema.columns if _is_date(kind)}
+    if not dates:
+        return {}
+    iso = yield from _sniff(_reader(path, _header(schema), "dateformat = 'iso'", "timestampformat = 'iso'"))
+    castable = {name for name, kind in iso.schema.columns if _is_date(kind)}
+    return {name: kind for name, kind in dates.items() if name not in castable}
+
+
+def _value(path: str, name: str, kind: str) -> str:
+    text = f"CAST({identifier(name)} AS VARCHAR)"  # a column from a folder's name has a type already
+    if kind == "VARCHAR":
+        return f"CASE WHEN system.main.ltrim({text}, ' ') <> '' THEN {text} END"
+    value = f"CAST(CASE WHEN {text} NOT IN {_MISSING} THEN {text} END AS {kind})"
+    if not _is_date(kind):
+        return value
+    is_ambiguous = f"system.main.regexp_matches({text}, {literal(_SHORT_YEAR)})"
+    return f"CASE WHEN {is_ambiguous} THEN {_ambiguity(path, name, kind, '%y')} ELSE {value} END"
+
+
+def _formatted_date(path: str, name: str, kind: str, as_text: str) -> str:
+    """DuckDB guesses the order of day and month for each file, so each must have a date that settles it."""
+    column = identifier(name)
+    settles = f"system.main.regexp_matches(CAST({column} AS VARCHAR), {literal(_UNAMBIGUOUS_DATE)})"
+    is_ambiguous = f"EXISTS (SELECT 1 FROM {as_text} GROUP BY file_index HAVING NOT system.main.bool_or({settles}))"
+    return f"CASE WHEN {is_ambiguous} THEN {_ambiguity(path, name, kind, '%Y')} ELSE {column} END"
+
+
+def _ambiguity(path: str, name: str, kind: str, year: str) -> str:
+    """SQL that fails, so that the column is refused only where it is read."""
+    option = f"dateformat = '%d/%m/{year}'" if kind == "DATE" else f"timestampformat = '%d/%m/{year} %H:%M:%S'"
+    message = (
+        f"The dates in column {brief(name)} are ambiguous: more than one order of day, month and year may fit. "
+        f"Say which, as in {_advice(path, option)}."
+    )
+    return f"system.main.error({literal(message)})"
