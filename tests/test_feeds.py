@@ -61,7 +61,7 @@ def test_views_are_read_directly(con):
     check(con, "w", "direct")
 
 
-@pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
+@pytest.mark.parametrize("name", ["t.parquet"])
 def test_files_are_read_directly(con, tmp_path, name):
     con.execute(f"COPY t TO '{tmp_path / name}'")
     check(con, str(tmp_path / name), "direct")

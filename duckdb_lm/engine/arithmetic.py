@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from .sqltypes import INTEGERS, NUMBERS, base
+from .sqltypes import INTEGERS, NUMBERS, base, computed
 
 
 class Use(Enum):
@@ -44,7 +44,9 @@ def cast(value: Value, kind: str) -> Value:
 
 
 def counted(value: Value) -> Value:
-    return cast(value, "INTEGER")._replace(bits=1) if value.type == "BOOLEAN" else value
+    if value.type != "BOOLEAN":
+        return value
+    return cast(value._replace(sql=computed(value.sql)), "INTEGER")._replace(bits=1)
 
 
 def negated(value: Value, use: Use) -> Value:

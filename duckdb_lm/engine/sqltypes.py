@@ -41,12 +41,18 @@ class Number:
     rounding: float
 
 
+def computed(boolean: str) -> str:
+    """The same value, but no bare column: DuckDB pushes a column's cast into the CSV reader, where 'TRUE' fails it."""
+    return f"(({boolean}) > false)"
+
+
 def as_number(sql: str, kind: str) -> Number | None:
     name = base(kind)
     if name in NUMBERS or name == "BOOLEAN":
         rounding = {"FLOAT": FLOAT_ROUNDING, "DOUBLE": DOUBLE_ROUNDING, "DECIMAL": DOUBLE_ROUNDING}.get(
             name, INTEGER_ROUNDING
         )
+        sql = computed(sql) if name == "BOOLEAN" else sql
         return Number(sql if name == "DOUBLE" else f"CAST({sql} AS DOUBLE)", "number", rounding)
     if name not in TIMES:
         return None
@@ -128,7 +134,7 @@ def as_key(sql: str, kind: str, collation: str = "0000", is_factor: bool = False
     if name in (*NARROW, "BIGINT", '"NULL"'):
         return key("integer", sql if name in SIGNED else f"CAST({sql} AS BIGINT)")
     if name == "BOOLEAN":
-        return key("boolean", f"CAST({sql} AS TINYINT)")
+        return key("boolean", f"CAST({computed(sql)} AS TINYINT)")
     if name in ("DOUBLE", "FLOAT") or (name == "DECIMAL" and int(re.findall(r"\d+", kind)[0]) <= 15):
         # Through text, the FLOAT 0.1 is named 0.1.
         real = f"CAST({text if name == 'FLOAT' and is_factor else sql} AS DOUBLE)"

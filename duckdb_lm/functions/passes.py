@@ -19,6 +19,7 @@ from ..model.accumulator import Accumulator, Learner
 from ..model.fit import Fit
 from ..model.projector import Projector
 from ..model.rows import Rows
+from ..model.textcheck import check_keys
 from ..storage.merger import Merger
 from ..tasks import slices
 
@@ -93,6 +94,8 @@ def scoring(fit: Fit, scan: Scan, se: str, limits: Limits) -> Passes[Fit]:
         projector = Projector(fit, scan.spec, scan.kinds, limits.memory)
     cluster = scan.cluster.type if scan.cluster else None
     scores: Scores = yield partial(Scores, projector, se, cluster, limits.threads, limits.memory)
+    if scan.is_csv and scores.cluster_levels is not None:
+        check_keys("cluster", scores.cluster_levels)
     return replace(fit, sandwich=scores.finish())
 
 

@@ -10,12 +10,12 @@ from typing import Any
 import duckdb
 
 from ..engine.binding import Request, bind, parse_formulas
-from ..engine.csvdates import check_dates
+from ..engine.csvfile import open_source
 from ..engine.direct import DirectFeed, open_cursor
 from ..engine.meaning import check_counted_times
 from ..engine.scan import Scan
-from ..engine.schema import Asking, Schema, ask_schema
-from ..engine.sources import Source, read_source
+from ..engine.schema import Asking, Schema
+from ..engine.sources import Source
 from ..engine.sqltypes import Key
 from ..engine.steadiness import Small, Unsteady, examine
 from ..errors import LmError
@@ -88,9 +88,6 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
         return model_result(outcome, function, options)
 
     source, scan, is_shared = origin.input.source.sql, origin.input.scan, rows is origin.input
-    for each in (origin.input, *([rows] if rows and not is_shared else [])):
-        if each.source.reads_csv:
-            check_dates(caller.cursor, each.source, each.schema, each.scan)
     try:
         direct, is_brief = (yield from _direct_feed(origin.input, caller)), False
         reason = "a cursor sees the same rows" + ", by their fingerprint" * direct.is_fingerprinted
@@ -108,8 +105,7 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
 
 
 def _open(given: dict[str, Any], argument: str) -> Asking[tuple[Source, Schema]]:
-    source = read_source(given.get(argument), argument)
-    return source, (yield from ask_schema(source.sql, argument))
+    return open_source(given.get(argument), argument)
 
 
 def _from_data(

@@ -10,12 +10,11 @@ import duckdb
 import pyarrow as pa
 
 from ..engine.binding import Request, bind
-from ..engine.csvdates import check_dates
+from ..engine.csvfile import resolve_source
 from ..engine.pump import Pump, StreamError
 from ..engine.quoting import identifier
 from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema
-from ..engine.sources import read_source
 from ..formula.parser import Formula
 from ..tasks import interruptibly, with_own_leash
 from .passes import Consumer, Limits, Passes, consume, ends_briefly
@@ -40,19 +39,15 @@ def columns_of(relation: Relation) -> tuple[tuple[str, str], ...]:
 class Data:
     relation: Relation
     role: str
-    check_csv: Callable[[Schema, Scan], None] | None = None
+    is_csv: bool = False
 
     @staticmethod
     def of(data: Any, con: Connection, role: str = "data") -> "Data":
         if isinstance(data, Relation):
             return Data(data, role)
         if isinstance(data, str | PathLike) or data is None:
-            source = read_source(data and fspath(data), role)
-            return Data(
-                _query(con, f"FROM {source.sql}"),
-                role,
-                partial(check_dates, con.cursor, source) if source.reads_csv else None,
-            )
+            source = _answer_on(con, resolve_source(data and fspath(data), role))
+            return Data(_query(con, f"FROM {source.sql}"), role, source.reads_csv)
         return Data(_scan_frame(con, data), role)
 
     @cached_property
@@ -61,9 +56,7 @@ class Data:
 
     def bind(self, request: Request, formulas: tuple[Formula, ...], is_new: bool = False) -> Scan:
         scan = self.answer(bind(request, formulas, "", self.schema, is_new))
-        if self.check_csv:
-            self.check_csv(self.schema, scan)
-        return replace(scan, is_csv=self.check_csv is not None)
+        return replace(scan, is_csv=self.is_csv)
 
     def answer(self, asking: Asking[T]) -> T:
         """Answers the binder's questions on one row of NULLs."""
@@ -100,6 +93,17 @@ class Data:
 
         _drain(relation.project(columns), keep, limits)
         return [batches[number] for number in range(len(batches))]
+
+
+def _answer_on(con: Connection, asking: Asking[T]) -> T:
+    """Answers questions that are each over a source of one row."""
+    try:
+        question = next(asking)
+        while True:
+            [row] = _query(con, f"SELECT {', '.join(question.expressions)} FROM {question.source}").fetchall()
+            question = asking.send(list(row))
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
 
 
 def _add(consumer: Consumer, scan: Scan, _: int, batch: pa.RecordBatch) -> None:

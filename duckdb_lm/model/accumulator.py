@@ -19,7 +19,7 @@ from .memory import COPIES, check_state
 from .rows import Rows, products, screen
 from .spec import KeyType, Spec
 from .state import State
-from .textcheck import check_text
+from .textcheck import check_keys, check_text
 from .transforms import is_degenerate, record_size
 
 _SHARED_BUDGET = 3 << 28  # bytes of state, over all threads, past which fewer threads keep one
@@ -111,6 +111,8 @@ class Accumulator:
         self._shares = []
         check_text(whole.state, self._from_csv)
         check_absorbed(whole.state)
+        for key in whole.groups.keys if self._from_csv else ():
+            check_keys("group_by", key)
         constants = self._learner.for_groups(whole.groups) if self._learner else {}
         part = Part(Census(whole.state, len(whole.groups)), self._spec, constants)
         fit = Fit(whole.groups, whole.groups.order(), [part], is_single=not self._kinds)

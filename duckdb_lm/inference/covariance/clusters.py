@@ -62,7 +62,7 @@ class Clustered:
         self._bands = bands
         self._memory_limit = memory_limit
         self._lock = threading.Lock()
-        self._values = Levels(kind)
+        self.values = Levels(kind)
         self._sums = [_Sums(len(groups), width) for groups, width in zip(bands.members, bands.widths, strict=True)]
         self._level_bounds = np.zeros(1, np.int64) if level_bounds is None else level_bounds
         self._cluster_of_level = np.full(self._level_bounds[-1], -1, np.int32)
@@ -71,17 +71,17 @@ class Clustered:
     def add(self, batch: ScoredRows) -> None:
         assert batch.rows.cluster
         with self._lock:
-            value = self._values.add(batch.rows.cluster)
+            value = self.values.add(batch.rows.cluster)
             for band, chosen in self._bands.split(batch.group, batch.is_used):
                 group = batch.group[chosen]
-                cluster = self._sums[band].number(value[chosen], self._bands.place[group], len(self._values))
+                cluster = self._sums[band].number(value[chosen], self._bands.place[group], len(self.values))
                 self._check_memory()
                 self._sums[band].add(batch.scores, chosen, cluster)
                 if batch.level is not None:
                     self._follow_nesting(batch.level[chosen], cluster, group)
 
     def _check_memory(self) -> None:
-        size = self._bands.triangle_bytes + self._values.numbering.nbytes + sum(sums.nbytes for sums in self._sums)
+        size = self._bands.triangle_bytes + self.values.numbering.nbytes + sum(sums.nbytes for sums in self._sums)
         check_state(size, self._memory_limit, f"{sum(sums.count for sums in self._sums):,} clusters")
 
     def _follow_nesting(self, level: Array, cluster: Array, group: Array) -> None:

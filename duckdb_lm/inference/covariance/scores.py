@@ -65,11 +65,9 @@ class Scores:
         self._projector = projector
         self._sigma = np.ascontiguousarray(projector.scales[:, 0])
         self._level_bounds = None if part.spec.absorbed is None else part.census.factors[-1].bounds
-        self._estimator: Estimator = (
-            Clustered(cluster, bands, self._level_bounds, memory_limit)
-            if cluster
-            else Heteroskedastic(se, bands, threads, memory_limit)
-        )
+        clustered = Clustered(cluster, bands, self._level_bounds, memory_limit) if cluster else None
+        self.cluster_levels = clustered.values if clustered else None
+        self._estimator: Estimator = clustered or Heteroskedastic(se, bands, threads, memory_limit)
         levels = 0 if self._level_bounds is None else int(self._level_bounds[-1])
         self._counts = Copies(
             lambda: (np.zeros((bands.groups, 3)), np.zeros((levels, 1))),
