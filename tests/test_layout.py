@@ -22,6 +22,8 @@ LAYERS = [
     "plot",
     "api",
     "integrations",
+    "precompile",
+    "pipes",
     "cli",
 ]
 

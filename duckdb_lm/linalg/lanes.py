@@ -18,6 +18,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
 
+from .cache import cached
+
 Array = NDArray[Any]
 Pointer = Any  # to doubles, inside kernels
 Lanes = Any
@@ -30,10 +32,17 @@ _DOUBLES = types.CPointer(types.float64)
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _njit: Any = numba.njit  # its declared signatures leave out the wrapper options
 
-kernel: Callable[[Any], Any] = _njit(cache=True, **_OPTIONS)
-# For work too brief to be worth handing the GIL to another thread and waiting to get it back.
-brief_kernel: Callable[[Any], Any] = _njit(cache=True, **_OPTIONS | {"nogil": False})
 inlined: Callable[[Any], Any] = _njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+def kernel(function: Any) -> Any:
+    """A function for Python to call, compiled on first use and cached."""
+    return cached(_njit(**_OPTIONS)(function))
+
+
+def brief_kernel(function: Any) -> Any:
+    """For work too brief to be worth handing the GIL to another thread and waiting to get it back."""
+    return cached(_njit(**_OPTIONS | {"nogil": False})(function))
 
 
 def routine(signature: str) -> Callable[[Any], Any]:

@@ -1,0 +1,65 @@
+"""Compiles every kernel into the cache, by running small fits that between them reach all."""
+
+from .api import lm
+from .errors import LmError
+from .linalg import cache
+from .registration import connect
+
+_WIDE = 20  # columns: more than the kernels for narrow models take
+_ROWS = f"""
+CREATE TABLE t AS
+SELECT i, sin(i) AS x, cos(3 * i) + sin(i) AS y, 1 + i % 3 AS w, 'level ' || i % 4 AS f, i % 5 AS k, i % 7 AS g,
+    i // 10 AS id, hash(i) % 3000 AS scattered, DATE '2024-01-01' + i::INTEGER AS day, if(i % 9 > 0, x, NULL) AS gaps,
+    {", ".join(f"sin({j + 2} * i) AS x{j}" for j in range(_WIDE))}
+FROM range(6000) AS r(i)
+"""
+_MODELS = [
+    "'y ~ x + f', t",
+    "'y ~ poly(x, 2) + gaps * f + factor(k)', t, weights := w, group_by := g",
+    "'y ~ x + f | id', t",
+    "'y ~ x + f', t, group_by := scattered",
+    f"'y ~ f + {' + '.join(f'x{j}' for j in range(_WIDE))}', t",
+]
+_CALLS = [
+    "lm({})",
+    "lm({}, se := 'HC3')",
+    "lm({}, cluster := id)",
+    "lm_summary({})",
+    "lm_anova({}, type := 2)",
+    "lm_vcov({})",
+    "lm_vif({})",
+    "lm_residuals({})",
+    "lm_predict({}, newdata := t)",
+]
+_OTHERS = [
+    "FROM lm_pairs('y ~ x + f', t, f)",
+    "FROM lm_means('y ~ x * f', t, f, group_by := g)",
+    "FROM lm_hypothesis('y ~ x + f', t, 'x = 1')",
+    "FROM lm_compare(['y ~ x', 'y ~ x + f'], t)",
+    "FROM lm_model_matrix('y ~ x * f', t)",
+    "FROM lm_rolling('y ~ x + f', t, order_by := i, span := 50)",
+    "FROM lm_rolling('y ~ x', t, order_by := day, span := INTERVAL 90 DAYS, group_by := g, weights := w)",
+    "FROM lm_rolling('y ~ x', t, order_by := i)",
+    "FROM lm('y ~ factor(i % 37) + factor(i % 41) + factor(i % 43) + x', t)",
+    "CREATE TABLE fits AS FROM lm_fit('y ~ x * f', t, group_by := [g, k])",
+    "FROM lm(models := fits)",
+    "FROM lm_merge(fits, group_by := g)",
+]
+
+
+def compile_all() -> None:
+    with connect() as con:
+        con.execute("SET enable_progress_bar = false")
+        con.execute(_ROWS)
+        for sql in [f"FROM {call.format(model)}" for model in _MODELS for call in _CALLS] + _OTHERS:
+            con.execute(sql).fetchall()
+        for formula in ("y ~ x * f", "y ~ x | id"):
+            fit = lm(formula, "t", con=con)
+            fit.residuals().to_arrow_table()
+            fit.update("t").coefficients().to_arrow_table()
+        lm("y ~ x * f", "t", con=con).model_matrix().to_arrow_table()
+    if cache.unsaved:
+        raise LmError(
+            f"The compiled code could not be saved: {cache.unsaved[0]}. Set NUMBA_CACHE_DIR to a folder that can be "
+            "written, both now and when the code runs."
+        )
