@@ -111,7 +111,10 @@ def test_files_that_are_empty_null_or_differently_typed(client, con, frame, tmp_
 def test_categories(client, con, frame):
     known = frame.astype({"kind": pd.CategoricalDtype(list("dbca"))})
     unknown = dd.from_pandas(frame, npartitions=4).astype({"kind": "category", "store": "category"})
-    for data, whole in ((dd.from_pandas(known, npartitions=4), known), (unknown, frame)):
+    for data, whole in (
+        (dd.from_pandas(known, npartitions=4), known),
+        (unknown, frame.astype({"kind": "category", "store": "category"})),
+    ):
         for formula, keys in (("y ~ x + kind + factor(store)", None), ("y ~ x", "kind")):
             found = lm(formula, data, group_by=keys, client=client, con=con)
             assert_same(found, duckdb_lm.lm(formula, whole, group_by=keys, con=con))
@@ -173,3 +176,58 @@ def test_worker_lost_mid_run(client, con, frame, tmp_path):
     assert int((tmp_path / "died").read_text()) != os.getpid()
     assert len((tmp_path / "reads").read_text().split()) > PARTS
     assert_same(found, duckdb_lm.lm("y ~ x * kind", frame, con=con))
+
+
+@pytest.mark.parametrize("folder_name", ["plain", "run[2]"])
+def test_a_files_name_is_not_a_glob(client, con, frame, tmp_path, folder_name):
+    folder = tmp_path / folder_name
+    folder.mkdir()
+    names = ["a[1]", "a1", "a*", "a?"]
+    for i, name in enumerate(names):
+        frame[i :: len(names)].to_parquet(folder / f"{name}.parquet", index=False)
+    for data in (folder, list(folder.iterdir())):
+        assert_same(lm("y ~ x", data, client=client, con=con), duckdb_lm.lm("y ~ x", frame, con=con))
+
+
+@pytest.mark.parametrize(
+    ("statement", "term"),
+    [
+        ("SET Calendar = 'buddhist'", "I(x * year(t::TIMESTAMPTZ))"),
+        ("SET default_order = 'DESC'", "I(list_sort([x, w])[1])"),
+        ("SET default_null_order = 'NULLS_FIRST'", "I(list_sort([x, w])[1])"),
+        ("SET VARIABLE rate = 0.1::DOUBLE / 3; SET VARIABLE nothing = NULL", "I(x * coalesce(getvariable('rate'), 1))"),
+        ("SET VARIABLE \"it's\" = ['a', 'x'', y', NULL]", "list_contains(getvariable('it''s'), kind)"),
+    ],
+)
+def test_workers_follow_the_callers_connection(client, con, frame, folder, statement, term):
+    con.execute(statement)
+    whole = str(folder / "*.parquet")
+    assert_same(lm(f"y ~ {term}", folder, client=client, con=con), duckdb_lm.lm(f"y ~ {term}", whole, con=con))
+
+
+@pytest.mark.parametrize(
+    ("statement", "term", "message"),
+    [
+        ("CREATE MACRO twice(a) AS 2 * a", "twice(x)", "macro or function twice"),
+        ("CREATE MACRO cbrt(a) AS 2 * a", "cbrt(x)", "macro or function cbrt"),
+        ("CREATE TYPE letter AS ENUM ('d', 'c', 'b', 'a')", "CAST(kind AS letter)", "letter"),
+        ("SELECT 1", "I(x * current_setting('threads'))", "own value of current_setting"),
+        ("SELECT 1", "I(epoch(now()) - epoch(t))", "own value of now"),
+        ("SELECT 1", "epoch(age(t))", "own value of age"),
+        ("SELECT 1", "I(current_date - t::DATE)", "own value of current_date"),
+    ],
+)
+def test_what_workers_cannot_follow_is_refused(client, con, folder, statement, term, message):
+    con.execute(statement)
+    with pytest.raises(LmError, match=message):
+        lm(f"y ~ {term}", folder, client=client, con=con)
+
+
+def test_a_categorical_of_any_values_is_a_factor_in_its_order(client, con, frame):
+    whole = frame.astype({"store": pd.CategoricalDtype([2, 0, 1])}).assign(band=pd.cut(frame.w, 2), z=1j)
+    known = dd.from_pandas(whole, npartitions=3)
+    unknown = known.assign(store=known.store.cat.as_unknown(), band=known.band.cat.as_unknown())
+    for data in (known, unknown):
+        found = lm("y ~ store + band", data, client=client, con=con)
+        assert found.coefficients().df().term.tolist() == ["(Intercept)", "store0", "store1", "band(0.75, 1.5]"]
+        assert_same(found, duckdb_lm.lm("y ~ store + band", whole, con=con))

@@ -10,15 +10,23 @@ import pyarrow as pa
 
 from ..api import LinearModel, Names, fit_part, load
 from ..engine.binding import Request, parse_formulas
-from ..engine.quoting import identifier, literal
+from ..engine.quoting import identifier
 from ..engine.scan import Scan
 from ..errors import LmError, brief
 from ..functions.options import read_request
 from ..functions.relations import Connection, Data, Relation
-from .partitions import Columns, columns_of_files, columns_of_frame, find_files, mentioned, read_partition
+from .partitions import (
+    Columns,
+    columns_of_files,
+    columns_of_frame,
+    find_files,
+    mentioned,
+    read_partition,
+    with_categories,
+)
+from .session import Session, refusal, session_of
 
 FAN_IN = 8  # states that one task merges
-_SHARED_SETTINGS = ("TimeZone", "default_collation")  # they change what a formula means
 
 
 def lm(
@@ -41,13 +49,18 @@ def lm(
     request, con = read_request("lm", given), con or duckdb.default_connection()
     is_frame = dask.is_dask_collection(data) and hasattr(data, "columns")
     files = [] if is_frame else find_files(data, con)
-    columns = columns_of_frame(data, client, con) if is_frame else columns_of_files(files, con)
+    columns = columns_of_frame(data, con) if is_frame else columns_of_files(files, con)
     scan = _checked(request, columns, con)
     used = mentioned(columns, scan.select_list()) or [0]
     columns = tuple(columns[i] for i in used)
-    partitions = data[[data.columns[i] for i in used]].to_delayed() if is_frame else files
-    settings = {name: con.execute("SELECT current_setting(?)", [name]).fetchall()[0][0] for name in _SHARED_SETTINGS}
-    task = _Task(request, columns, {"threads": 1, **(config or {})}, settings)
+    session = session_of(con, scan.written, [name for name, _ in columns])
+    partitions = files
+    if is_frame:
+        frame = data[[data.columns[i] for i in used]]
+        columns = with_categories(columns, frame, client, con)
+        partitions = frame.to_delayed()
+    task = _Task(request, columns, {"threads": 1, **(config or {})}, session)
+    task.check(scan.written)
 
     states = [dask.delayed(task.fit, pure=False)(partition) for partition in partitions]
     while len(states) > 1:
@@ -92,7 +105,17 @@ class _Task:
     request: Request
     columns: Columns
     config: dict[str, Any]
-    settings: dict[str, str]
+    session: Session
+
+    def check(self, expressions: tuple[str, ...]) -> None:
+        """A worker lacks the caller's types, functions and extensions, as does a new connection here."""
+        with self._connect() as con:
+            rows = _no_rows(self.columns, con).relation
+            for sql in expressions:
+                try:
+                    rows.project(sql).fetchall()
+                except duckdb.CatalogException as error:
+                    raise refusal(f"lack something that yours has ({brief(str(error).splitlines()[0], 200)})") from None
 
     def fit(self, partition: Any) -> pa.Table:
         with self._connect() as con:
@@ -112,8 +135,4 @@ class _Task:
         return con.from_arrow(state).project(", ".join([*keys, "fit"]))
 
     def _connect(self) -> Connection:
-        con = duckdb.connect(config=self.config)
-        for name, value in self.settings.items():
-            if value:
-                con.execute(f"SET {name} = {literal(value)}")
-        return con
+        return self.session.connect(self.config)

@@ -3,14 +3,18 @@
 A part's own types cannot be trusted: a column of NULLs has none, and categories differ from part to part.
 """
 
+import glob
 from collections.abc import Iterable
 from os import PathLike, fspath
-from os.path import isdir, join
+from os.path import isdir, isfile, join
 from typing import Any
+
+import dask
 
 from ..engine.quoting import identifier, literal
 from ..engine.sqltypes import base
 from ..errors import LmError, brief
+from ..functions.frames import category_labels, enum_of, label_of, read_frame
 from ..functions.relations import Connection, Relation, columns_of
 
 Columns = tuple[tuple[str, str], ...]  # names and SQL types
@@ -22,7 +26,9 @@ def find_files(data: Any, con: Connection) -> list[str]:
         raise LmError("data must be a Dask data frame, or Parquet files: a path, a glob, a folder or a list of them.")
     files = []
     for path in map(fspath, given):
-        pattern = join(path, "**", "*.parquet") if isdir(path) else path
+        pattern = _pattern_of(path) if isfile(path) else path
+        if isdir(path):
+            pattern = join(_pattern_of(path), "**", "*.parquet")
         found = con.execute("SELECT file FROM glob(?) ORDER BY file", [pattern]).fetchall()
         if not found:
             raise LmError(f"No Parquet files match {brief(path, 200)}.")
@@ -31,35 +37,67 @@ def find_files(data: Any, con: Connection) -> list[str]:
 
 
 def columns_of_files(files: list[str], con: Connection) -> Columns:
-    return columns_of(con.sql(f"FROM read_parquet([{', '.join(map(literal, files))}], union_by_name = true)"))
+    patterns = ", ".join(literal(_pattern_of(file)) for file in files)
+    return columns_of(con.sql(f"FROM read_parquet([{patterns}], union_by_name = true)"))
 
 
-def columns_of_frame(frame: Any, client: Any, con: Connection) -> Columns:
-    """As a Dask data frame declares them. Python objects are text."""
-    import pandas as pd
-    from dask.dataframe.utils import has_known_categories
+def _pattern_of(file: str) -> str:
+    """The glob that matches this file alone. DuckDB takes every path for a glob, except a web address."""
+    if file.startswith(("http://", "https://")):
+        return file
+    path, mark, query = file.partition("?") if "://" in file else (file, "", "")
+    return glob.escape(path) + mark + query
 
-    def declared(column: Any) -> Any:
-        if isinstance(column.dtype, pd.CategoricalDtype) and not has_known_categories(column):
-            first = frame[column.name].to_delayed()[0]  # Dask declares all unknown categories as text
-            return first.cat.categories.dtype.compute(scheduler=client)
-        return column.dtype
 
-    dtypes = {name: declared(frame._meta[name]) for name in frame.columns}
-    columns = columns_of(con.from_df(frame._meta.astype(dtypes)))
+def columns_of_frame(frame: Any, con: Connection) -> Columns:
+    """As a Dask data frame declares them. Python objects are text, and so are categories that it does not know."""
+    unknown = dict.fromkeys(_with_unknown_categories(frame), object)
+    empty = frame._meta.astype(unknown)
     return tuple(
-        (name, "VARCHAR" if dtype.kind == "O" and kind in ('"NULL"', "INTEGER") and dtype != "category" else kind)
-        for (name, kind), dtype in zip(columns, dtypes.values(), strict=True)
+        (name, "VARCHAR" if dtype.kind == "O" and kind in ('"NULL"', "INTEGER") else kind)
+        for (name, kind), dtype in zip(columns_of(read_frame(empty, con)), empty.dtypes, strict=True)
     )
+
+
+def _with_unknown_categories(frame: Any) -> list[Any]:
+    return [name for name, dtype in frame.dtypes.items() if dtype == "category" and not frame[name].cat.known]
+
+
+def with_categories(columns: Columns, frame: Any, client: Any, con: Connection) -> Columns:
+    """With the levels of the categoricals that only the partitions know. Finding them takes a pass over the frame."""
+    names = _with_unknown_categories(frame)
+    if not names:
+        return columns
+    found = dask.compute(*(part.dtypes for part in frame[names].to_delayed()), scheduler=client)
+    kinds = []
+    for (name, kind), own_name in zip(columns, frame.columns, strict=True):
+        if own_name in names:
+            categories = _pooled([dtypes[own_name] for dtypes in found], name)
+            kind = enum_of(category_labels(categories, con))
+        kinds.append((name, kind))
+    return tuple(kinds)
+
+
+def _pooled(dtypes: list[Any], name: str) -> Any:
+    """The partitions' categories: in their order if all have the same ones, and otherwise sorted, as astype() does."""
+    first, *others = [dtype.categories for dtype in dtypes if len(dtype.categories)] or [dtypes[0].categories]
+    if all(first.equals(other) for other in others):
+        return first
+    if not all(each.is_monotonic_increasing for each in (first, *others)):
+        raise LmError(
+            f"The partitions have different categories for {brief(name)}, so their order is not known. "
+            "Give it with astype(pandas.CategoricalDtype([...]))."
+        )
+    return first.append(others).unique().sort_values()
 
 
 def read_partition(partition: Any, columns: Columns, con: Connection) -> Relation:
     """A Parquet file or a pandas data frame. A column that it lacks is NULL."""
     is_file = isinstance(partition, str)
     if is_file:  # as text, the keys in a Hive path lose nothing before they are cast
-        relation = con.sql(f"FROM read_parquet({literal(partition)}, hive_types_autocast = false)")
+        relation = con.sql(f"FROM read_parquet({literal(_pattern_of(partition))}, hive_types_autocast = false)")
     else:
-        relation = con.from_df(partition)
+        relation = read_frame(partition, con)
     own = {name.lower(): kind for name, kind in columns_of(relation)}
     return relation.project(
         ", ".join(
@@ -71,6 +109,8 @@ def read_partition(partition: Any, columns: Columns, con: Connection) -> Relatio
 def _cast(name: str, own: str | None, kind: str, is_widening: bool) -> str:
     column = identifier(name)
     cast = f"CAST({column if own else 'NULL'} AS {kind})"
+    if own and own != kind and base(kind) == "ENUM":
+        return f"CAST({label_of(column, own)} AS {kind})"
     if own in (None, kind, '"NULL"') or is_widening or (own and base(own) == "ENUM"):
         return cast
     # Dask does not check what it declares, and a cast would round numbers or turn dates into levels.

@@ -1,0 +1,115 @@
+"""What a formula means on the caller's connection, for connections in other processes to follow."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+
+from ..engine.quoting import identifier, literal
+from ..errors import LmError, brief
+from ..functions.relations import Connection
+
+# The settings that change an expression's value, or the values that are read from a file or a frame.
+_SETTINGS = (
+    "TimeZone",
+    "Calendar",
+    "default_collation",
+    "default_order",
+    "default_null_order",
+    "integer_division",
+    "ieee_floating_point_ops",
+    "disable_timestamptz_casts",
+    "dialect_compatibility_mode",
+    "order_by_non_integer_literal",
+    "preserve_identifier_case",
+    "scalar_subquery_error_on_multiple_rows",
+    "binary_as_string",
+    "parquet_can_have_nan",
+    "enable_geoparquet_conversion",
+    "json_geometry_format",
+    "ignore_unknown_crs",
+    "pandas_analyze_sample",
+)
+# Functions whose values belong to one connection or one moment.
+_LOCAL = re.compile(
+    r"(get_)?current_\w+|now|today|ago|localtime(stamp)?|(session_)?user|transaction_timestamp|txid_current"
+    r"|in_search_path|nextval|currval"
+)
+
+
+@dataclass(frozen=True)
+class Session:
+    statements: tuple[str, ...]
+
+    def connect(self, config: Mapping[str, Any]) -> Connection:
+        con = duckdb.connect(config=dict(config))
+        for statement in self.statements:
+            con.execute(statement)
+        return con
+
+
+def session_of(con: Connection, expressions: tuple[str, ...], columns: list[str]) -> Session:
+    """Refuses expressions that use anything of `con` that another connection cannot be given."""
+    nodes = [node for sql in expressions for node in _nodes(_parsed(sql, con))]
+    _check_portable(nodes, columns, con)
+    settings = con.execute("SELECT name, value FROM duckdb_settings() WHERE list_contains(?, name)", [list(_SETTINGS)])
+    statements = [f"SET {name} = {literal(value)}" for name, value in settings.fetchall() if value]
+    if any(node.get("function_name", "").lower() == "getvariable" for node in nodes):
+        statements += _variables(con)
+    return Session(tuple(statements))
+
+
+def refusal(reason: str) -> LmError:
+    return LmError(
+        f"Dask's workers have connections of their own, and {reason}. "
+        "Write its definition or its value in the formula, or compute a column first."
+    )
+
+
+def _parsed(sql: str, con: Connection) -> Any:
+    [(tree,)] = con.execute("SELECT system.main.json_serialize_sql(?::VARCHAR)", [f"SELECT {sql}"]).fetchall()
+    return json.loads(tree)
+
+
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+        tree = list(tree.values())
+    if isinstance(tree, list):
+        for branch in tree:
+            yield from _nodes(branch)
+
+
+def _check_portable(nodes: list[dict[str, Any]], columns: list[str], con: Connection) -> None:
+    if not nodes:
+        return
+    own = con.execute("SELECT lower(function_name) FROM duckdb_functions() WHERE NOT internal").fetchall()
+    for node in nodes:
+        if node.get("type") == "BASE_TABLE":
+            raise refusal(f"cannot see the table {brief(node['table_name'])}")
+        function = node.get("function_name", "").lower()
+        if (function,) in own and node.get("catalog") != "system":
+            raise refusal(f"do not have your macro or function {brief(function)}()")
+        is_age_today = function == "age" and len(node["arguments"]) == 1
+        word = ".".join(node.get("column_names", [])).lower()  # current_date is parsed as a column
+        name = function or ("" if word in map(str.lower, columns) else word)
+        if is_age_today or _LOCAL.fullmatch(name):
+            raise refusal(f"would each have their own value of {brief(name)}")
+
+
+def _variables(con: Connection) -> list[str]:
+    statements = []
+    for name, kind in con.execute("SELECT name, type FROM duckdb_variables()").fetchall():
+        variable = f"system.main.getvariable({literal(name)})"
+        [(text,)] = con.execute(f"SELECT CAST({variable} AS VARCHAR)").fetchall()
+        value = "NULL" if text is None else literal(text)
+        if kind != '"NULL"':
+            value = f"TRY_CAST({value} AS {kind})"
+        [(is_kept,)] = con.execute(f"SELECT {value} IS NOT DISTINCT FROM {variable}").fetchall()
+        if not is_kept:
+            raise refusal(f"cannot be sent the variable {brief(name)}, whose type is {brief(kind)}")
+        statements.append(f"SET VARIABLE {identifier(name)} = {value}")
+    return statements
