@@ -14,18 +14,45 @@ pytest.importorskip("dbt.adapters.duckdb")
 QUIET = {"DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DO_NOT_TRACK": "1", "DBT_VERSION_CHECK": "false"}
 
 
-def build(project, days):
+def build(project, days, *flags):
     command = [sys.executable, "-m", "dbt.cli.main", "build", "--profiles-dir", ".", "--vars", f"days: {days}"]
-    done = subprocess.run(command, cwd=project, env=os.environ | QUIET, capture_output=True, text=True)
+    done = subprocess.run([*command, *flags], cwd=project, env=os.environ | QUIET, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_incremental_build(tmp_path):
-    project = shutil.copytree(
+@pytest.fixture
+def project(tmp_path):
+    return shutil.copytree(
         Path(__file__).parent.parent / "examples" / "dbt",
         tmp_path / "shop",
         ignore=shutil.ignore_patterns("target", "logs", "shop.duckdb*"),
     )
+
+
+def test_an_empty_run_makes_the_columns_and_no_rows(project):
+    build(project, 3, "--empty")
+    with duckdb.connect(project / "shop.duckdb") as con:
+        for model, column in {
+            "daily_fits": "fit",
+            "elasticities": "term",
+            "refitted": "term",
+            "overall": "n_obs",
+        }.items():
+            assert con.table(model).project(column).fetchall() == []
+
+
+def test_a_sample_fits_the_sampled_days(project):
+    build(project, 5, "--sample", "{'start': '2025-01-02', 'end': '2025-01-04'}")
+    with duckdb.connect(project / "shop.duckdb") as con:
+        assert con.sql("SELECT n_obs FROM overall").fetchall() == [(400,)]
+        found = con.sql("SELECT region, estimate FROM refitted WHERE term = 'log(price)'").fetchall()
+        expected = con.sql(
+            "SELECT region, regr_slope(ln(units), ln(price)) FROM sales WHERE day(day) IN (2, 3) GROUP BY region"
+        ).fetchall()
+    assert dict(found) == pytest.approx(dict(expected), rel=1e-10)
+
+
+def test_incremental_build(project):
     build(project, 3)
     with duckdb.connect(project / "shop.duckdb") as con:
         assert con.sql("SELECT count(*) FROM daily_fits").fetchall() == [(6,)]

@@ -1,4 +1,5 @@
 -- The same estimates from the rows.
 {{ config(materialized="table") }}
 
-select * from lm('log(units) ~ log(price)', '{{ ref("sales") }}', group_by := region)
+with sales as (select * from {{ ref("sales") }})
+select * from lm('log(units) ~ log(price)', sales, group_by := region)

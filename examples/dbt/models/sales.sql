@@ -1,4 +1,6 @@
 -- Made-up sales, with a price elasticity of -1.5 in the north and -0.8 in the south.
+{{ config(event_time="day") }}
+
 with prices as (
     select
         date '2025-01-01' + (i // 200)::integer as day,
