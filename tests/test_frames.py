@@ -119,3 +119,10 @@ def test_a_column_that_duckdb_cannot_read_matters_only_if_used(con, values):
     assert column(fit.residuals(), "fitted") == pytest.approx(MEANS)
     with pytest.raises(duckdb_lm.LmError, match=r"odd has type .*unsupported"):
         duckdb_lm.lm("y ~ .", frame, con=con)
+
+
+def test_unreadable_columns_of_polars_and_arrow_are_passed_over(con):
+    objects = pl.DataFrame({"y": Y, "x": CODES, "odd": pl.Series([object()] * 6, dtype=pl.Object)})
+    halves = pa.table({"y": Y, "x": CODES, "odd": np.ones(6, np.float16)})
+    for frame in (objects, halves):
+        assert column(duckdb_lm.lm("y ~ x", frame, con=con).coefficients(), "estimate") == pytest.approx([-11.5, 49.5])

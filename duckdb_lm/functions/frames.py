@@ -148,7 +148,10 @@ def _read_polars(frame: Any, con: Connection) -> Relation:
 
     dtypes = list(frame.collect_schema().values())
     levels = {i: dtype.categories.to_list() for i, dtype in enumerate(dtypes) if isinstance(dtype, pl.Enum)}
-    return _with_levels(_scan(con, frame), levels)
+    objects = [i for i, dtype in enumerate(dtypes) if dtype == pl.Object]
+    if objects:
+        frame = frame.with_columns(pl.nth(objects).map_elements(str, return_dtype=pl.String))
+    return _opaque(_with_levels(_scan(con, frame), levels), objects)
 
 
 def _read_arrow(frame: Any, con: Connection) -> Relation:
@@ -162,7 +165,12 @@ def _read_arrow(frame: Any, con: Connection) -> Relation:
         else:
             batches = frame.to_batches(columns=[frame.schema.names[i]])
         levels[i] = _dictionary_labels((batch.column(0) for batch in batches), con)
-    return _with_levels(_scan(con, frame), levels)
+    unreadable = []
+    if isinstance(frame, pa.Table | pa.RecordBatch) and not _is_readable(frame, con):
+        unreadable = [i for i in range(frame.num_columns) if not _is_readable(frame.select([i]), con)]
+    for i in unreadable:
+        frame = frame.set_column(i, frame.schema.names[i], frame.column(i).cast(pa.string()))
+    return _opaque(_with_levels(_scan(con, frame), levels), unreadable)
 
 
 def _is_ordered(kind: pa.DataType) -> bool:
@@ -209,8 +217,9 @@ def _replaced(relation: Relation, columns: Mapping[str, str]) -> Relation:
 
 
 def _is_readable(frame: Any, con: Connection) -> bool:
+    """Whether DuckDB has a type for each column of a pandas frame or an Arrow table."""
     try:
-        return bool(_scan(con, frame.iloc[:0]).types)
+        return bool(_scan(con, getattr(frame, "iloc", frame)[:0]).types)
     except (duckdb.NotImplementedException, duckdb.InvalidInputException):
         return False
 

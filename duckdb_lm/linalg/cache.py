@@ -18,7 +18,7 @@ from numba.core import config, serialize, sigutils
 from numba.core.caching import IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
-from numba.core.dispatcher import Dispatcher
+from numba.extending import is_jitted
 from numba.misc.appdirs import AppDirs
 
 from .fingerprint import PACKAGE, ROOT, SOURCES, fingerprint
@@ -28,7 +28,7 @@ unsaved: list[OSError] = []  # for each piece of code that no folder took, the l
 
 def cached(dispatcher: Any) -> Any:
     """Gives the cache to a function from `numba.njit`."""
-    if isinstance(dispatcher, Dispatcher):  # NUMBA_DISABLE_JIT leaves a plain function
+    if is_jitted(dispatcher):  # NUMBA_DISABLE_JIT leaves a plain function
         dispatcher._cache = _Cache(dispatcher.py_func)
     return dispatcher
 
