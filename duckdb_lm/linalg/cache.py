@@ -29,7 +29,7 @@ unsaved: list[OSError] = []  # for each piece of code that no folder took, the l
 def cached(dispatcher: Any) -> Any:
     """Gives the cache to a function from `numba.njit`."""
     if is_jitted(dispatcher):  # NUMBA_DISABLE_JIT leaves a plain function
-        dispatcher._cache = _Cache(dispatcher.py_func)
+        dispatcher._cache = _Cache(dispatcher.py_func)  # type: ignore[attr-defined]
     return dispatcher
 
 
