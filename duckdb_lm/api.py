@@ -19,6 +19,7 @@ from .formula.parser import Formula
 from .functions import passes
 from .functions.applying import AppliedFit
 from .functions.catalog import FUNCTIONS
+from .functions.frames import bind_as_fitted, enum_columns, with_enums
 from .functions.inputs import as_requested, bind_models, bind_window, check_storable, model_keys, named_keys
 from .functions.options import read_options, read_request
 from .functions.outputs import result_relation
@@ -121,6 +122,7 @@ class LinearModel:
     ) -> None:
         self._con, self._limits, self._request = con, limits, request
         self._fit, self._keys, self._origin = fit, keys, origin
+        self._enums = enum_columns(origin.data.schema, origin.scan) if origin else {}
         self._se = "classical"
         self._robust: dict[str, Fit] = {}
 
@@ -300,7 +302,9 @@ class LinearModel:
 
     def update(self, more_rows: Any) -> "LinearModel":
         """Takes more rows into this model, and returns it."""
-        merged = self.merge(fit_part(self._request_for_rows("update"), Data.of(more_rows, self._con), self._con))
+        data = Data.of(more_rows, self._con)
+        data = replace(data, relation=with_enums(data.relation, self._enums))
+        merged = self.merge(fit_part(self._request_for_rows("update"), data, self._con))
         self._fit, self._keys, self._origin = merged._fit, merged._keys, None
         return self
 
@@ -386,7 +390,7 @@ class LinearModel:
             formulas = self._origin.formulas if self._origin else parse_formulas(request, data.schema, not is_new)
             if self._origin:
                 check_counted_times(formulas[0], self._origin.data.schema, data.schema)
-            scan = data.bind(request, formulas, is_new)
+            scan = bind_as_fitted(lambda marked: data.bind(request, marked, is_new), formulas, self._fit)
         return AppliedFit(self._con, self._limits, self._fit, self.group_by, data, scan)
 
     def _rowwise(self, name: str, given: Any, columns: Sequence[str] | None, **options: Any) -> Relation:

@@ -17,6 +17,7 @@ from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema
 from ..formula.parser import Formula
 from ..tasks import interruptibly, with_own_leash
+from .frames import read_frame
 from .passes import Consumer, Limits, Passes, consume, ends_briefly
 from .shutdown import admit
 
@@ -48,7 +49,7 @@ class Data:
         if isinstance(data, str | PathLike) or data is None:
             source = _answer_on(con, resolve_source(data and fspath(data), role))
             return Data(_query(con, f"FROM {source.sql}"), role, source.reads_csv)
-        return Data(_scan_frame(con, data), role)
+        return Data(read_frame(data, con), role)
 
     @cached_property
     def schema(self) -> Schema:
@@ -113,10 +114,6 @@ def _add(consumer: Consumer, scan: Scan, _: int, batch: pa.RecordBatch) -> None:
 def _query(_lm_con: Connection, _lm_sql: str) -> Relation:
     """DuckDB looks for unknown tables among the calling function's variables, so these have odd names."""
     return _lm_con.sql(_lm_sql)
-
-
-def _scan_frame(_lm_con: Connection, _lm_frame: Any) -> Relation:
-    return _lm_con.sql("FROM _lm_frame")
 
 
 def _drain(relation: Relation, take: Callable[[int, pa.RecordBatch], None], limits: Limits) -> int:
