@@ -10,8 +10,9 @@ from ..formula.parser import Formula, Sides, parse, split_sides
 from ..formula.tokens import Span, folded, named, tokenize
 from ..formula.variables import Variable, plain
 from ..model.contrasts import contrast_name
-from ..model.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Spec, Term, answers_to
-from .expressions import translate
+from ..model.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Reads, Spec, Term, answers_to
+from .covariates import Predictor, find_covariates
+from .expressions import Scale, Translation, translate
 from .quoting import identifier
 from .scan import Scan
 from .schema import Asking, Question, Schema
@@ -29,6 +30,8 @@ class Request:
     order_by: str | None = None
     contrasts: tuple[tuple[str | None, str], ...] = ()  # by factor, or with None for every factor
     needs_response: bool = True
+    keeps_covariates: bool = False  # for marginal means
+    is_applied: bool = False  # to other rows than the fit's own, which then learn nothing
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class _Expression:
     type: str | None  # known at once for a plain column
     columns: frozenset[str]
     is_windowed: bool = False
+    translation: Translation | None = None
 
 
 def expression(span: Span, schema: Schema, partition: tuple[str, ...] = ()) -> _Expression:
@@ -46,7 +50,7 @@ def expression(span: Span, schema: Schema, partition: tuple[str, ...] = ()) -> _
         if not schema.get(name.split(".")[0]):
             raise span.error(schema.missing(name))
     found_sql = translate(span, schema, partition)
-    return _Expression(found_sql.sql, None, found_sql.columns, found_sql.is_windowed)
+    return _Expression(found_sql.sql, None, found_sql.columns, found_sql.is_windowed, found_sql)
 
 
 def _weights(request: Request, schema: Schema) -> Span | None:
@@ -137,7 +141,9 @@ def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_n
 
 @lru_cache(maxsize=64)
 def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) -> Scan:
-    request, typed = draft.request, iter(zip(draft.expressions, types, collations, strict=True))
+    request = draft.request
+    expressions = list(map(_with_learnt_scales, draft.expressions)) if request.is_applied else draft.expressions
+    typed = iter(zip(expressions, types, collations, strict=True))
     variables: list[Numeric | Factor] = []
     numbers, levels = {}, {}
     for i, (((role, _), variable), (bound, kind, collation)) in enumerate(
@@ -182,7 +188,32 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     is_windowed = any(each.is_windowed for each in draft.expressions)
     spec = Spec(tuple(variables), models, absorbed, span.key if span and weights else None, is_windowed)
     written = tuple(each.sql for each in draft.expressions if each.type is None)
-    return Scan(spec, keys, numbers, levels, weights, cluster, order, written=written)
+    translations = [each.translation for each in draft.expressions if each.translation]
+    anchored = next((each.anchored for each in translations if each.anchored), None)
+    scan = Scan(spec, keys, numbers, levels, weights, cluster, order, written=written, anchored=anchored)
+    scales = list({each.key: each for own in translations for each in own.scales if each.transform.is_learnt}.values())
+    if request.is_applied:
+        return replace(scan, constants=tuple(c for each in scales for c in (each.centre_column, each.spread_column)))
+    return _with_covariates(scan, draft, types, scales) if request.keeps_covariates or scales else scan
+
+
+def _with_learnt_scales(bound: _Expression) -> _Expression:
+    return replace(bound, sql=bound.translation.learnt_sql) if bound.translation else bound
+
+
+def _with_covariates(scan: Scan, draft: _Draft, types: tuple[str, ...], scales: list[Scale]) -> Scan:
+    predictors = {}
+    for i, ((role, _), variable) in enumerate(draft.variables.items()):
+        if role in ("predictor", "absorbed"):
+            bound = draft.expressions[i]
+            predictors[i] = Predictor(
+                variable.expression, bound.translation, bound.sql, types[i], i in scan.levels, role == "absorbed"
+            )
+    partition = [draft.schema.column(name, "group_by")[0] for name in draft.request.group_by]
+    covariates, reads = find_covariates(predictors, scales, draft.schema, partition)
+    every = tuple(reads.get(i, Reads()) for i in range(len(draft.variables)))
+    spec = replace(scan.spec, covariates=tuple(covariates), reads=every)
+    return replace(scan, spec=spec, covariates=tuple(covariates.values()))
 
 
 def _number(variable: Variable, role: str, bound: _Expression, kind: str) -> Number:

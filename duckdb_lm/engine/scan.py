@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from ..formula.tokens import Span
 from ..linalg.lanes import Array
 from ..model.keys import KeyColumn, strings_of
 from ..model.rows import Rows
@@ -26,6 +27,9 @@ class Scan:
     extra: tuple[str, ...] = ()
     written: tuple[str, ...] = ()  # the expressions that the user wrote
     is_csv: bool = False
+    covariates: tuple[str, ...] = ()
+    constants: tuple[str, ...] = ()  # the columns that the source must be given, with what nested scale() learnt
+    anchored: Span | None = None  # a window that would mean something else over other rows
 
     @property
     def keyed(self) -> list[Key]:
@@ -33,8 +37,14 @@ class Scan:
 
     @cached_property
     def columns(self) -> list[str]:
-        columns = [*(sql for key in self.keyed for sql in key.columns), *self.numbers.values()]
+        columns = [*(sql for key in self.keyed for sql in key.columns), *self.numbers.values(), *self._further]
         return [*columns, *([self.weights] if self.weights else []), *self.extra] or ["true"]
+
+    @cached_property
+    def _further(self) -> list[str]:
+        """The covariates that are not read already as variables."""
+        numbers = set(self.numbers.values())
+        return [sql for sql in dict.fromkeys(self.covariates) if sql not in numbers]
 
     @cached_property
     def kinds(self) -> list[KeyType]:
@@ -62,8 +72,13 @@ class Scan:
         levels = {i: keyed(key) for i, key in self.levels.items()}
         cluster, order = (keyed(key) if key else None for key in (self.cluster, self.order))
         numbers = {i: _doubles(next(remaining)) for i in self.numbers}
+        covariates = []
+        if self.covariates:
+            by_sql = {sql: numbers[i] for i, sql in self.numbers.items()}
+            by_sql |= {sql: _doubles(next(remaining)) for sql in self._further}
+            covariates = [by_sql[sql] for sql in self.covariates]
         weights = _doubles(next(remaining)) if self.weights else None
-        return Rows(len(arrays[0]), keys, numbers, levels, weights, cluster, order, list(remaining))
+        return Rows(len(arrays[0]), keys, numbers, levels, weights, cluster, order, list(remaining), covariates)
 
 
 def _doubles(array: pa.Array) -> Array:

@@ -9,6 +9,7 @@ from ..errors import LmError
 from ..linalg.jacobi import add_points
 from ..linalg.lanes import Array
 from ..linalg.numbering import grown
+from .averages import Averages
 from .census import Census
 from .compaction import bounded
 from .design import check_size
@@ -64,6 +65,7 @@ class _Share:
 
     def __init__(self, spec: Spec, kinds: Sequence[KeyType]) -> None:
         self.groups, self.state = Groups(kinds), State(spec)
+        self.averages = Averages.empty(list(spec.covariate_types))
         self.nbytes = self.checked_levels = self.checked_cells = 0
 
     def include(self, other: "_Share") -> None:
@@ -71,6 +73,7 @@ class _Share:
         other.state.groups = len(other.groups)
         self.state.merge(other.state.piece(), group_of, len(self.groups))
         self.state.count_levels(other.state)
+        self.averages.merge(other.averages, group_of, len(self.groups))
 
 
 class Accumulator:
@@ -94,6 +97,7 @@ class Accumulator:
             if self._kinds or self._spec.factors or not share.nbytes:  # otherwise the state never grows
                 self._check_limits(share)
             share.state.add(columns, rows.weights, group, cell, mask)
+            share.averages.add(rows.covariates, group, len(share.groups), mask.usable)
             share.state = bounded(share.state)
         finally:
             with self._changed:
@@ -110,7 +114,8 @@ class Accumulator:
         self._shares = []
         check_text(whole.state, self._from_csv)
         constants = self._learner.for_groups(whole.groups) if self._learner else {}
-        part = Part(Census(whole.state, len(whole.groups)), self._spec, constants)
+        whole.averages.reserve(len(whole.groups))
+        part = Part(Census(whole.state, len(whole.groups)), self._spec, constants, whole.averages)
         fit = Fit(whole.groups, whole.groups.order(), [part], is_single=not self._kinds)
         fit.check_size(self._memory_limit)
         return fit
@@ -140,7 +145,7 @@ class Accumulator:
 
     def _check_limits(self, share: _Share) -> None:
         state = share.state
-        share.nbytes = state.nbytes + share.groups.nbytes
+        share.nbytes = state.nbytes + share.groups.nbytes + share.averages.nbytes
         seen = sum(len(levels) for levels in state.levels[: self._spec.coded])
         if seen > 64 and (seen > 1.1 * share.checked_levels or state.cell_count > 2 * share.checked_cells):
             share.checked_levels, share.checked_cells = seen, state.cell_count

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import LmError, brief
 from ..linalg.lanes import Array
+from .averages import Averages
 from .census import Census
 from .design import check_size
 from .keys import Groups
@@ -35,6 +36,7 @@ class Part:
     census: Census
     spec: Spec  # the census's, perhaps with other contrasts
     constants: dict[int, Array] = field(default_factory=dict)  # what poly() and scale() learnt, by variable and group
+    averages: Averages = field(default_factory=Averages)
 
     @cached_property
     def is_infinite(self) -> Array:

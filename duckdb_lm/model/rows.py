@@ -24,6 +24,7 @@ class Rows:
     cluster: KeyColumn | None = None
     order: KeyColumn | None = None
     extra: list[Any] = field(default_factory=list)  # Arrow arrays that one function needs for itself
+    covariates: list[Array] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,20 @@ def answers_to(variable: Numeric | Factor, name: str) -> bool:
     return "".join(name.lower().split()) in squeezed
 
 
+class Covariate(NamedTuple):
+    """A column or window whose mean is kept, or a constant of a scale() inside an expression."""
+
+    key: str
+    type: str = "DOUBLE"  # or one of SQL's types of time
+
+
+class Reads(NamedTuple):
+    """The columns and windows that a predictor is computed from. Those that have no mean are not covariates."""
+
+    keys: tuple[str, ...] = ()
+    is_plain: bool = False  # whether it is the first of them, or poly(), scale(), offset() or factor() of that
+
+
 class Term(NamedTuple):
     variables: tuple[int, ...]
     dummies: frozenset[int]
@@ -109,6 +123,12 @@ class Spec:
     absorbed: int | None = None
     weights: str | None = None  # the key of their expression
     is_windowed: bool = False
+    covariates: tuple[Covariate, ...] | None = None  # None if they were not gathered, as in format 1
+    reads: tuple[Reads, ...] = ()  # for each variable, if there are covariates
+
+    @cached_property
+    def covariate_types(self) -> dict[str, str]:
+        return dict(self.covariates or ())
 
     @cached_property
     def factors(self) -> tuple[int, ...]:
@@ -158,7 +178,7 @@ class Spec:
 
     @cached_property
     def products(self) -> dict[Product, int]:
-        """Every product by its number. Each variable is also there alone, since marginal means need its mean."""
+        """Every product by its number. Each variable is also there alone, as the stored format has it."""
         used = [parts for model in self.models for term in model.terms for parts in self.parts(term) if parts]
         found = [Product(tuple(sorted(parts))) for parts in used]
         found += [Product((part,)) for parts in used for part in parts]

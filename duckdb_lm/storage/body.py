@@ -6,12 +6,14 @@ import pyarrow as pa
 from ..linalg.lanes import Array
 from ..linalg.numbering import Strings
 from ..linalg.triangle import packed_size
+from ..model.averages import Averages
 from ..model.design import feature_count
 from ..model.fit import Part
 from ..model.keys import KeyColumn, strings_of, text_array
 from ..model.spec import KeyType, Spec
-from ..model.state import Dense, Piece
+from ..model.state import N_OBS, Dense, Piece
 from ..model.transforms import record_size
+from .averages import DETAIL_SIZE, read_averages, write_averages
 from .checks import check_counts, check_triangles, check_weights
 from .envelope import Opened, Section, damaged, gather, pack
 from .header import write_header
@@ -57,6 +59,9 @@ def write_blobs(part: Part, groups: Array) -> pa.Array:
         _rows(piece.triangles[triangles], triangle_counts),
         _rows(np.concatenate(dense), dense_sizes),
     ]
+    if part.spec.covariates is not None:
+        means, details, detail_counts = write_averages(part.averages, groups, piece.tally[groups, N_OBS])
+        sections += [_rows(means, ones), _rows(details, detail_counts)]
     for f, column in enumerate(piece.levels):
         for strings in [column.identity] + ([] if column.labels is None else [strings_of(column.labels)]):
             sections += _write_strings(strings, piece.cells[cells, f + 1].astype(np.int64), cell_counts)
@@ -113,10 +118,11 @@ def _read_levels(sections: list[Section], counts: Array, kind: KeyType) -> KeyCo
     return KeyColumn(identity, _text(_read_strings(sections, counts)) if kind.is_labelled else None)
 
 
-def read_blobs(opened: Opened, chosen: Array, spec: Spec) -> tuple[Piece, dict[int, Array]]:
-    """A piece with one group for each chosen blob, and their learnt constants."""
+def read_blobs(opened: Opened, chosen: Array, spec: Spec) -> tuple[Piece, dict[int, Array], Averages]:
+    """A piece with one group for each chosen blob, their learnt constants, and their covariates' averages."""
     kinds, m = [spec.factor(f).type for f in range(len(spec.factors))], len(spec.products)
-    sections = opened.later_sections(chosen, _FIXED_SECTIONS + sum(2 + 2 * kind.is_labelled for kind in kinds))
+    count = _FIXED_SECTIONS + 2 * (spec.covariates is not None) + sum(2 + 2 * kind.is_labelled for kind in kinds)
+    sections = opened.later_sections(chosen, count)
     tally = _read_rows(sections.pop(0), 4, counts=1)[0]
     sizes = [record_size(transform) for transform in spec.learnt.values()]
     constants = np.split(_read_rows(sections.pop(0), sum(sizes), counts=1)[0], np.cumsum(sizes, dtype=int), axis=1)
@@ -124,6 +130,11 @@ def read_blobs(opened: Opened, chosen: Array, spec: Spec) -> tuple[Piece, dict[i
     places, triangle_counts = _read_rows(sections.pop(0), 1, "<u4", None if kinds else 1)
     triangles = _read_rows(sections.pop(0), packed_size(m), counts=triangle_counts)[0]
     dense_values, dense_sizes = _read_rows(sections.pop(0), 1)
+    averages = Averages()
+    if spec.covariates is not None:
+        covariate_means = _read_rows(sections.pop(0), len(spec.covariates), counts=1)[0]
+        details, detail_counts = _read_rows(sections.pop(0), DETAIL_SIZE)
+        averages = read_averages(list(spec.covariate_types), covariate_means, details, detail_counts, tally[:, N_OBS])
     levels = [_read_levels(sections, cell_counts, kind) for kind in kinds]
     check_counts(spec, tally, means[:, 0], cell_counts)
     if (places[:, 0] >= np.repeat(cell_counts, triangle_counts)).any():
@@ -137,7 +148,7 @@ def read_blobs(opened: Opened, chosen: Array, spec: Spec) -> tuple[Piece, dict[i
     triangle_cells = places[:, 0] + np.repeat(firsts, triangle_counts)
     piece = Piece(tally, levels, cells, means, triangle_cells, triangles, dense)
     check_triangles(spec, piece, cell_counts, triangle_counts)
-    return piece, dict(zip(spec.learnt, constants, strict=False))
+    return piece, dict(zip(spec.learnt, constants, strict=False)), averages
 
 
 def _read_dense(values: Array, spec: Spec, group: int, first_cell: int, cells: int) -> list[Dense]:

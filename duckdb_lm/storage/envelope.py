@@ -10,7 +10,7 @@ from ..errors import LmError
 from ..linalg.lanes import Array, copy_bytes, kernel, word_at
 from ..linalg.numbering import Strings
 
-VERSION = 1
+VERSION = 2
 _MAGIC = int.from_bytes(b"DKLM", "little")
 _HEAD, _TAIL = 12, 8  # magic, version and count of sections; checksum
 _ODD = np.uint64(0x9E3779B97F4A7C15)

@@ -2,20 +2,25 @@
 
 import json
 import zlib
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from ..errors import LmError
 from ..formula.coding import with_dummies
 from ..formula.parser import MOST_COLUMNS
 from ..formula.variables import HIGHEST_DEGREE, Transform
 from ..model.contrasts import NAMES
 from ..model.design import check_size
-from ..model.spec import FAMILIES, Factor, KeyType, Model, Numeric, Spec, Term
+from ..model.spec import FAMILIES, Covariate, Factor, KeyType, Model, Numeric, Reads, Spec, Term
 from .envelope import damaged
 
 _LONGEST = 1 << 23  # bytes of JSON
 _MOST_PAIRS = 1 << 22  # of variables within terms, which is what choosing their coding costs
 _ROUNDINGS = (0, 52, 47, 23)  # as negative powers of two, with 0 for none
+_UNITS = ("number", "days", "seconds", "zoned seconds", "time of day", "duration", "unused")
+_FIELDS = {"model", "covariates", "reads"}
+_COVARIATE_TYPES = ("DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIME", "TIMETZ", "INTERVAL")
 
 
 def write_header(spec: Spec) -> bytes:
@@ -34,7 +39,20 @@ def write_header(spec: Spec) -> bytes:
         spec.is_windowed,
         [_variable_fields(variable) for variable in spec.variables],
     ]
-    return zlib.compress(json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode(), 9, wbits=-15)
+    header: dict[str, Any] = {"model": fields}
+    if spec.covariates is not None:
+        header["covariates"] = [each.key if each.type == "DOUBLE" else each for each in spec.covariates]
+        if reads := [[i, *own] for i, own in enumerate(spec.reads) if own != _usual_reads(spec, i)]:
+            header["reads"] = reads
+    return zlib.compress(json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode(), 9, wbits=-15)
+
+
+def _usual_reads(spec: Spec, i: int) -> Reads:
+    """A predictor is most often a column, which the header need not say."""
+    variable = spec.variables[i]
+    if i == spec.models[0].response or (isinstance(variable, Numeric) and variable.unit == "unused"):
+        return Reads()
+    return Reads((variable.argument or variable.key,), True)
 
 
 def _variable_fields(v: Numeric | Factor) -> list[Any]:
@@ -56,9 +74,18 @@ def read_header(header: bytes) -> Spec:
         stream = zlib.decompressobj(-15)
         text = stream.decompress(header, _LONGEST)
         _require(stream.eof and not stream.unused_data)
-        return _spec(json.loads(text.decode()))
+        fields = json.loads(text.decode())
+        if isinstance(fields, list):  # format 1
+            fields = {"model": fields}
+        _require(isinstance(fields, dict) and "model" in fields)
+        if set(fields) <= _FIELDS:
+            spec = _spec(fields["model"])
+            if "covariates" in fields:
+                spec = _with_covariates(spec, fields["covariates"], fields.get("reads", []))
+            return spec
     except (zlib.error, ValueError, TypeError, RecursionError, OverflowError):
         raise damaged("its specification cannot be read") from None
+    raise LmError("A stored model uses a feature that this release does not have. Upgrade duckdb_lm.")
 
 
 def _require(condition: object) -> None:
@@ -102,6 +129,19 @@ def _spec(fields: Any) -> Spec:
     return spec
 
 
+def _with_covariates(spec: Spec, listed: Any, unusual: Any) -> Spec:
+    _require(_are(list, listed, unusual) and len(listed) <= 3 * MOST_COLUMNS)
+    covariates = tuple(Covariate(each) if isinstance(each, str) else Covariate(*each) for each in listed)
+    _require(all(_are(str, key) and kind in _COVARIATE_TYPES for key, kind in covariates))
+    _require(len(dict(covariates)) == len(covariates))
+    reads = [_usual_reads(spec, i) for i in range(len(spec.variables))]
+    for i, keys, is_plain in unusual:
+        _require(type(i) is int and 0 <= i < len(reads))
+        _require(_are(list, keys) and _are(str, *keys) and _are(bool, is_plain) and (keys or not is_plain))
+        reads[i] = Reads(tuple(keys), is_plain)
+    return replace(spec, covariates=covariates, reads=tuple(reads))
+
+
 def _variable(kind: str, label: str, key: str, argument: str, *rest: Any) -> Numeric | Factor:
     _require(_are(str, kind, label, key, argument))
     key = key or label
@@ -110,7 +150,7 @@ def _variable(kind: str, label: str, key: str, argument: str, *rest: Any) -> Num
         _require(family in FAMILIES and contrast in NAMES and _are(str, detail) and _are(str | int | None, reference))
         return Factor(label, key, KeyType(family, detail), contrast, reference, argument or key, is_implicit is True)
     bits, *how = rest
-    _require(kind in ("number", "days", "seconds", "unused") and bits in _ROUNDINGS)
+    _require(kind in _UNITS and bits in _ROUNDINGS)
     transform = Transform(*how) if how else None
     if transform:
         _require(transform.name in ("poly", "raw", "scale") and type(transform.degree) is int)

@@ -10,6 +10,7 @@ from ..errors import LmError, brief
 from ..linalg.lanes import Array
 from ..linalg.numbering import Numbering, Strings, grown
 from ..linalg.triangle import packed_size
+from ..model.averages import Averages
 from ..model.census import Census
 from ..model.compaction import bounded
 from ..model.design import feature_design
@@ -32,6 +33,7 @@ class _Kind:
     spec: Spec
     state: State
     constants: dict[int, Array] = field(default_factory=dict)
+    averages: Averages = field(default_factory=Averages)
 
 
 class Merger:
@@ -63,11 +65,12 @@ class Merger:
                 grown(self._kind_of, len(self._groups)),
                 grown(self._merged, len(self._groups)),
             )
-            for spec, chosen, piece, constants in read:
-                self._merge(spec, group[chosen], piece, constants)
+            for spec, chosen, piece, constants, averages in read:
+                self._merge(spec, group[chosen], piece, constants, averages)
 
-    def _merge(self, spec: Spec, group: Array, piece: Piece, constants: dict[int, Array]) -> None:
+    def _merge(self, spec: Spec, group: Array, piece: Piece, constants: dict[int, Array], averages: Averages) -> None:
         number = self._kind_number(spec)
+        self._adopt_covariates(number, spec)
         kind, count, is_first = self._kinds[number], len(self._groups), self._kind_of[group] == 0
         self._kind_of[group[is_first]] = number + 1
         if len(others := np.flatnonzero(self._kind_of[group] != number + 1)):
@@ -85,6 +88,15 @@ class Merger:
         self._check_memory([kind], count)
         kind.state.merge(piece, group, count)
         kind.state = bounded(kind.state)
+        kind.averages.merge(averages, group, count)
+
+    def _adopt_covariates(self, number: int, spec: Spec) -> None:
+        """From the first model that has them. The groups before it had models in format 1."""
+        kind = self._kinds[number]
+        if kind.spec.covariates is None and spec.covariates is not None:
+            kind.spec = replace(kind.spec, covariates=spec.covariates, reads=spec.reads)
+            kind.averages = Averages.empty(list(spec.covariate_types))
+            kind.averages.merge(Averages(), np.flatnonzero(self._kind_of == number + 1), len(self._groups))
 
     def _check_memory(self, kinds: Sequence[_Kind], count: int) -> None:
         """Every kind of model makes room for all the groups, even those of other kinds."""
@@ -105,7 +117,7 @@ class Merger:
                 kind.spec = replace(kind.spec, variables=tuple(coarsest))
                 return number
         constants = {i: np.zeros((0, record_size(transform))) for i, transform in spec.learnt.items()}
-        self._kinds.append(_Kind(spec, State(spec), constants))
+        self._kinds.append(_Kind(spec, State(spec), constants, Averages.empty(list(spec.covariate_types))))
         return len(self._kinds) - 1
 
     @property
@@ -123,7 +135,8 @@ class Merger:
             constants = {i: grown(records, count)[:count] for i, records in kind.constants.items()}
             if constants and self.has_merged:
                 constants = _pool_constants(kind.spec, kind.state.piece(), constants, self._merged[:count])
-            parts.append(Part(Census(kind.state, count), kind.spec, constants))
+            kind.averages.reserve(count)
+            parts.append(Part(Census(kind.state, count), kind.spec, constants, kind.averages))
         part_of = self._kind_of[:count] - 1 if len(parts) > 1 else None
         fit = Fit(
             self._groups, self._groups.order(), parts, part_of, count == 1 and not shown_keys, shown_keys=shown_keys
@@ -142,6 +155,9 @@ def _difference(a: Spec, b: Spec) -> str | None:
     for one, other in zip(a.variables, b.variables, strict=True):
         if one != other:
             return f"they differ in the kind, type or contrasts of the variable {brief(one.label)}"
+    if a.covariates is not None and b.covariates is not None:
+        for covariate in sorted(set(a.covariates) ^ set(b.covariates)):
+            return f"they differ in the type of the column {brief(covariate.key)}"
     return (
         None
         if (a.models, a.absorbed, a.is_windowed) == (b.models, b.absorbed, b.is_windowed)
