@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from .engine.binding import Request, parse_formulas
+from .engine.grid import Grid, bind_grid
 from .engine.quoting import identifier, literal
 from .engine.scan import Scan
 from .engine.sqltypes import Key
@@ -18,8 +19,18 @@ from .formula.parser import Formula
 from .functions import passes
 from .functions.applying import AppliedFit
 from .functions.catalog import FUNCTIONS
-from .functions.inputs import as_requested, bind_models, bind_window, check_storable, model_keys, named_keys
-from .functions.options import read_options, read_request
+from .functions.holding import hold_on
+from .functions.inputs import (
+    as_requested,
+    bind_models,
+    bind_window,
+    check_new_rows,
+    check_storable,
+    model_keys,
+    named_keys,
+    stored_grid,
+)
+from .functions.options import Options, read_options, read_request
 from .functions.outputs import result_relation
 from .functions.relations import Connection, Data, Relation, limits_of
 from .functions.results import model_result, rolling_result
@@ -68,7 +79,7 @@ def lm(
 def fit_part(request: Request, data: Data, con: Connection) -> "LinearModel":
     """A fit that may have no usable rows, as one part of a larger table may."""
     formulas, limits = parse_formulas(request, data.schema), limits_of(con)
-    scan = data.bind(request, formulas)
+    scan = data.bind(replace(request, keeps_covariates=True), formulas)
     fit = data.run(passes.accumulating(scan, limits), scan, limits)
     return LinearModel(
         con, limits, request, fit, named_keys(request.group_by, data.schema, scan), _Origin(data, scan, formulas)
@@ -312,9 +323,21 @@ class LinearModel:
 
     def _table(self, name: str, fit: Fit, **given: Any) -> Relation:
         function, options = FUNCTIONS[name], read_options(name, given)
+        if function.holds_covariates:
+            options = self._held(fit, options)
         return result_relation(
             self._con, model_result(fit, function, options), self._keys, function, options, self._limits
         )
+
+    def _held(self, fit: Fit, options: Options) -> Options:
+        """The options with the reference grids of means."""
+        grid: Grid | None
+        if origin := self._origin:
+            names = [each.name for each in options.at]
+            grid = bind_grid(origin.formulas[0], origin.data.schema, names, origin.scan.spec)
+        else:
+            grid = stored_grid(self._request, options, fit.parts[0].spec if fit.parts else None)
+        return hold_on(self._con, fit, options, grid)
 
     def _with_errors(self, se: str | None) -> Fit:
         se = read_options("lm", {"se": se or self._se, "cluster": self._request.cluster}).se
@@ -350,11 +373,13 @@ class LinearModel:
         else:
             role = "newdata" if is_new else "data"
             data = self._rows("Without newdata, predict").data if given is None else Data.of(given, self._con, role)
-            request = replace(self._request_for_rows(purpose), cluster=None)
+            request = replace(self._request_for_rows(purpose), cluster=None, is_applied=True)
             as_requested(self._fit, request, needs_weights=purpose == "residuals")
             formulas = self._origin.formulas if self._origin else parse_formulas(request, data.schema, not is_new)
             scan = data.bind(request, formulas, is_new)
-        return AppliedFit(self._con, self._limits, self._fit, self.group_by, data, scan)
+            if is_new and given is not None:
+                check_new_rows(scan)
+        return AppliedFit(self._con, self._limits, self._fit, self._keys, data, scan)
 
     def _rowwise(self, name: str, given: Any, columns: Sequence[str] | None, **options: Any) -> Relation:
         applied = self._applied(name.removeprefix("lm_"), given)

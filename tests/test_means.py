@@ -22,11 +22,11 @@ def applied(fit, rows, covariance=None):
 
 @pytest.mark.parametrize("contrasts", ["treatment", "sum", "poly", "none"])
 @pytest.mark.parametrize("by", [["a"], ["b", "a"]])
-def test_means_at_the_weighted_mean(con, by, contrasts):
+def test_means_at_the_unweighted_mean(con, by, contrasts):
     data, terms = load(con, sample(500, holes=True)).dropna(), "1 a b x z a:b a:x x:z"
     expected = []
     for _, part in data.groupby("g"):
-        at = {name: np.average(part[name], weights=part.w) for name in "xz"}
+        at = {name: part[name][part.w > 0].mean() for name in "xz"}
         expected.append(applied(ols(part, terms, True), grid_rows(part, terms, by, **at)))
     call = f"lm_means('y ~ a * b + a * x + x * z', d, {by}, weights := w, group_by := g, contrasts := '{contrasts}')"
     close(numbers(con, f"SELECT estimate, std_error FROM {call}"), np.vstack(expected))
@@ -36,7 +36,7 @@ def test_means_at_the_weighted_mean(con, by, contrasts):
 @pytest.mark.parametrize("given", [True, False])
 def test_means_of_a_polynomial(con, power, given):
     data, terms = load(con, sample(200).eval("v = log(w)")), "1 a u u:u v a:u a:u:u"
-    at = {"u": 7.5, "v": -1.0} if given else {"u": data.u.mean(), "v": data.v.mean()}
+    at = {"u": 7.5, "v": -1.0} if given else {"u": data.u.mean(), "v": np.log(data.w.mean())}
     call = f"lm_means('y ~ a * {power} + log(w)', d, a" + ", at := {'u': 7.5, 'log(w)': -1}" * given + ")"
     expected = applied(ols(data, terms), grid_rows(data, terms, ["a"], **at))
     close(numbers(con, f"SELECT estimate, std_error FROM {call}"), expected)

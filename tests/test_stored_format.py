@@ -2,15 +2,20 @@
 
 import base64
 import json
+import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pytest
 
 import duckdb_lm
+from duckdb_lm.storage.header import read_header
 
 FIXTURES = json.loads((Path(__file__).parent / "fixtures" / "format_1.json").read_text())
+FIXTURES_2 = json.loads((Path(__file__).parent / "fixtures" / "format_2.json").read_text())
 ROWS = """
     CREATE TABLE rows AS
     SELECT i % 3 AS g, sin(i) AS x, chr(97 + (i % 4)::INTEGER) AS a, 1 + i % 5 AS w, sin(i) + cos(i * i) AS y
@@ -49,6 +54,61 @@ def test_format_1_merges_with_new_models(con):
         assert fit.coefficients().project("term").fetchall() == [(term,) for term, *_ in case["expected"]]
 
 
+@pytest.mark.parametrize("name", FIXTURES_2)
+def test_format_2_opens(con, name):
+    case = FIXTURES_2[name]
+    fit = duckdb_lm.load(pd.DataFrame({"fit": [base64.b64decode(case["fit"])]}), case["formula"], con=con)
+    assert fit.means("b").df().estimate.tolist() == pytest.approx(case["means"], rel=1e-9)
+    new = "SELECT 'q' AS b, 1.5 AS x, 1 AS flag, DATE '2025-02-01' AS day"
+    assert fit.predict(new).df().predicted.tolist() == pytest.approx([case["predicted"]], rel=1e-9)
+
+
+def weighted_mean_of_x(con, models):
+    """Where the means of `y ~ x + b` hold x, for each row of `models`."""
+    call = f"SELECT estimate FROM lm_means(models := $${models}$$, factors := b{{}}) WHERE b = 'p'"
+    held, at_0, at_1 = (con.sql(call.format(at)).df().estimate for at in ("", ", at := {x: 0}", ", at := {x: 1}"))
+    return ((held - at_0) / (at_1 - at_0)).tolist()
+
+
+@pytest.mark.parametrize("order", ["ASC", "DESC"])
+def test_means_use_weighted_means_only_where_a_part_is_in_format_1(con, order):
+    con.execute("CREATE TABLE kept AS SELECT 1 AS id, ? AS fit", [base64.b64decode(FIXTURES["weights"]["fit"])])
+    rng = np.random.default_rng(1)  # as in make_format_1.py
+    [rng.choice(list("pqrst"), 900) for _ in "bcde"]
+    x, _, w = rng.normal(size=900), rng.normal(size=900), rng.uniform(0.5, 2, 900)
+    assert weighted_mean_of_x(con, "FROM kept") == pytest.approx([np.average(x, weights=w)])
+    con.execute(f"""
+        CREATE TABLE rows AS SELECT 1 + i % 2 AS id, i // 2 AS x, x + 1 AS w, 'p' AS b, sin(i) + x AS y FROM range(8) r(i);
+        INSERT INTO kept FROM lm_fit('y ~ x + b', rows, weights := w, group_by := id);
+        CREATE TABLE merged AS FROM lm_merge('FROM kept ORDER BY rowid {order}', group_by := id)""")
+    pooled = np.average([*x, 0, 1, 2, 3], weights=[*w, 1, 2, 3, 4])
+    assert weighted_mean_of_x(con, "FROM merged") == pytest.approx([pooled, 1.5])
+    assert weighted_mean_of_x(con, "FROM lm_merge(merged, group_by := id)") == pytest.approx([pooled, 1.5])
+
+
+def as_format_1(fit):
+    """The model as it would be without covariates."""
+    [part] = fit._fit.parts
+    fit._fit = replace(fit._fit, parts=[replace(part, spec=replace(part.spec, covariates=None, reads=()))])
+    return fit.models()
+
+
+def test_format_1_refuses_what_it_cannot_compute(con):
+    con.execute(ROWS)
+    formula = "y ~ a + x + I(scale(x)^2)"
+    fit = duckdb_lm.load(as_format_1(duckdb_lm.lm(formula, "rows", con=con)), formula, con=con)
+    assert fit.means("a").df().estimate.notna().all()
+    with pytest.raises(duckdb_lm.LmError, match="format 1"):
+        fit.means("a", at={"x": 1})
+    with pytest.raises(duckdb_lm.LmError, match="format 1"):
+        fit.predict("rows")
+
+
+def test_a_header_with_an_unknown_field_asks_for_an_upgrade():
+    with pytest.raises(duckdb_lm.LmError, match="Upgrade"):
+        read_header(zlib.compress(b'{"model":[],"novelty":1}', wbits=-15))
+
+
 def test_parquet_and_a_reopened_database(tmp_path):
     with duckdb_lm.connect(tmp_path / "kept.duckdb") as con:
         con.execute(ROWS)
@@ -85,11 +145,13 @@ def test_stored_text_is_never_run(con):
     con.execute(f"{ROWS}; CREATE MACRO trap(v) AS v * 2")
     con.execute("CREATE TABLE kept AS FROM lm_fit('y ~ trap(x) + a', rows, weights := 'trap(w)')")
     con.execute("CREATE OR REPLACE MACRO trap(v) AS error('it ran')::DOUBLE + v")
-    for call in ("lm(", "lm_anova(", "lm_vif(", "lm_merge(", "lm_means(factors := 'a', "):
+    for call in ("lm(", "lm_anova(", "lm_vif(", "lm_merge(", "lm_means(factors := 'a', at := {'trap(x)': 1}, "):
         assert con.sql(f"FROM {call}models := kept)").fetchall()
     with pytest.raises(duckdb.Error, match="formula") as caught:
         con.sql("FROM lm_predict(newdata := rows, models := kept)").fetchall()
     assert "it ran" not in str(caught.value)
+    with pytest.raises(duckdb.Error, match="never run"):
+        con.sql("FROM lm_means(factors := 'a', models := kept)").fetchall()
     for method in ("predict", "residuals", "update"):
         with pytest.raises(duckdb_lm.LmError, match="never run"):
             getattr(duckdb_lm.load("kept", con=con), method)("rows")

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from reference import COEFFICIENTS, Ols, close, design, load, numbers, sample
 
+import duckdb_lm
+
 
 def polynomials(x, degree, at):
     """Orthonormal on x, with positive leading coefficients."""
@@ -53,3 +55,44 @@ def test_prediction_when_there_are_no_groups(con):
     load(con, sample(5))
     call = "lm_predict('y ~ poly(x, 2)', 'FROM d LIMIT 0', newdata := d, group_by := g)"
     assert con.sql(f"SELECT predicted FROM {call}").fetchall() == [(None,)] * 5
+
+
+@pytest.mark.parametrize(
+    "terms",
+    ["scale(x) + I(scale(x)^2)", "poly(scale(x), 2)", "x + I(scale(x, center = 1)^2)", "x + I(scale(x, scale = 2)^2)"],
+)
+@pytest.mark.parametrize("keys", [[], ["g"], ["odd", "day"]])
+def test_scale_inside_an_expression_keeps_its_constants(con, terms, keys):
+    load(con, sample(120), "old")
+    load(con, sample(15, seed=1).eval("x = 3 * x + 4"), "young")
+    columns = """*, ['it''s, "a" \\]', '', NULL][g + 1] AS odd, DATE '2024-01-01' + g::INTEGER AS day"""
+    con.execute(f"CREATE TABLE past AS SELECT {columns} FROM old; CREATE TABLE fresh AS SELECT {columns} FROM young")
+    formula, by = f"y ~ {terms}", f"group_by := {keys}"
+    expected = numbers(con, f"SELECT predicted FROM lm_predict('y ~ x + I(x^2)', past, newdata := fresh, {by})")
+    assert np.isfinite(expected).all()
+    con.execute(f"CREATE TABLE kept AS FROM lm_fit('{formula}', past, {by})")
+    for origin in ("past", "models := kept"):
+        close(
+            numbers(con, f"SELECT predicted FROM lm_predict('{formula}', {origin}, newdata := fresh, {by})"), expected
+        )
+    found = numbers(con, f"SELECT fitted FROM lm_residuals('{formula}', fresh, models := kept, {by})")
+    close(found, expected)
+    for fit in (duckdb_lm.lm(formula, "past", group_by=keys, con=con), duckdb_lm.load("kept", formula, con=con)):
+        close(fit.predict("fresh").df().predicted.to_numpy(), expected)
+        close(fit.residuals("fresh").df().fitted.to_numpy(), expected)
+
+
+@pytest.mark.parametrize(
+    "term", ["I(x - avg(x) OVER ())", "row_number() OVER (ORDER BY i)", "sum(x) OVER (ORDER BY i)"]
+)
+def test_a_window_over_all_the_rows_is_refused_for_new_ones(con, term):
+    load(con, sample(40))
+    formula = f"y ~ {term}"
+    con.execute(f"CREATE TABLE kept AS FROM lm_fit('{formula}', d)")
+    for origin in ("d", "models := kept"):
+        with pytest.raises(duckdb.Error, match="over newdata"):
+            con.sql(f"FROM lm_predict('{formula}', {origin}, newdata := 'FROM d LIMIT 3')").fetchall()
+    fit = duckdb_lm.lm(formula, "d", con=con)
+    with pytest.raises(duckdb_lm.LmError, match="over newdata"):
+        fit.predict("FROM d LIMIT 3")
+    close(fit.predict().df().predicted.to_numpy(), fit.residuals().df().fitted.to_numpy())

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..engine.scan import Scan
+from ..engine.sqltypes import Key
 from ..model.fit import Fit
 from ..model.names import all_names
 from ..tasks import interruptibly
@@ -20,6 +21,7 @@ from .outputs import as_relation
 from .passes import Limits
 from .relations import Connection, Data, Relation
 from .results import row_function
+from .tables import as_subquery, constants_table, with_constants
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,13 @@ class AppliedFit:
     con: Connection
     limits: Limits
     fit: Fit
-    group_by: list[str]
+    keys: list[tuple[str, Key]]
     data: Data
     scan: Scan
+
+    @property
+    def group_by(self) -> list[str]:
+        return [name for name, _ in self.keys]
 
     def rows(self, function: Function, options: Options, kept: Sequence[str]) -> Relation:
         """The `kept` columns of each row, and the computed ones."""
@@ -61,7 +67,10 @@ class AppliedFit:
         compute = interruptibly(
             partial(row_function, self.fit, function, options, self.scan, self.limits), self.fit.is_small
         )
-        return self.data.map(self.scan, kept, compute, self.limits)
+        added = []
+        if names := self.scan.constants:
+            added = with_constants(as_subquery(constants_table(self.fit, names)), self.keys, names)
+        return self.data.map(self.scan, kept, compute, self.limits, added)
 
     def _restoring(self, names: Sequence[str]) -> list[tuple[str, Callable[[str], str]]]:
         """Arrow does not keep every SQL type."""

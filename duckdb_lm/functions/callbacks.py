@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import LmError
-from . import dialogue
+from . import dialogue, tables
 from .arrays import Chunk
 from .catalog import FUNCTIONS, Function
 from .jobs import STAGES, Job, job_of
@@ -109,6 +109,13 @@ def _rowwise(packed: pa.ChunkedArray) -> pa.Table:
     return pa.Table.from_arrays([job_of(handle).apply(vector.flatten()[1:])], ["row"])
 
 
+def _table(handles: pa.ChunkedArray) -> pa.Table:
+    """Empty for a job that has failed, whose error the next step reports."""
+    table = job_of(handles[0].as_py()).table()
+    rows = tables.as_table(np.empty((0, 0))) if table is None else table
+    return pa.Table.from_arrays([pa.ListArray.from_arrays([0, len(rows)], rows)], ["rows"])
+
+
 def _claim(handle: int) -> int:
     return job_of(handle).claim()
 
@@ -138,5 +145,6 @@ CALLBACKS = {
     "_lm_status": Callback(_status, ["BIGINT"], "BIGINT"),
     "_lm_bigint": _key_callback("BIGINT", pa.int64()),
     "_lm_text": _key_callback("VARCHAR", pa.large_string()),
+    "_lm_table": Callback(_table, ["BIGINT"], tables.SQL_TYPE, is_arrow=True),
     "_lm_feeds": Callback(_feeds, ["BIGINT"], "STRUCT(function VARCHAR, feed VARCHAR, reason VARCHAR)[]"),
 } | {f"_{name}": _result_callback(function) for name, function in FUNCTIONS.items()}

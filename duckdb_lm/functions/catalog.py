@@ -33,7 +33,8 @@ class Function:
     unfitted: Callable[[Part, Array], Table] | None = None  # by default, one row of NULLs
     prepare: Callable[[Fit, Options], Options] = lambda _, options: options  # raises what is wrong for every group
     stores: bool = False  # whether its one column is the model itself
-    labels: Callable[[Options], tuple[str, ...]] = lambda _: ()  # columns of text that come before the rest
+    labels: Callable[[Options], list[tuple[str, str]]] = lambda _: []  # the names and types of leading columns
+    holds_covariates: bool = False  # on a reference grid
     # For functions with rows for each row:
     rowwise: Callable[[Projector, Options], Callable[[Rows], Array | pa.Array]] | None = None
     lists_cells: bool = False  # of the model matrix, in place of one value a column
@@ -71,9 +72,9 @@ class Function:
         return names
 
 
-def _checked_means(fit: Fit, options: Options) -> Options:
-    means.check_means(fit, [*options.factors, *options.within], options.at)
-    return options
+def _grid_labels(factors: Iterable[str], options: Options) -> list[tuple[str, str]]:
+    lists = [(setting.name, setting.sql_type) for setting in options.at if setting.is_list]
+    return [*((name, "VARCHAR") for name in factors), *lists]
 
 
 _TEST = "t_value p_value conf_low conf_high"
@@ -120,16 +121,18 @@ FUNCTIONS = {
         Function(
             "lm_means",
             "estimate std_error df:int conf_low conf_high",
-            lambda block, options: means.means_table(block, options.factors, options.at, options.level),
-            prepare=_checked_means,
-            labels=lambda options: options.factors,
+            lambda block, o: means.means_table(block, o.factors, o.at, o.references[block.part.census], o.level),
+            labels=lambda options: _grid_labels(options.factors, options),
+            holds_covariates=True,
         ),
         Function(
             "lm_pairs",
             f"level_1:text level_2:text estimate std_error df:int {_TEST}",
-            lambda block, o: means.pairs_table(block, o.factors[0], o.within, o.at, o.adjust, o.level),
-            prepare=_checked_means,
-            labels=lambda options: options.within,
+            lambda block, o: means.pairs_table(
+                block, o.factors[0], o.within, o.at, o.references[block.part.census], o.adjust, o.level
+            ),
+            labels=lambda options: _grid_labels(options.within, options),
+            holds_covariates=True,
         ),
         Function(
             "lm_residuals",

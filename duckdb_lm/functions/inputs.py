@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..engine.binding import Request, bind, check_contrasts, chosen_contrast
+from ..engine.grid import Grid, assumed_schema, bind_grid
 from ..engine.quoting import identifier, literal
 from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema
 from ..engine.sqltypes import Key, as_key, base
 from ..errors import LmError, brief
+from ..formula.parser import parse, split_sides
 from ..formula.tokens import named, tokenize
 from ..inference.timeline import Window
 from ..model.fit import Fit, recoded
+from ..model.spec import Spec
 from .options import Options
 
 
@@ -65,6 +68,25 @@ def _is_same(given: str | None, stored: str | None) -> bool:
         if given is None or stored is None
         else named(given).key == stored or tokenize(given).key == stored
     )
+
+
+def check_new_rows(scan: Scan) -> None:
+    if scan.anchored:
+        raise scan.anchored.error(
+            "This window depends on all the fitted rows or counts from the first, so over newdata it would mean "
+            "something else. Write its value as a constant, use scale() to centre, or compute it as a column over the "
+            "old and new rows together."
+        )
+
+
+def stored_grid(request: Request, options: Options, fitted: Spec | None) -> Grid | None:
+    """The grid of stored models, if their formula is given. SQL is planned before `fitted` can be read."""
+    if not request.formulas:
+        return None
+    [text] = request.formulas
+    formula = parse(split_sides(text), ["_lm_column"])  # a dot stands for plain columns, which need no computing
+    schema = assumed_schema(text, fitted.covariate_types if fitted else {})
+    return bind_grid(formula, schema, [each.name for each in options.at], fitted)
 
 
 def check_storable(scan: Scan) -> None:

@@ -16,6 +16,7 @@ from ..engine.steadiness import Unsteady
 from ..errors import LmError
 from ..tasks import Leash, Stopped, Task
 from .delivery import WAITING, Delivery
+from .holding import GridReader
 from .interrupts import Watch
 from .passes import Consumer, Passes, consume, ends_briefly
 from .progress import Progress
@@ -31,7 +32,11 @@ _TANGLED = (
     "for each key."
 )
 
-RowFunction = Callable[[list[pa.Array]], pa.Array]
+
+@dataclass(frozen=True)
+class RowFunction:
+    apply: Callable[[list[pa.Array]], pa.Array]
+    table: pa.StructArray | None  # of constants that its rows are computed with
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,8 @@ class _Pass:
         self.stage, self.make, self.consumer = stage, make, make()
         self.fed = 0  # rows, by the in-query feed
         self.is_direct = False
-        self._scan, self._lock = scan, threading.Lock()
+        self._scan = self.consumer.scan if isinstance(self.consumer, GridReader) else scan
+        self._lock = threading.Lock()
         self._waiting: list[pa.StructArray] = []
 
     def feed(self, packed: pa.StructArray) -> None:
@@ -175,7 +181,8 @@ class Job:
         current, self._pass = self._enter(stage), None
         if count != current.fed or (count and current.is_direct):
             raise LmError(_TANGLED)
-        self._feed = "direct" if current.is_direct else "in_query"
+        if not isinstance(current.consumer, GridReader):
+            self._feed = "direct" if current.is_direct else "in_query"
         if self._work.is_brief:
             self._take(self._finish(current, self._steps))
         else:
@@ -222,7 +229,12 @@ class Job:
     def apply(self, arrays: list[pa.Array]) -> pa.Array:
         with self.session:
             self._progress.add(len(arrays[0]))
-            return self.outcome(arrays)
+            return self.outcome.apply(arrays)
+
+    def table(self) -> pa.StructArray | None:
+        """What SQL reads next: the grid of this pass, or after the last pass the constants for its rows."""
+        holder = self._pass.consumer if self._pass else self.outcome
+        return holder.table if isinstance(holder, GridReader | RowFunction) else None
 
     @property
     def status(self) -> int | None:

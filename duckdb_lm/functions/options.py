@@ -2,13 +2,16 @@
 
 import numbers
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 from ..engine.binding import Request
 from ..errors import LmError, brief
+from ..inference.at import Setting
+from ..inference.reference import ReferenceGrid
+from ..model.census import Census
 from ..model.contrasts import contrast_name
 
 _TYPES = {"1": 1, "2": 2, "3": 3, "I": 1, "II": 2, "III": 3}
@@ -27,7 +30,8 @@ class Options:
     hypothesis: Any = None  # equations, or from Python the matrix L and the vector c
     factors: tuple[str, ...] = ()
     within: tuple[str, ...] = ()
-    at: tuple[tuple[str, Any], ...] = ()
+    at: tuple[Setting, ...] = ()
+    references: Mapping[Census, ReferenceGrid] = field(default_factory=dict)  # for means, once there is a fit
     adjust: str = "tukey"
     span: int | str | None = None  # rows, or the text of an interval
     min_obs: int | None = None
@@ -136,10 +140,16 @@ def _span(value: Any, argument: str) -> int | str:
     return text
 
 
-def _at(value: Any, _: str) -> tuple[tuple[str, Any], ...]:
+def _at(value: Any, _: str) -> tuple[Setting, ...]:
     if not isinstance(value, Mapping):
-        raise LmError(f"at must give a value for each variable, as in {{'log(hp)': 5}}, not {brief(value)}.")
-    return tuple((str(name), each) for name, each in value.items())
+        raise LmError(f"at must give a value for each column, as in {{hp: 150}}, not {brief(value)}.")
+    settings = []
+    for name, given in value.items():
+        is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+        settings.append(Setting(str(name), tuple(given) if is_list else (given,), is_list))
+        if not settings[-1].values:
+            raise LmError(f"at: the list for {brief(name)} is empty. Give a value, or leave it out for its mean.")
+    return tuple(settings)
 
 
 def _prefix(value: Any, _: str) -> str:

@@ -45,7 +45,7 @@ def result_relation(
     limits: Limits,
 ) -> Relation:
     leading: list[tuple[str, Callable[[str], str]]] = [(name, key.restore) for name, key in keys]
-    leading += [(label, "CAST({} AS VARCHAR)".format) for label in function.labels(options)]
+    leading += [(label, f"CAST({{}} AS {kind})".format) for label, kind in function.labels(options)]
     names = function.names((name for name, _ in leading), options)
     admit()
     chunks = with_own_leash(lambda: [task.result() for task in result.tasks(limits.threads)])

@@ -12,6 +12,7 @@ import duckdb
 from ..engine.binding import Request, bind, parse_formulas
 from ..engine.csvdates import check_dates
 from ..engine.direct import DirectFeed, open_cursor
+from ..engine.grid import Grid, bind_grid
 from ..engine.scan import Scan
 from ..engine.schema import Asking, Schema, ask_schema
 from ..engine.sources import Source, read_source
@@ -19,9 +20,20 @@ from ..engine.sqltypes import Key
 from ..engine.steadiness import Small, Unsteady, examine
 from ..errors import LmError
 from ..model.fit import Fit
+from ..model.spec import KeyType
 from . import statements
 from .catalog import FUNCTIONS, Function
-from .inputs import as_requested, bind_models, bind_window, check_storable, model_keys, named_keys
+from .holding import has_pass, holding
+from .inputs import (
+    as_requested,
+    bind_models,
+    bind_window,
+    check_new_rows,
+    check_storable,
+    model_keys,
+    named_keys,
+    stored_grid,
+)
 from .interrupts import Watch
 from .jobs import Job, RowFunction, Work
 from .options import Options, read_options, read_request
@@ -29,6 +41,7 @@ from .passes import Limits, Passes, count_passes, ends_briefly, fitting, loading
 from .results import Result, model_result, rolling_result, row_function
 from .sessions import Session
 from .statements import Reading
+from .tables import constants_table
 
 _CHANGES_ROWS = re.compile(r"\b(update|delete|merge|conflict|insert\s+or)\b", re.IGNORECASE)
 _COPIES_PLANS = re.compile(r"\bnot\s+materialized\b|^\s*execute\b", re.IGNORECASE)
@@ -65,6 +78,7 @@ class _Fitting:
     passes: Callable[[], Passes[Any]]
     count: int
     keys: list[tuple[str, Key]]
+    grid: Grid | None = None
 
 
 def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
@@ -74,14 +88,17 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
     rows = None
     if function.rowwise:
         rows = yield from _rows_input(function, request, given, None if is_stored else origin.input)
-    leading: list[tuple[str, Key | None]] = [*origin.keys, *((label, None) for label in function.labels(options))]
+    leading = [*origin.keys, *((label, Key((), KeyType("text"), kind)) for label, kind in function.labels(options))]
     kept = rows.schema.names if rows and not function.lists_cells else [column for column, _ in leading]
     names = dict(zip(function.columns, function.names(kept, options), strict=True))
 
     def passes() -> Passes[Result | RowFunction]:
         outcome = yield from origin.passes()
         if rows:
-            return row_function(outcome, function, options, rows.scan, caller.limits)
+            apply = row_function(outcome, function, options, rows.scan, caller.limits)
+            return RowFunction(apply, constants_table(outcome, rows.scan.constants) if rows.scan.constants else None)
+        if function.holds_covariates:
+            return model_result(outcome, function, (yield from holding(outcome, options, origin.grid)))
         if request.order_by:
             return rolling_result(outcome[0], outcome[1], function)
         return model_result(outcome, function, options)
@@ -99,10 +116,11 @@ def plan(name: str, given: dict[str, Any], caller: Caller) -> Asking[str]:
     job = Job(caller.session, caller.query, work, caller.watch)
     reading = Reading(source, scan, is_shared, (is_shared or origin.count > 1) and not direct)
     may_be_copied, guard = _COPIES_PLANS.search(caller.text) is not None, direct.guard if direct else None
-    fitted = statements.passes(job.handle, may_be_copied, origin.count, reading, guard, is_brief)
+    grid = origin.grid if has_pass(origin.grid) else None
+    fitted = statements.passes(job.handle, may_be_copied, origin.count, reading, guard, is_brief, grid)
     if not rows:
         return statements.model_rows(name, fitted, leading, names)
-    reading = reading if is_shared else Reading(rows.source.sql, rows.scan, with_input=True)
+    reading = reading if is_shared else Reading(rows.source.sql, rows.scan, with_input=True, keys=origin.keys)
     return statements.input_rows(name, fitted, reading, kept, names)
 
 
@@ -115,7 +133,9 @@ def _from_data(
     function: Function, request: Request, options: Options, given: dict[str, Any], limits: Limits
 ) -> Asking[_Fitting]:
     source, schema = yield from _open(given, "data")
-    scan = yield from bind(request, parse_formulas(request, schema), source.sql, schema)
+    request = replace(request, keeps_covariates=function.stores or function.holds_covariates)
+    formulas = parse_formulas(request, schema)
+    scan = yield from bind(request, formulas, source.sql, schema)
     scan = replace(scan, is_csv=True) if source.reads_csv else scan
     keys = named_keys(request.group_by, schema, scan)
     if function.stores:
@@ -124,7 +144,10 @@ def _from_data(
     if request.order_by:
         scan, window, order = bind_window(request, options, schema, scan)
         passes, keys = partial(rolling, scan, window, limits), [*keys, order]
-    return _Fitting(_Input(source, schema, scan), passes, count_passes(scan, options.se), keys)
+    grid = None
+    if function.holds_covariates:
+        grid = bind_grid(formulas[0], schema, [each.name for each in options.at], scan.spec)
+    return _Fitting(_Input(source, schema, scan), passes, count_passes(scan, options.se), keys, grid)
 
 
 def _from_models(
@@ -148,7 +171,8 @@ def _from_models(
         fit = yield from loading(scan, len(names), function.stores, limits)
         return as_requested(fit, request, needs_weights=function.name == "lm_residuals")
 
-    return _Fitting(_Input(source, schema, scan), passes, 1, named_keys(names, schema, scan))
+    grid = stored_grid(request, options, None) if function.holds_covariates else None
+    return _Fitting(_Input(source, schema, scan), passes, 1, named_keys(names, schema, scan), grid)
 
 
 def _rows_input(function: Function, request: Request, given: dict[str, Any], fitted: _Input | None) -> Asking[_Input]:
@@ -166,7 +190,10 @@ def _rows_input(function: Function, request: Request, given: dict[str, Any], fit
     formulas = (
         parse_formulas(request, fitted.schema) if fitted else parse_formulas(request, schema, with_response=not is_new)
     )
-    return _Input(source, schema, (yield from bind(request, formulas, source.sql, schema, is_new)))
+    scan = yield from bind(replace(request, is_applied=True), formulas, source.sql, schema, is_new)
+    if is_new and (given["newdata"] or not fitted):
+        check_new_rows(scan)
+    return _Input(source, schema, scan)
 
 
 def _direct_feed(data: _Input, caller: Caller) -> Asking[DirectFeed]:

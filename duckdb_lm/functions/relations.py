@@ -86,12 +86,22 @@ class Data:
             return finished.value  # type: ignore[no-any-return]
 
     def map(
-        self, scan: Scan, kept: Sequence[str], compute: Callable[[list[pa.Array]], pa.Array], limits: Limits
+        self,
+        scan: Scan,
+        kept: Sequence[str],
+        compute: Callable[[list[pa.Array]], pa.Array],
+        limits: Limits,
+        added: Sequence[str],
     ) -> list[list[pa.Array]]:
-        """Batches, in the input's order, of the `kept` columns and the computed struct."""
+        """Batches, in the input's order, of the `kept` columns and the computed struct.
+
+        `added` has select lists that give the rows the scan's constants.
+        """
         relation, columns = self.relation, ", ".join([*map(identifier, kept), scan.select_list()])
         if scan.reorders:
-            numbered = relation.project("*, row_number() OVER () AS _lm_place").project(f"{columns}, _lm_place")
+            numbered = relation.project("*, row_number() OVER () AS _lm_place")
+            for selected in (*added, f"{columns}, _lm_place"):
+                numbered = numbered.project(selected)
             relation, columns = numbered.order("_lm_place ASC"), "* EXCLUDE (_lm_place)"
         batches: dict[int, list[pa.Array]] = {}
 

@@ -1,9 +1,7 @@
 """Estimated marginal means, and their pairwise differences."""
 
-import datetime
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,26 +11,27 @@ from ..linalg.lanes import Array
 from ..linalg.student import two_sided
 from ..linalg.tukey import range_critical, range_tail
 from ..model.block import Block
-from ..model.design import interact
+from ..model.design import Columns, interact
 from ..model.fit import Fit
 from ..model.names import Text, level_labels
-from ..model.spec import CONSTANT, Numeric, Spec, answers_to
-from ..model.transforms import original, transformed
+from ..model.spec import CONSTANT, Spec, answers_to
+from .at import At, list_labels
 from .distributions import t_critical
 from .estimates import Estimates, estimate, interval
+from .reference import MOST_NUMBERS, ReferenceGrid
 from .table import Table
 
-At = Sequence[tuple[str, Any]]
-_MOST_NUMBERS = 1 << 27  # combinations of levels times columns
 
-
-def check_means(fit: Fit, factors: Sequence[str], at: At) -> None:
-    for part in fit.parts:
+def reference_grids(fit: Fit, factors: Sequence[str], at: At) -> list[ReferenceGrid]:
+    """One for each part. Raises what is wrong for every group."""
+    grids = []
+    for number, part in enumerate(fit.parts):
         chosen = _factors(part.spec, factors)
         if len(set(chosen)) < len(chosen):
             raise LmError("The same factor is named twice.")
-        for name, value in at:
-            _number(part.spec.numerics[_numeric(part.spec, name)], value)
+        groups = fit.order if fit.part_of is None else fit.order[fit.part_of[fit.order] == number]
+        grids.append(ReferenceGrid(part, groups[part.is_fitted[groups]], [part.spec.factors[f] for f in chosen], at))
+    return grids
 
 
 def _factors(spec: Spec, names: Sequence[str]) -> list[int]:
@@ -41,72 +40,62 @@ def _factors(spec: Spec, names: Sequence[str]) -> list[int]:
         if not found:
             advice = nearest(name, (spec.factor(f).label for f in range(spec.coded)), "factors")
             if any(answers_to(variable, name) for variable in spec.variables):
-                advice = f"Write factor({brief(name)}) among the formula's terms if its values are categories."
+                advice = (
+                    f"Give a list of its values in at, or write factor({brief(name)}) among the formula's terms if "
+                    "they are categories."
+                )
             raise LmError(f"{brief(name)} is not a factor among the model's terms. {advice}")
         return found[0]
 
     return [position(name) for name in names]
 
 
-def _numeric(spec: Spec, name: str) -> int:
-    usable = {i: v for i, v in spec.numerics.items() if i != spec.models[0].response and v.unit != "unused"}
-    found = sorted((v.label.lower() != name.lower(), i) for i, v in usable.items() if answers_to(v, name))
-    if not found:
-        advice = nearest(name, (v.label for v in usable.values()), "numeric variables")
-        raise LmError(f"at: {brief(name)} is not a numeric variable of the model, as the formula writes it. {advice}")
-    return found[0][1]
+def _held_columns(block: Block, reference: ReferenceGrid) -> tuple[Array, Array]:
+    """What the held variables put into each shifted column [group, column, combination], and the offsets' sum."""
+    spec, groups, shape = block.spec, block.groups, reference.shape(block.groups)
+    terms, offsets = block.design.models[0], spec.models[0].offsets
+    used = {*(i for columns in terms for i in columns.term.variables), *offsets}
+    numerics = {i: reference.numeric(i, groups) for i in spec.numerics if i in used}
+    products = list(spec.products)
+    values = np.empty((len(groups), block.design.width - 1, reference.combinations))
+    for columns in terms:
+        codings = _held_codings(block, reference, columns)
+        own_products = block.design.products[columns.range]
+        for product in np.unique(own_products):
+            own = np.flatnonzero(own_products == product)
+            value = np.ones((*shape, 1))
+            if product != CONSTANT:
+                value = value * math.prod(numerics[i][k][..., None] for i, k in products[product].parts)
+                value = value - block.system.shift[:, columns.first + own]
+            if codings is not None:
+                value = value * codings[..., own]
+            values[:, columns.first + own] = value.mean(axis=1).transpose(1, 2, 0)
+    return values, sum((numerics[i][0] for i in offsets), np.zeros(shape)).mean(axis=1).T
 
 
-def _number(variable: Numeric, value: Any) -> float:
-    seconds = None
-    if isinstance(value, datetime.date):
-        moment = value if isinstance(value, datetime.datetime) else datetime.datetime.combine(value, datetime.time())
-        seconds = (moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)).timestamp()
-    elif isinstance(value, datetime.time):
-        seconds = value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6
-    elif isinstance(value, datetime.timedelta):
-        seconds = value.total_seconds()
-    if seconds is not None and variable.unit != "number":
-        return seconds / (86400 if variable.unit == "days" else 1)
-    if isinstance(value, str) or not hasattr(value, "__float__") or not math.isfinite(value):
-        raise LmError(f"at: {brief(variable.label)} needs one finite number, not {brief(repr(value))}.")
-    return float(value)
-
-
-def _product_values(block: Block, at: At) -> tuple[Array, Array]:
-    """Each product at the reference point, [group, product], as a high and a low part."""
-    spec = block.spec
-    high, low = np.split(block.part.census.means[block.groups, 1:], 2, axis=1)
-    given = {_numeric(spec, name): (name, value) for name, value in at}
-    for i, variable in spec.numerics.items():
-        if i not in given and (variable.width == 1 or i == spec.models[0].response):
-            continue
-        own, transform = [spec.product_of(((i, k),)) for k in range(variable.width)], variable.transform
-        records = block.part.constants[i][block.groups] if i in block.part.constants else None
-        if i in given:
-            x = np.full(len(high), _number(variable, given[i][1]))
-            if transform and transform.name == "scale" and "(" in given[i][0]:  # the value is the scaled column's
-                transform = None
+def _held_codings(block: Block, reference: ReferenceGrid, columns: Columns) -> Array | None:
+    """What a term's computed factors, if it has any, put into each of its columns at each point."""
+    if reference.values.keys().isdisjoint(columns.codings):
+        return None
+    shape, parts = reference.shape(block.groups), []
+    for i in columns.term.variables:
+        if i in block.spec.numerics:
+            parts.append(np.ones((1, block.spec.numerics[i].width)))
+        elif i in reference.values:
+            matrix = columns.codings[i].matrix(block.design.counts[block.spec.factors.index(i)])
+            parts.append(reference.coding(i, matrix, block.groups).reshape(-1, matrix.shape[1]))
         else:
-            assert transform
-            x = original(high[:, own[0]] + low[:, own[0]], transform, records)
-        high[:, own], low[:, own] = np.column_stack(transformed(x, transform, records) if transform else [x]), 0.0
-    for product, number in spec.products.items():
-        if len(product.parts) > 1:
-            high[:, number], low[:, number] = (
-                math.prod(high[:, spec.product_of((part,))] for part in product.parts),
-                0.0,
-            )
-    return high, low
+            parts.append(np.ones((1, columns.codings[i].width)))
+    return interact(parts, math.prod(shape)).reshape(*shape, -1)
 
 
-def _means(block: Block, factors: list[int], at: At) -> tuple[Estimates, Array, list[Text]]:
-    """The means, their distances from being estimable, and their levels. The first factor varies fastest."""
+def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -> tuple[Estimates, Array, list[Text]]:
+    """The means, their distances from being estimable, and their labels. The first factor varies fastest."""
     spec, design = block.spec, block.design
     sizes = [design.counts[f] for f in factors]
     count = math.prod(sizes)
-    if count * design.width > _MOST_NUMBERS:
-        raise LmError(f"These factors have {count:,} combinations of levels, too many for means. Name fewer.")
+    if (total := count * reference.combinations) * design.width > MOST_NUMBERS:
+        raise LmError(f"These factors have {total:,} combinations of levels, too many for means. Name fewer.")
     codes = dict(zip(factors, np.indices(sizes[::-1]).reshape(len(sizes), count)[::-1], strict=True))
     pieces = [np.empty((count, 0))]
     for columns in design.models[0]:
@@ -114,19 +103,23 @@ def _means(block: Block, factors: list[int], at: At) -> tuple[Estimates, Array, 
         for i in columns.term.variables:
             if i in spec.numerics:
                 parts.append(np.ones((1, spec.numerics[i].width)))
+            elif i in reference.values:
+                parts.append(np.ones((1, columns.codings[i].width)))
             else:
                 matrix = columns.codings[i].matrix(design.counts[f := spec.factors.index(i)])
                 parts.append(matrix[codes[f]] if f in codes else matrix.mean(axis=0, keepdims=True))
         pieces.append(interact(parts, count))
-    high, low = _product_values(block, at)
-    products = design.products[:-1]
-    values = np.where(products == CONSTANT, 1.0, (high[:, products] - block.system.shift[:, :-1]) + low[:, products])
-    rows = values[:, :, None] * np.hstack(pieces).T
+    values, offsets = _held_columns(block, reference)
+    is_defined = np.isfinite(values).all(axis=1) & np.isfinite(offsets)  # log(0) must spoil only its own rows
+    values = np.where(is_defined[:, None], values, 0.0)
+    rows = (values[:, :, :, None] * np.hstack(pieces).T[:, None]).reshape(*values.shape[:2], total)
     found, distance = _over_levels(block, rows) if block.first_shown else estimate(block, rows)
-    for i in spec.models[0].offsets:
-        found.value[:] += high[:, spec.product_of(((i, 0),)), None]
-    labels = [Text(block.levels(f)[:, codes[f]], level_labels(block, f).cast(pa.string())) for f in factors]
-    return found, distance, labels
+    found.value[:] += np.repeat(np.where(is_defined, offsets, np.nan), count, axis=1)
+    labels = [
+        Text(block.levels(f)[:, np.tile(codes[f], reference.combinations)], level_labels(block, f).cast(pa.string()))
+        for f in factors
+    ]
+    return found, distance, labels + list_labels(at, count)
 
 
 def _over_levels(block: Block, rows: Array) -> tuple[Estimates, Array]:
@@ -142,18 +135,20 @@ def _over_levels(block: Block, rows: Array) -> tuple[Estimates, Array]:
     return found, distance
 
 
-def means_table(block: Block, factors: Sequence[str], at: At, level: float) -> Table:
+def means_table(block: Block, factors: Sequence[str], at: At, reference: ReferenceGrid, level: float) -> Table:
     if block.first_shown and block.fit.sandwich:
         raise LmError("Means over an absorbed factor have no robust errors. Use factor() for it, or lm_pairs.")
-    found, distance, labels = _means(block, _factors(block.spec, factors), at)
+    found, distance, labels = _means(block, _factors(block.spec, factors), at, reference)
     value = np.where((np.abs(distance) <= 1).all(axis=1), found.value, np.nan)
     error, df = Estimates(value, found.root, found.df).std_error, np.where(value == value, found.df[:, None], np.nan)
     return Table(value.shape[1], [*labels, value, error, df, *interval(value, error, found.df, level)])
 
 
-def pairs_table(block: Block, factor: str, within: Sequence[str], at: At, adjust: str, level: float) -> Table:
+def pairs_table(
+    block: Block, factor: str, within: Sequence[str], at: At, reference: ReferenceGrid, adjust: str, level: float
+) -> Table:
     factors = _factors(block.spec, [factor, *within])
-    found, distance, labels = _means(block, factors, at)
+    found, distance, labels = _means(block, factors, at, reference)
     k, groups = block.design.counts[factors[0]], len(block.groups)
     if k == 1:
         return Table(0, [label.pick(slice(0)) for label in (*labels[1:], labels[0], labels[0])] + [np.empty(0)] * 7)
@@ -165,7 +160,7 @@ def pairs_table(block: Block, factor: str, within: Sequence[str], at: At, adjust
     inner = np.ascontiguousarray((root / scale).transpose(0, 1, 3, 2)) @ (root / scale)
     variance = inner[:, :, first, first] + inner[:, :, second, second] - 2 * inner[:, :, first, second]
     first, second = (np.add.outer(np.arange(root.shape[1]) * k, each).ravel() for each in (first, second))
-    is_estimable = np.ones((groups, len(first)), bool)
+    is_estimable = ~np.isnan(found.value[:, first] + found.value[:, second])
     for column in np.flatnonzero(distance.any(axis=(0, 2))):
         is_estimable &= np.abs(distance[:, column, second] - distance[:, column, first]) <= 2
     value = np.where(is_estimable, found.value[:, second] - found.value[:, first], np.nan)

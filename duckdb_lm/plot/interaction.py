@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..errors import LmError
+from ..functions.options import read_options
 from .style import new_figure, plain
 from .tables import Group, numbers, renamed
 
@@ -18,6 +20,8 @@ def plot_interaction(
     model: "LinearModel", factor: str, by: str, group: Any, at: Mapping[str, Any] | None, level: float, se: str | None
 ) -> Figure:
     chosen, keys = Group.of(model, group), len(model.group_by)
+    if any(setting.is_list for setting in read_options("plot", {"at": at}).at):
+        raise LmError("An interaction plot takes one value for each name in at. Draw a plot for each.")
     prefix = model._prefix(factor, by)
     cells = chosen.rows(renamed(model.means([factor, by], at=at, level=level, se=se, prefix=prefix), prefix))
     pairs = cells.project(f"c{keys}, c{keys + 1}").fetchall()
