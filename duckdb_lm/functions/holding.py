@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..engine.grid import Grid
+from ..engine.quoting import literal
 from ..errors import LmError, brief
 from ..inference.means import reference_grids
 from ..inference.reference import ReferenceGrid
@@ -103,7 +104,8 @@ def _check_computable(reference: ReferenceGrid, i: int, grid: Grid | None) -> No
             return
     problem = f"{label} cannot be computed from its columns' means, which need not be whole numbers or days."
     if grid.is_assumed:
-        problem += " For a stored model, SQL computes no term of dates, times or macros, but duckdb_lm.load() does."
-    raise LmError(
-        f"{problem} Set it as written, as in at := {{'{label}': 1}}, or use lm_predict on rows of your choice."
-    )
+        problem += " For a stored model, SQL computes no term of dates, times, macros or subqueries, but duckdb_lm.load() does."
+    advice = f"Set it as written, as in at := {{{literal(label)}: 1}}, or use lm_predict on rows of your choice."
+    if isinstance(variable, Factor):
+        advice = "To average over its levels, put it in factor(). Or use lm_predict on rows of your choice."
+    raise LmError(f"{problem} {advice}")
