@@ -197,10 +197,12 @@ def test_a_group_with_no_fit_has_nulls(con):
         ("'y ~ f + x', d, f, at := {x: []}", "empty"),
         ("'y ~ f + x', d, f, at := {x: [1, NULL]}", "finite"),
         ("'y ~ f + x', d, f, at := {x: DATE '2024-01-01'}", "needs a number"),
-        ("models := $$FROM lm_fit('y ~ f + log(x)', d)$$, factors := f", "formula again"),
-        ("'y ~ f + month(day)', models := $$FROM lm_fit('y ~ f + month(day)', d)$$, factors := f", "load"),
+        ("models := logged, factors := f", "formula again"),
+        ("'y ~ f + month(day)', models := monthly, factors := f", "load"),
     ],
 )
 def test_refused(con, call, message):
+    con.execute("CREATE TABLE logged AS FROM lm_fit('y ~ f + log(x)', d)")
+    con.execute("CREATE TABLE monthly AS FROM lm_fit('y ~ f + month(day)', d)")
     with pytest.raises(duckdb.Error, match=message):
         con.sql(f"FROM lm_means({call})").fetchall()

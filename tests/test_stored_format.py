@@ -83,7 +83,8 @@ def test_means_use_weighted_means_only_where_a_part_is_in_format_1(con, order):
         CREATE TABLE merged AS FROM lm_merge('FROM kept ORDER BY rowid {order}', group_by := id)""")
     pooled = np.average([*x, 0, 1, 2, 3], weights=[*w, 1, 2, 3, 4])
     assert weighted_mean_of_x(con, "FROM merged") == pytest.approx([pooled, 1.5])
-    assert weighted_mean_of_x(con, "FROM lm_merge(merged, group_by := id)") == pytest.approx([pooled, 1.5])
+    con.execute("CREATE TABLE again AS FROM lm_merge(merged, group_by := id)")
+    assert weighted_mean_of_x(con, "FROM again") == pytest.approx([pooled, 1.5])
 
 
 def as_format_1(fit):

@@ -104,7 +104,7 @@ def _check_computable(reference: ReferenceGrid, i: int, grid: Grid | None) -> No
             return
     problem = f"{label} cannot be computed from its columns' means, which need not be whole numbers or days."
     if grid.is_assumed:
-        problem += " For a stored model, SQL computes no term of dates, times, macros or subqueries, but duckdb_lm.load() does."
+        problem += " For stored models, terms of times, macros or subqueries need duckdb_lm.load()."
     advice = f"Set it as written, as in at := {{{literal(label)}: 1}}, or use lm_predict on rows of your choice."
     if isinstance(variable, Factor):
         advice = "To average over its levels, put it in factor(). Or use lm_predict on rows of your choice."

@@ -31,6 +31,7 @@ _TAKES = {
     "zoned seconds": ("TIMESTAMPTZ",),
     "time of day": ("TIME",),
     "duration": ("INTERVAL",),
+    "any seconds": ("TIMESTAMP", "DATE", "TIMESTAMPTZ", "TIME", "INTERVAL"),  # in format 1
 }
 
 

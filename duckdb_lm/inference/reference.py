@@ -69,10 +69,7 @@ class ReferenceGrid:
         if i in self._set_variables:
             raise LmError(f"at sets {self._label(i)} twice.")
         variable = self._spec.numerics[i]
-        unit = variable.unit
-        if unit == "seconds" and self._has_format_1 and setting.sql_type != "DATE":  # it had one unit for all times
-            unit = UNITS[setting.sql_type]
-        self._set_variables[i] = setting.numbers(unit)[places]
+        self._set_variables[i] = setting.numbers(variable.unit)[places]
         if variable.transform and variable.transform.name == "scale" and _key(setting.name) == variable.key:
             self._set_scaled.add(i)
 

@@ -18,7 +18,7 @@ from .envelope import damaged
 _LONGEST = 1 << 23  # bytes of JSON
 _MOST_PAIRS = 1 << 22  # of variables within terms, which is what choosing their coding costs
 _ROUNDINGS = (0, 52, 47, 23)  # as negative powers of two, with 0 for none
-_UNITS = ("number", "days", "seconds", "zoned seconds", "time of day", "duration", "unused")
+_UNITS = ("number", "days", "seconds", "zoned seconds", "time of day", "duration", "any seconds", "unused")
 _FIELDS = {"model", "covariates", "reads"}
 _COVARIATE_TYPES = ("DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIME", "TIMETZ", "INTERVAL")
 
