@@ -11,6 +11,7 @@ from ..errors import LmError, brief
 from ..linalg.lanes import Array
 from ..linalg.solve import unpacked
 from ..linalg.triangle import packed_size
+from .averages import Averages
 from .census import Census
 from .design import check_size
 from .keys import Groups
@@ -46,6 +47,7 @@ class Part:
     census: Census
     spec: Spec  # the census's, perhaps with other contrasts
     constants: dict[int, Array] = field(default_factory=dict)  # what poly() and scale() learnt, by variable and group
+    averages: Averages = field(default_factory=Averages)
 
     @cached_property
     def is_infinite(self) -> Array:
