@@ -150,7 +150,7 @@ def pairs_table(
 ) -> Table:
     factors = _factors(block.spec, [factor, *within])
     found, distance, labels = _means(block, factors, at, reference)
-    k, groups = block.design.counts[factors[0]], len(block.groups)
+    k = block.design.counts[factors[0]]
     if k == 1:
         return Table(0, [label.pick(slice(0)) for label in (*labels[1:], labels[0], labels[0])] + [np.empty(0)] * 7)
     first, second = np.triu_indices(k, 1)
