@@ -5,19 +5,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import LmError
+from .extension.native.installation import install
+from .extension.registration import connect, register
 
 if TYPE_CHECKING:
-    from .api import LinearModel, lm, load
-    from .registration import connect, register
+    from .python.model import LinearModel, lm, load
 
 __all__ = ["LinearModel", "LmError", "connect", "lm", "load", "register"]
 
+install()
+
 
 def __getattr__(name: str) -> Any:
-    """Imports on first use, so that `duckdb-lm --help` does not wait for numba."""
+    """Imports on first use, so that a program that fits nothing does not wait for numba."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".registration" if name in ("connect", "register") else ".api", __name__), name)
+    return getattr(import_module(".python.model", __name__), name)
 
 
 def __dir__() -> list[str]:

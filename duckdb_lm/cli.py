@@ -18,6 +18,7 @@ import duckdb
 
 from .engine.quoting import identifier
 from .errors import LmError
+from .extension.registration import connect
 from .pipes import spooled
 
 _EPILOG = """\
@@ -137,8 +138,6 @@ def _variables(statement: duckdb.Statement, con: duckdb.DuckDBPyConnection) -> d
 
 
 def _run(script: str, database: str, form: str) -> None:
-    from .registration import connect  # after --help and --version, which need not wait for it
-
     with spooled(script) as sql, connect(database) as con:
         con.execute(f"SET enable_progress_bar = true; SET enable_progress_bar_print = {sys.stdout.isatty()}")
         for statement in con.extract_statements(sql):

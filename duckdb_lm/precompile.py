@@ -1,9 +1,9 @@
 """Compiles every kernel into the cache, by running small fits that between them reach all."""
 
-from .api import lm
 from .errors import LmError
+from .extension.registration import connect
 from .linalg import cache
-from .registration import connect
+from .python.model import lm
 
 _WIDE = 20  # columns: more than the kernels for narrow models take
 _ROWS = f"""

@@ -16,6 +16,7 @@ from .quoting import identifier, literal
 _OF_THE_SESSION = re.compile(
     r"(get_)?current_\w+|now|today|age|localtime(stamp)?|\w*user|getvariable|transaction_timestamp|txid_current|in_search_path"
 )
+_opening: set[int] = set()  # threads
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,23 @@ class Builtins:
     steady: frozenset[str]  # functions of their arguments alone, and keywords and types, which may precede a bracket
 
 
+def opening_scratch() -> bool:
+    """Whether this thread is opening a private database, which needs none of our functions."""
+    return threading.get_ident() in _opening
+
+
+def _open_scratch() -> duckdb.DuckDBPyConnection:
+    closed = ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions")
+    _opening.add(threading.get_ident())
+    try:
+        return duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)})
+    finally:
+        _opening.discard(threading.get_ident())
+
+
 @cache
 def builtins() -> Builtins:
-    with duckdb.connect(config={"threads": 1}) as con:
+    with _open_scratch() as con:
         functions = con.execute(
             "SELECT DISTINCT lower(function_name), function_type, stability, macro_definition FROM duckdb_functions()"
         ).fetchall()
@@ -49,8 +64,7 @@ def builtins() -> Builtins:
 @cache
 def _scratch(process: int) -> tuple[duckdb.DuckDBPyConnection, "threading.Lock"]:
     """One for each process, since neither a connection nor a lock survives a fork."""
-    closed = ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions")
-    return duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)}), threading.Lock()
+    return _open_scratch(), threading.Lock()
 
 
 @lru_cache(maxsize=1024)

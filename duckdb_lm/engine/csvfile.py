@@ -49,7 +49,7 @@ def resolve_source(text: object, argument: str) -> Asking[Source]:
         return Source(source.sql)
     schema = yield from _columns(path)
     layout = yield from _layout(path, schema)
-    return Source((yield from _typed_rows(path, schema, layout)), csv_path=path)
+    return Source((yield from _typed_rows(path, schema, layout)), source.is_steady, path)
 
 
 def _sniff(source: str) -> Asking[_Sniffed]:

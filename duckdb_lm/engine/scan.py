@@ -1,18 +1,21 @@
 """What one pass over the data reads: SQL for each column, and how batches of them become `Rows`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ..formula.tokens import Span
 from ..linalg.lanes import Array
-from ..model.keys import KeyColumn, strings_of
+from ..linalg.numbering import Strings
+from ..model.keys import KeyColumn, text_of
 from ..model.rows import Rows
 from ..model.spec import KeyType, Spec
 from .sqltypes import Key
+
+Column = Array | Strings  # doubles with NaN for NULL, or the bytes of any other values
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,27 +65,36 @@ class Scan:
     def select_list(self) -> str:
         return ", ".join(map("{} AS {}".format, self.columns, self.aliases))
 
-    def rows(self, arrays: Sequence[pa.Array]) -> Rows:
-        remaining = iter(arrays)
+    @cached_property
+    def are_numbers(self) -> list[bool]:
+        """For each column, whether a feed gives it as doubles. It gives the others as `Strings`."""
+        keys = sum(len(key.columns) for key in self.keyed)
+        numbers = len(self.numbers) + len(self._further) + bool(self.weights)
+        return [keys <= j < keys + numbers for j in range(len(self.columns))]
+
+    def rows(self, columns: Sequence[Column], count: int) -> Rows:
+        remaining: Iterator[Any] = iter(columns)
 
         def keyed(key: Key) -> KeyColumn:
-            return KeyColumn(strings_of(next(remaining)), next(remaining) if len(key.columns) > 1 else None)
+            identity = _one_nan_and_zero(next(remaining)) if key.type.family == "real" else next(remaining)
+            return KeyColumn(identity, text_of(next(remaining)) if len(key.columns) > 1 else None)
 
         keys = [keyed(key) for key in self.keys]
         levels = {i: keyed(key) for i, key in self.levels.items()}
-        cluster, order = (keyed(key) if key else None for key in (self.cluster, self.order))
-        numbers = {i: _doubles(next(remaining)) for i in self.numbers}
+        cluster = keyed(self.cluster) if self.cluster else None
+        order = keyed(self.order) if self.order else None
+        numbers = {i: next(remaining) for i in self.numbers}
         covariates = []
         if self.covariates:
             by_sql = {sql: numbers[i] for i, sql in self.numbers.items()}
-            by_sql |= {sql: _doubles(next(remaining)) for sql in self._further}
+            by_sql |= {sql: next(remaining) for sql in self._further}
             covariates = [by_sql[sql] for sql in self.covariates]
-        weights = _doubles(next(remaining)) if self.weights else None
-        return Rows(len(arrays[0]), keys, numbers, levels, weights, cluster, order, list(remaining), covariates)
+        weights = next(remaining) if self.weights else None
+        return Rows(count, keys, numbers, levels, weights, cluster, order, list(remaining), covariates)
 
 
-def _doubles(array: pa.Array) -> Array:
-    """With NaN for NULL."""
-    if array.null_count:
-        return np.asarray(array.to_numpy(zero_copy_only=False))
-    return np.frombuffer(array.buffers()[1] or b"", np.float64, len(array), array.offset * 8)
+def _one_nan_and_zero(strings: Strings) -> Strings:
+    """Doubles that SQL takes for equal get the same bytes."""
+    reals = strings.data.view(np.float64)
+    with np.errstate(invalid="ignore"):  # what lies under a NULL may be any bits
+        return replace(strings, data=np.where(np.isnan(reals), np.nan, reals + 0.0).view(np.uint8))

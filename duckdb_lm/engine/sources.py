@@ -21,7 +21,7 @@ _CSV = re.compile(r".*\.(csv|tsv|txt)(\.gz|\.zst)?(\?.*)?", re.IGNORECASE | re.D
 @dataclass(frozen=True)
 class Source:
     sql: str  # what follows FROM
-    is_query: bool = False
+    is_steady: bool = False  # whether it is known to give the same rows each time, as a data frame does
     csv_path: str | None = None  # if the argument is the path of CSV files
 
     @property
@@ -65,11 +65,11 @@ def read_source(text: object, argument: str) -> Source:
     looks_like_path = is_file and re.search(r"\.\w+$", text) and not re.search(r"(?i)\bfrom\s", text)
     if (_starts_as_query(text) and not looks_like_path) or _CALL.fullmatch(text):
         query = _one_query(text, argument)
-        return Source(f"({query}\n)" if _starts_as_query(text) else f"(FROM {query}\n)", is_query=True)
+        return Source(f"({query}\n)" if _starts_as_query(text) else f"(FROM {query}\n)")
     if not is_file and re.search(r"(?i)\swhere\s.*[<>=]", text) and not text.startswith('"'):
         raise LmError(f"{argument} is neither a name nor a query. Begin a query with FROM: {brief('FROM ' + text)}")
     if is_file:
-        return Source(literal(text), csv_path=text if _CSV.fullmatch(text) else None)
+        return Source(literal(text), not text.startswith("/dev/"), csv_path=text if _CSV.fullmatch(text) else None)
     parts = re.findall(_PART, text) if is_name else [text]
     return Source(".".join(part if is_name and part[0] == '"' else identifier(part) for part in parts))
 

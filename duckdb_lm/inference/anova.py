@@ -23,25 +23,25 @@ def check_type(fit: Fit, kind: int) -> None:
         )
 
 
-def anova_table(block: Block, kind: int) -> Table:
+def anova_table(block: Block, type: int) -> Table:
     if block.fit.sandwich:
-        return _robust_table(block, kind)
-    if kind == 3:
+        return _robust_table(block, type)
+    if type == 3:
         block = _sum_coded(block)
     terms = block.design.terms
     df, squares = np.zeros((2, len(block.groups), len(terms) + 1))
-    if kind == 1 and terms:
+    if type == 1 and terms:
         firsts = [columns.first for columns in terms]
         df[:, :-1] = np.add.reduceat(~block.solution.aliased, firsts, axis=1, dtype=float)
         squares[:, :-1] = np.add.reduceat(_scaled(block, block.solution.effects()) ** 2, firsts, axis=1)
-    elif kind == 2:
+    elif type == 2:
         _marginal(block, df, squares)
-    elif kind == 3:
+    elif type == 3:
         _last(block, df, squares)
     df_residual, length = block.residual()
     df[:, -1], squares[:, -1] = df_residual, _scaled(block, length[:, None])[:, 0] ** 2
     keep = None
-    if kind == 1:
+    if type == 1:
         keep = df > 0
         keep[:, -1] = True
     else:

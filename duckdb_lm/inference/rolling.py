@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,7 +40,7 @@ class Recorder:
     def add(self, rows: Rows) -> None:
         self._accumulator.add(_without_values(rows))
         with self._lock:
-            self.batches.append(rows)
+            self.batches.append(deepcopy(rows))
             self._count += rows.count
         width = len(rows.numbers) + len(rows.levels) + len(rows.keys)
         check_memory(8 * self._count * (3 * width + 10), self._memory_limit, f"{self._count:,} rows of rolling windows")
@@ -118,7 +119,7 @@ class Rolling:
             is_infinite &= counts
         times = np.empty((0, 2), np.int64)
         if rows.extra:  # an infinite date has neither, and is in no window
-            times = np.column_stack([rows.extra[0].fill_null(-(2**63)), rows.extra[1].fill_null(2**63 - 1)])
+            times = np.column_stack([rows.extra[0].words(-(2**63)), rows.extra[1].words(2**63 - 1)])
         return found.group, np.column_stack([x, found.results[1]]), roots, is_infinite, times
 
     def _solve(self, groups: Array, lows: Array, highs: Array, n: Array) -> Iterator[tuple[Array | slice, Solution]]:

@@ -6,6 +6,7 @@ so the arithmetic is in kernels.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -43,7 +44,11 @@ def _diagnose(results: Array, out: Array) -> None:
         out[5, i] = square * leverage / (rest * rank)
 
 
-def residual_columns(projector: Projector, rows: Rows) -> Array:
+def residuals(projector: Projector) -> Callable[[Rows], Array]:
+    return partial(_residual_columns, projector)
+
+
+def _residual_columns(projector: Projector, rows: Rows) -> Array:
     found, out = projector.project(rows), np.empty((6, rows.count))
     _spread(projector.scales, found.group, out[2:])
     out[5] = 1.0 if rows.weights is None else rows.weights

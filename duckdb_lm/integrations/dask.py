@@ -8,13 +8,18 @@ import dask
 import duckdb
 import pyarrow as pa
 
-from ..api import LinearModel, Names, fit_part, load
-from ..engine.binding import Request, parse_formulas
+from ..calls.arguments import read_arguments, request_of
+from ..calls.fitting import bind_input
+from ..calls.work import Data
+from ..catalog.functions import FUNCTIONS
+from ..engine.binding import Request
 from ..engine.quoting import identifier
 from ..engine.scan import Scan
 from ..errors import LmError, brief
-from ..functions.options import read_request
-from ..functions.relations import Connection, Data, Relation
+from ..python.data import Connection, Relation, as_data, relation_of
+from ..python.fitted import Fitted
+from ..python.model import LinearModel, Names, load
+from ..python.running import Runner
 from .partitions import (
     Columns,
     columns_of_files,
@@ -46,7 +51,8 @@ def lm(
     `config` has DuckDB's settings for each task's connection, which by default uses one thread.
     """
     given = {"formula": formula, "group_by": group_by, "weights": weights, "contrasts": contrasts}
-    request, con = read_request("lm", given), con or duckdb.default_connection()
+    request = request_of(read_arguments(FUNCTIONS["lm"], given))
+    con = con or duckdb.default_connection()
     is_frame = dask.is_dask_collection(data) and hasattr(data, "columns")
     files = [] if is_frame else find_files(data, con)
     columns = columns_of_frame(data, con) if is_frame else columns_of_files(files, con)
@@ -68,22 +74,21 @@ def lm(
     [state] = dask.compute(states[0], scheduler=client)
 
     if not state.num_rows:  # no groups at all
-        return fit_part(request, _no_rows(columns, con), con)
-    model = load(task.restored(state, con), formula, weights=weights, con=con)
-    model._request = request
-    model._fit.require_rows()
-    return model
+        return LinearModel(Fitted.of(request, _no_rows(columns, con), con, may_be_empty=True))
+    fitted = Fitted.loaded(request, as_data(task.restored(state, con), "models"), con)
+    fitted.fit.require_rows()
+    return LinearModel(fitted)
 
 
 def _no_rows(columns: Columns, con: Connection) -> Data:
     nulls = ", ".join(f"CAST(NULL AS {kind}) AS {identifier(name)}" for name, kind in columns)
-    return Data(con.sql(f"SELECT {nulls} LIMIT 0"), "data")
+    return as_data(con.sql(f"SELECT {nulls} LIMIT 0"))
 
 
 def _checked(request: Request, columns: Columns, con: Connection) -> Scan:
     """Raises here all that the columns' types alone can show."""
     data = _no_rows(columns, con)
-    scan = data.bind(request, parse_formulas(request, data.schema))
+    scan = Runner.of(data.source).answer(bind_input(request, data)).scan
     if scan.spec.is_windowed:
         raise LmError(
             "This fit cannot be merged across partitions: a window function would see each partition alone. "
@@ -94,7 +99,7 @@ def _checked(request: Request, columns: Columns, con: Connection) -> Scan:
             f"This fit cannot be merged across partitions: {brief(scan.spec.variables[i].label)} would learn different "
             "constants in each. Use poly(x, k, raw = TRUE), or give scale() its center and scale."
         )
-    fit_part(request, data, con).models()
+    Fitted.of(request, data, con, may_be_empty=True).table("lm_fit")
     return scan
 
 
@@ -110,7 +115,7 @@ class _Task:
     def check(self, expressions: tuple[str, ...]) -> None:
         """A worker lacks the caller's types, functions and extensions, as does a new connection here."""
         with self._connect() as con:
-            rows = _no_rows(self.columns, con).relation
+            rows = relation_of(_no_rows(self.columns, con).source)
             for sql in expressions:
                 try:
                     rows.project(sql).fetchall()
@@ -119,8 +124,8 @@ class _Task:
 
     def fit(self, partition: Any) -> pa.Table:
         with self._connect() as con:
-            data = Data(read_partition(partition, self.columns, con), "data")
-            return fit_part(self.request, data, con).models().to_arrow_table()
+            data = as_data(read_partition(partition, self.columns, con), is_steady=True)
+            return Fitted.of(self.request, data, con, may_be_empty=True).table("lm_fit").to_arrow_table()
 
     def merge(self, states: list[pa.Table]) -> pa.Table:
         if len(filled := [state for state in states if state.num_rows]) < 2:

@@ -3,7 +3,7 @@
 import duckdb
 from dbt.adapters.duckdb.plugins import BasePlugin
 
-from ..registration import register
+from ..extension.registration import register
 
 
 class Plugin(BasePlugin):

@@ -11,11 +11,12 @@ from typing import Any
 
 import dask
 
+from ..engine.enums import label_of
 from ..engine.quoting import identifier, literal
 from ..engine.sqltypes import base
 from ..errors import LmError, brief
-from ..functions.frames import category_labels, enum_of, label_of, read_frame
-from ..functions.relations import Connection, Relation, columns_of
+from ..python.data import Connection, Relation, columns_of
+from ..python.frames import category_labels, enum_of, read_frame
 
 Columns = tuple[tuple[str, str], ...]  # names and SQL types
 

@@ -10,7 +10,7 @@ import duckdb
 
 from ..engine.quoting import identifier, literal
 from ..errors import LmError, brief
-from ..functions.relations import Connection
+from ..python.data import Connection
 
 # The settings that change an expression's value, or the values that are read from a file or a frame.
 _SETTINGS = (

@@ -3,6 +3,7 @@
 numba's own cache looks only at a kernel's own file, trusts what it reads, and needs a writable folder even to read.
 """
 
+import ctypes
 import hashlib
 import pickle
 import sys
@@ -40,6 +41,7 @@ def cached_cfunc(signature: Any, **options: Any) -> Callable[[Any], CFunc]:
         callback: Any = CFunc(function, sigutils.normalize_signature(signature), locals={}, options=options)
         callback._cache = _Cache(function)
         callback.compile()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))  # C code may call it until the process ends
         return callback
 
     return decorate

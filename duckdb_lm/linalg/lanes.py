@@ -29,7 +29,8 @@ _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _DOUBLES = types.CPointer(types.float64)
 # Without numba's runtime, passing an array costs no atomic reference count.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+CFUNC_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = CFUNC_OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
 _njit: Any = numba.njit  # its declared signatures leave out the wrapper options
 
 inlined: Callable[[Any], Any] = _njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)

@@ -33,16 +33,28 @@ class Strings:
         width = values.itemsize * (values.shape[1] if values.ndim == 2 else 1)
         return Strings(values.reshape(-1).view(np.uint8), len(values), width)
 
+    def __getitem__(self, rows: slice) -> "Strings":
+        first, last, _ = rows.indices(self.count)
+        if self.width:
+            data = self.data[first * self.width : last * self.width]
+            return Strings(data, last - first, self.width, valid=self.valid[rows])
+        return Strings(self.data, last - first, 0, self.offsets[first : last + 1], self.valid[rows])
+
+    def words(self, null: int) -> Array:
+        """Strings of eight bytes as integers."""
+        words = self.data.view(np.int64)
+        return np.where(self.valid, words, null) if len(self.valid) else words
+
 
 @inlined
-def _word(address: int, size: int, end: int) -> np.uint64:
+def word_within(address: int, size: int, end: int) -> np.uint64:
     """Up to eight bytes, without reading past `end`. Buffers are at least eight bytes long."""
     over = max(0, address + 8 - end)
     return (word_at(address - over) >> np.uint64(8 * over & 63)) & _MASKS[min(size, 8) + 8]
 
 
 @inlined
-def _mix(word: np.uint64, other: np.uint64) -> np.uint64:
+def mix(word: np.uint64, other: np.uint64) -> np.uint64:
     word *= _ODD
     return (word ^ (word >> np.uint64(32)) ^ other) * _ODD
 
@@ -82,12 +94,16 @@ def _number(
                 masks = _MASKS[np.uint64(min(length, 8) + 8)], _MASKS[np.uint64(length)]
                 head, tail, kind = word_at(begin) & masks[0], word_at(begin + 8) & masks[1], length
             else:
-                head, tail, kind = _word(begin, length, end), _word(begin + 8, length - 8, end), min(length, _LONG)
+                head, tail, kind = (
+                    word_within(begin, length, end),
+                    word_within(begin + 8, length - 8, end),
+                    min(length, _LONG),
+                )
                 for byte in range(16, length, 8):
-                    tail = _mix(tail, _word(begin + byte, length - byte, end))
+                    tail = mix(tail, word_within(begin + byte, length - byte, end))
             if len(valid) and not valid[i]:
                 head, tail, kind = np.uint64(0), np.uint64(0), _NULL
-            slot, k = _mix(head, tail) >> drop, np.uint64(i - chunk)
+            slot, k = mix(head, tail) >> drop, np.uint64(i - chunk)
             words[k, 0], words[k, 1], words[k, 2], words[k, 3] = head, tail, kind + 1, slot
             if large:
                 prefetch(at(start(slots), 3 * np.int64(slot)))
@@ -114,7 +130,7 @@ def _number(
                 if size == len(firsts) or bounds[size] + length > len(store):
                     return i, size
                 for byte in range(length):
-                    store[bounds[size] + byte] = _word(begin + byte, 1, end)
+                    store[bounds[size] + byte] = word_within(begin + byte, 1, end)
                 found, firsts[size], bounds[size + 1] = np.int64(size), i, bounds[size] + length
                 slots[slot, 0], slots[slot, 1], slots[slot, 2] = head, tail, np.uint64(size) << _MARK_BITS | mark
                 size += 1
@@ -127,7 +143,7 @@ def _rehash(old: Array, slots: Array) -> None:
     mask, drop = np.uint64(len(slots) - 1), np.uint64(64 - int(np.log2(len(slots))))
     for i in range(len(old)):
         if old[i, 2]:
-            slot = _mix(old[i, 0], old[i, 1]) >> drop
+            slot = mix(old[i, 0], old[i, 1]) >> drop
             while slots[slot, 2]:
                 slot = (slot + np.uint64(1)) & mask
             slots[slot, 0], slots[slot, 1], slots[slot, 2] = old[i, 0], old[i, 1], old[i, 2]

@@ -35,9 +35,6 @@ def strings_of(array: pa.Array) -> Strings:
     kind, count = array.type, len(array)
     if pa.types.is_primitive(kind):
         values = np.frombuffer(array.buffers()[1] or b"", f"i{kind.byte_width}", count, array.offset * kind.byte_width)
-        if pa.types.is_floating(kind):
-            reals = values.view(np.float64)
-            values = np.where(np.isnan(reals), np.nan, reals + 0.0).view(np.int64)  # one NaN and one zero
         return Strings(values.astype(np.int64, copy=False).view(np.uint8), count, 8, valid=validity(array))
     if kind not in (pa.string(), pa.binary()):
         array = array.cast(pa.large_binary())
@@ -50,6 +47,13 @@ def strings_of(array: pa.Array) -> Strings:
 def text_array(data: Array, offsets: Array, kind: pa.DataType | None = None) -> pa.Array:
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(kind or pa.large_string(), len(offsets) - 1, buffers)
+
+
+def text_of(strings: Strings) -> pa.Array:
+    """With its NULLs."""
+    bits = pa.py_buffer(np.packbits(strings.valid, bitorder="little")) if len(strings.valid) else None
+    buffers = [bits, pa.py_buffer(strings.offsets), pa.py_buffer(strings.data)]
+    return pa.Array.from_buffers(pa.large_string(), strings.count, buffers)
 
 
 class Levels:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from ..errors import LmError
 from ..linalg.lanes import Array, address_of
+from ..linalg.numbering import Strings
 from ..linalg.update import all_finite
 from .keys import KeyColumn
 from .spec import Spec
@@ -23,7 +23,7 @@ class Rows:
     weights: Array | None = None
     cluster: KeyColumn | None = None
     order: KeyColumn | None = None
-    extra: list[Any] = field(default_factory=list)  # Arrow arrays that one function needs for itself
+    extra: list[Strings] = field(default_factory=list)  # columns that one function needs for itself
     covariates: list[Array] = field(default_factory=list)
 
 

@@ -15,7 +15,7 @@ from ..model.census import Census
 from ..model.compaction import bounded
 from ..model.design import feature_design
 from ..model.fit import Fit, Part
-from ..model.keys import Groups, strings_of
+from ..model.keys import Groups
 from ..model.matching import merged_variable, variable_difference
 from ..model.memory import check_state
 from ..model.rows import Rows
@@ -49,7 +49,7 @@ class Merger:
         self._merged = np.zeros(0, np.int64)  # how many models each group has
 
     def add(self, rows: Rows) -> None:
-        opened, headers = Opened(strings_of(rows.extra[0])), Numbering()
+        opened, headers = Opened(rows.extra[0]), Numbering()
         first = opened.first_sections()
         header_of = headers.add(Strings(first.data, rows.count, 0, np.concatenate([[0], np.cumsum(first.sizes)])))
         data, offsets = headers.contents()

@@ -1,0 +1,115 @@
+"""Refuses an argument that computes something from bare names.
+
+DuckDB turns each bare name in a table function's argument into a string, so `cluster := left(zip, 3)`
+arrives as 'zip', and `weights := coalesce(own, usual)` as 'own'. Building a list from names, or a
+formula or a query from a name that the user's macro was given, does mean what it says.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from ..engine.builtins import builtins, parse_tree, tree_text
+from ..engine.quoting import literal
+from ..engine.schema import Asking, ask_schema
+from ..errors import LmError, brief
+
+Tree = dict[str, Any]
+
+_KEYS = ("group_by", "cluster", "order_by")
+_FACTORS = ("factor", "factors", "within")
+_LISTS = (
+    *("list_value", "struct_pack", "array_value", "array_constructor", "list_concat", "list_cat", "array_concat"),
+    *("list_append", "list_prepend", "list_filter", "list_distinct", "flatten", "string_split", "str_split"),
+)
+_JOINS = ("||", "concat", "concat_ws")
+_TEMPLATES = ("format", "printf", "replace")
+_CHOICES = ("operator_coalesce", "ifnull", "nullif", "if", "case_expr", "operator_is_null", "operator_is_not_null")
+_VALUE_KEYWORDS = re.compile(r"current_\w+|localtime(stamp)?|(session_)?user", re.IGNORECASE)
+_CONSTANTS = re.compile(r"'[^']*'|struct_pack|list_value|NULL|CAST|AS [A-Z]+|[-\d.,()\[\] ]+")
+
+
+def check_bare_names(bound: str, query: str) -> Asking[None]:
+    """`bound` is the arguments' SQL once DuckDB has made strings of the names. It omits a COLLATE."""
+    if _CONSTANTS.sub("", bound) or "' AS " in bound or "collate" in query.lower():
+        [written] = (yield from ask_schema("_lm_written", "the arguments")).names
+        _check(written, bound)
+
+
+@lru_cache(maxsize=64)
+def _check(written: str, bound: str) -> None:
+    if (call := parse_tree(written)) is None:
+        raise LmError("An argument is too deeply nested. Compute it first, with SET VARIABLE.")
+    for field in call["arguments"][0]["expression"]["arguments"]:
+        if culprit := _computed_from_names(field["expression"], field["name"], bound):
+            raise LmError(_advice(field["name"], tree_text(culprit)))
+
+
+def _operation(tree: Tree) -> str:
+    return str(tree.get("function_name") or tree["type"]).lower()
+
+
+def _children(value: Any) -> Iterator[Tree]:
+    for each in value.values() if isinstance(value, dict) else value:
+        if isinstance(each, dict) and "class" in each:
+            yield each
+        elif isinstance(each, dict | list):
+            yield from _children(each)
+
+
+def _has_names(tree: Tree, bound: str, parameters: frozenset[str] = frozenset()) -> bool:
+    """`parameters` are those of the lambdas around it."""
+    if tree["class"] == "COLUMN_REF":
+        name = tree["column_names"][0]
+        return name.lower() not in parameters and not _VALUE_KEYWORDS.fullmatch(name)
+    if tree["class"] == "LAMBDA" and tree["syntax_type"] == "LAMBDA_KEYWORD":
+        names = [tree["lhs"], *_children(tree["lhs"])]
+        parameters |= {each["column_names"][0].lower() for each in names if each["class"] == "COLUMN_REF"}
+    if tree["class"] == "FUNCTION" and tree["schema"] and literal(tree["schema"]) in bound:  # zip.left(3)
+        return True
+    return any(_has_names(child, bound, parameters) for child in _children(tree))
+
+
+def _has_constant(tree: Tree) -> bool:
+    return tree["class"] in ("CONSTANT", "PARAMETER") or any(map(_has_constant, _children(tree)))
+
+
+def _is_list(tree: Tree) -> bool:
+    operation = _operation(tree)
+    return operation in _LISTS or (operation == "||" and any(map(_is_list, _children(tree))))
+
+
+def _computed_from_names(tree: Tree, argument: str, bound: str) -> Tree | None:
+    """The outermost part that takes names for the columns' values."""
+    if tree["class"] == "COLUMN_REF" or not _has_names(tree, bound):
+        return None
+    if _is_list(tree):
+        return next(filter(None, (_computed_from_names(child, argument, bound) for child in _children(tree))), None)
+    return None if _builds_text(tree, argument, bound) else tree
+
+
+def _builds_text(tree: Tree, argument: str, bound: str) -> bool:
+    """Whether it can only have been meant to work on the names themselves."""
+    if argument in (*_KEYS, *_FACTORS):  # these may be text, so even a || b can mean the values
+        return False
+    operation = _operation(tree)
+    if operation in _JOINS:
+        return _has_constant(tree) or argument != "weights"
+    if operation in _TEMPLATES:
+        return not any(_has_names(template, bound) for template in list(_children(tree))[:1])
+    is_users_macro = tree["class"] == "FUNCTION" and operation not in builtins().scalars
+    return argument != "weights" and (is_users_macro or operation in (*_CHOICES, "operator_cast"))
+
+
+def _advice(argument: str, expression: str) -> str:
+    shown = brief(expression, 60)
+    problem = f"{argument}: DuckDB computes the bare expression {shown} on the names as text, not on their values."
+    if argument == "weights":
+        return f"{problem} Give it as a string: weights := {literal(shown)}."
+    if argument in _KEYS:
+        query = literal(f"SELECT *, {shown} AS computed FROM my_table")
+        return f"{problem} Compute it in the data's query, given as the string {query}, and name that column."
+    if argument in _FACTORS:
+        return f"{problem} Give the factor as a string, as the formula has it."
+    return f"{problem} Give it as a string, in single quotes."

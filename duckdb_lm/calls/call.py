@@ -1,0 +1,123 @@
+"""One call of a table function, from SQL or from Python, and what its recipe makes of it."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib import import_module
+from typing import Any
+
+import pyarrow as pa
+
+from ..catalog.functions import FUNCTIONS, Function
+from ..engine.binding import Request
+from ..engine.csvfile import open_source
+from ..engine.scan import Scan
+from ..engine.schema import Asking
+from ..engine.sqltypes import Key
+from ..errors import LmError, brief
+from ..formula.parser import Formula
+from ..linalg.lanes import Array
+from ..model.fit import Fit
+from ..model.rows import Rows
+from .arguments import read_arguments, request_of
+from .results import Result
+from .work import Data, Input, Limits, Work
+
+_PACKAGE = __name__.partition(".")[0]
+Keys = Sequence[tuple[str, Key]]
+
+
+@dataclass(frozen=True)
+class Models:
+    """The models of a call, which may be yet to fit."""
+
+    work: Work[Fit]
+    keys: Keys
+    input: Input | None = None  # the fitted rows. Stored models have none
+    formulas: tuple[Formula, ...] = ()  # as they were read for those rows
+    fit: Fit | None = None  # if there is no work left, as for a Python model
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Function
+    arguments: Mapping[str, Any]  # checked, and with every default
+    request: Request
+    limits: Limits
+    models: Models | None = None  # from Python, which fits once for many calls
+
+    @staticmethod
+    def of(name: str, given: Mapping[str, Any], limits: Limits) -> "Call":
+        arguments = read_arguments(FUNCTIONS[name], given)
+        return Call(FUNCTIONS[name], arguments, request_of(arguments), limits)
+
+    def output(self) -> "Asking[ModelRows | InputRows]":
+        return resolve(self.function.recipe)(self)  # type: ignore[no-any-return]
+
+    def open(self, argument: str) -> Asking[Data]:
+        given = self.arguments[argument]
+        return given if isinstance(given, Data) else Data(*(yield from open_source(given, argument)))
+
+    def statistic(self, **known: Any) -> Callable[..., Any]:
+        """With its arguments but the first. `known` adds to the call's, or takes their place."""
+        statistic = resolve(self.function.statistic)
+        values = {**self.arguments, **known}
+        return partial(statistic, **{name: values[name] for name in _later_parameters(statistic)})
+
+    def column_names(self, taken: Iterable[str]) -> list[str]:
+        """Of the computed columns, which must differ from those of the columns before them."""
+        prefix = self.arguments["prefix"]
+        names = [prefix + name for name in self.function.columns]
+        lowered = [name.lower() for name in taken]
+        for name in names:
+            if name.lower() in lowered:
+                raise LmError(
+                    f"{self.function.name} adds a column {brief(name)}, and there already is one of that name. "
+                    f"Tell them apart with prefix := '{'new_' if prefix == 'lm_' else 'lm_'}'."
+                )
+        for position, name in enumerate(lowered):
+            if name in lowered[:position]:
+                raise LmError(f"The result would have two columns named {brief(name)}. Name it only once.")
+        return names
+
+
+@dataclass(frozen=True)
+class ModelRows:
+    """Rows that are computed from the models."""
+
+    work: Work[Result]
+    leading: Keys  # the group keys, and any labels
+    is_instant: bool = False  # whether all that follows a pass takes no time, however many rows there are
+
+
+@dataclass(frozen=True)
+class RowFunction:
+    """Gives rows their results: [column, row] with NaN for NULL, or an Arrow list for each row."""
+
+    scan: Scan
+    apply: Callable[[Rows], Array | pa.Array]
+    lookup: pa.StructArray | None  # the constants that the rows' expressions need, for each group
+
+
+@dataclass(frozen=True)
+class InputRows:
+    """The rows of an input, with columns computed for each."""
+
+    work: Work[RowFunction]
+    input: Input
+    keys: Keys  # of the models
+    kept: Sequence[str]  # the input's columns that come before the computed ones
+    is_instant: bool = False
+
+
+@cache
+def resolve(place: str) -> Any:
+    """The code that the catalog names."""
+    module, _, name = place.rpartition(".")
+    return getattr(import_module(f"{_PACKAGE}.{module}"), name)
+
+
+@cache
+def _later_parameters(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)[1:]

@@ -1,0 +1,121 @@
+"""Where a call's models come from: a fit of its data, stored models, or a Python model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ..engine.binding import Request, bind, parse_formulas
+from ..engine.scan import Scan
+from ..engine.schema import Asking, Schema
+from ..errors import LmError
+from ..inference.covariance.scores import Scores
+from ..model.accumulator import Accumulator, Learner
+from ..model.fit import Fit
+from ..model.projector import Projector
+from ..model.textcheck import check_keys
+from .call import Call, Keys, Models
+from .stored import as_requested, bind_models, loading, model_keys
+from .work import Data, Input, Limits, Passes, Work
+
+
+def models_of(call: Call, keeps_covariates: bool = False, may_merge: bool = False) -> Asking[Models]:
+    """`may_merge` lets stored models of one group be pooled."""
+    if call.models:
+        return call.models
+    if call.arguments["models"] is not None:
+        return (yield from _stored_models(call, may_merge))
+    request = replace(call.request, keeps_covariates=keeps_covariates)
+    models = yield from fit_models(request, (yield from call.open("data")), call.limits)
+    return with_errors(replace(models, work=models.work.map(with_rows)), call.arguments["se"], call.limits)
+
+
+def bind_input(request: Request, data: Data) -> Asking[Input]:
+    scan = yield from bind(request, parse_formulas(request, data.schema), data.source.sql, data.schema)
+    return Input(data.source, data.schema, replace(scan, is_csv=True) if data.source.reads_csv else scan)
+
+
+def fit_models(request: Request, data: Data, limits: Limits) -> Asking[Models]:
+    """The fit may have no usable rows, as one part of a larger table may."""
+    fitted = yield from bind_input(request, data)
+    keys = named_keys(request.group_by, data.schema, fitted.scan)
+    return Models(accumulation(fitted, limits), keys, fitted, parse_formulas(request, data.schema))
+
+
+def accumulation(fitted: Input, limits: Limits) -> Work[Fit]:
+    return Work((fitted,) * (2 if fitted.scan.spec.learnt else 1), partial(_accumulating, fitted.scan, limits))
+
+
+def _accumulating(scan: Scan, limits: Limits) -> Passes[Fit]:
+    learner = None
+    if scan.spec.learnt:
+        learner = Learner(scan.spec, scan.kinds)
+        yield learner
+        learner.check()
+    accumulator = Accumulator(scan.spec, scan.kinds, limits.memory, learner, scan.is_csv)
+    yield accumulator
+    return accumulator.finish()
+
+
+def with_rows(fit: Fit) -> Fit:
+    fit.require_rows()
+    return fit
+
+
+def with_errors(models: Models, se: str, limits: Limits) -> Models:
+    """Robust errors take one more pass."""
+    if se == "classical":
+        return models
+    assert models.input
+    scoring = partial(_scoring, scan=models.input.scan, se=se, limits=limits)
+    return replace(models, work=models.work.then((models.input,), scoring), fit=None)
+
+
+def _scoring(fit: Fit, scan: Scan, se: str, limits: Limits) -> Passes[Fit]:
+    with np.errstate(all="ignore"):
+        projector = Projector(fit, scan.spec, scan.kinds, limits.memory)
+    scores = Scores(projector, se, scan.cluster.type if scan.cluster else None, limits.threads, limits.memory)
+    yield scores
+    if scan.is_csv and scores.cluster_levels is not None:
+        check_keys("cluster", scores.cluster_levels)
+    return replace(fit, sandwich=scores.finish())
+
+
+def _stored_models(call: Call, may_merge: bool) -> Asking[Models]:
+    arguments = call.arguments
+    is_per_row = call.function.is_per_row
+    if arguments["se"] != "classical":
+        raise LmError("se and cluster need a second pass over the rows, so they cannot be used with stored models.")
+    if arguments["data"] is not None and (not is_per_row or arguments["newdata"] is not None):
+        raise LmError("Stored models take the place of data. Give one or the other.")
+    data = yield from call.open("models")
+    request = call.request
+    is_listing = not is_per_row and not may_merge
+    if is_listing and sorted(map(str.lower, request.group_by)) != sorted(map(str.lower, model_keys(data.schema))):
+        if request.group_by:
+            raise LmError(
+                "Every column of models but fit is already a key. To pool models, use lm_merge with group_by first."
+            )
+        request = replace(request, group_by=model_keys(data.schema))
+    return (yield from load_models(request, data, call.limits, may_merge, is_listing))
+
+
+def load_models(request: Request, data: Data, limits: Limits, may_merge: bool, is_listing: bool) -> Asking[Models]:
+    """In a listing each stored model has rows of its own, even if another has the same keys."""
+    scan = yield from bind_models(request.group_by, data, is_listing)
+    work = Work((Input(data.source, data.schema, scan),), partial(loading, scan, request, may_merge, limits))
+    return Models(work.map(partial(as_requested, request=request)), named_keys(request.group_by, data.schema, scan))
+
+
+def named_keys(names: Sequence[str], schema: Schema, scan: Scan) -> Keys:
+    """The group keys, spelt as the source spells them."""
+    return [(schema.column(name, "group_by")[0], key) for name, key in zip(names, scan.keys, strict=False)]
+
+
+def is_instant(models: Models) -> bool:
+    """Whether there is one model of a few columns, whatever the rows hold."""
+    if not models.input or models.keys:
+        return False
+    spec = models.input.scan.spec
+    return spec.is_slight and not spec.factors

@@ -1,0 +1,84 @@
+"""Functions that give each row of an input its results, in a last scan."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...engine.binding import bind, parse_formulas
+from ...engine.enums import bind_as_fitted
+from ...engine.meaning import check_counted_times
+from ...engine.schema import Asking
+from ...errors import LmError
+from ...model.fit import Fit
+from ...model.projector import Projector
+from ..call import Call, InputRows, Models, RowFunction
+from ..fitting import is_instant, models_of
+from ..lookups import constants_table
+from ..stored import check_weights
+from ..work import Data, Input
+
+
+def diagnose(call: Call) -> Asking[InputRows]:
+    models = yield from models_of(call)
+    rows = yield from _rows(call, models, is_prediction=False)
+
+    def weighted_alike(fit: Fit) -> Fit:
+        check_weights(fit, call.request.weights)
+        return fit
+
+    return _applied(call, replace(models, work=models.work.map(weighted_alike)), rows)
+
+
+def predict(call: Call) -> Asking[InputRows]:
+    models = yield from models_of(call)
+    return _applied(call, models, (yield from _rows(call, models, is_prediction=True)))
+
+
+def expand(call: Call) -> Asking[InputRows]:
+    """The model matrix."""
+    call = replace(call, request=replace(call.request, needs_response=False))
+    models = yield from models_of(call)
+    rows = yield from _rows(call, models, is_prediction=False)
+    return replace(_applied(call, models, rows, plain=True), kept=[name for name, _ in models.keys])
+
+
+def _applied(call: Call, models: Models, rows: Input, plain: bool = False) -> InputRows:
+    scan = rows.scan
+
+    def row_function(fit: Fit) -> RowFunction:
+        with np.errstate(all="ignore"):
+            apply = call.statistic()(Projector(fit, scan.spec, scan.kinds, call.limits.memory, plain))
+        return RowFunction(scan, apply, constants_table(fit, scan.constants) if scan.constants else None)
+
+    return InputRows(models.work.map(row_function), rows, models.keys, rows.schema.names, is_instant(models))
+
+
+def _rows(call: Call, models: Models, is_prediction: bool) -> Asking[Input]:
+    """The rows that get results: the fitted ones, or others."""
+    fitted = models.input
+    has_newdata = call.arguments["newdata"] is not None
+    if fitted and not has_newdata and not is_prediction:
+        return fitted
+    if not call.request.formulas:
+        raise LmError(
+            f"With stored models, {call.function.name} needs their formula again, to know what to read from the rows."
+        )
+    if fitted and not has_newdata:
+        data = Data(fitted.source, fitted.schema)
+    else:
+        is_missing = is_prediction and call.arguments["data"] is None
+        data = yield from call.open("newdata" if has_newdata or is_missing else "data")
+    request = replace(call.request, cluster=None, is_applied=True)  # only the fitted rows have clusters
+    formulas = models.formulas or parse_formulas(request, data.schema, with_response=not is_prediction)
+    if fitted:
+        check_counted_times(formulas[0], fitted.schema, data.schema)
+    scan = yield from bind_as_fitted(
+        lambda marked: bind(request, marked, data.source.sql, data.schema, is_prediction), formulas, models.fit
+    )
+    if scan.anchored and is_prediction and (has_newdata or not fitted):
+        raise scan.anchored.error(
+            "This window depends on all the fitted rows or counts from the first, so over newdata it would mean "
+            "something else. Write its value as a constant, use scale() to centre, or compute it as a column over the "
+            "old and new rows together."
+        )
+    return Input(data.source, data.schema, scan)

@@ -1,0 +1,72 @@
+"""A function's rows for all groups, as Arrow arrays, a chunk of groups at a time."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+import pyarrow as pa
+
+from ..catalog.functions import Function
+from ..linalg.lanes import Array
+from ..model.fit import Fit, Part
+from ..tasks import Task
+from .arrays import Chunk, in_order
+
+_ARROW_TYPES = {"DOUBLE": pa.float64(), "BIGINT": pa.int64(), "VARCHAR": pa.string(), "BLOB": pa.binary()}
+
+# From some groups of a part, and their counts of levels if they have a fit, to their rows and each row's group.
+RowsOf = Callable[[Part, Array, tuple[int, ...] | None], tuple[Array, Chunk]]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Each chunk has the keys as `Levels.values` gives them, any labels, then the computed columns."""
+
+    count: int
+    chunk: Callable[[int], Chunk]
+    is_brief: bool = False
+
+    def tasks(self, threads: int) -> Iterator[Task[Chunk]]:
+        """In order. Other threads work a little ahead of the caller, which is busy with the last chunk."""
+        begun: deque[Task[Chunk]] = deque()
+        for index in range(self.count):
+            begun.append(Task(partial(self.chunk, index), self.is_brief))
+            if len(begun) == threads:
+                yield begun.popleft()
+        while begun:
+            yield begun.popleft()
+
+
+def arrow_types(function: Function) -> list[pa.DataType]:
+    return [_ARROW_TYPES[kind] for kind in function.columns.values()]
+
+
+@cache
+def struct_type(function: Function) -> pa.StructType:
+    return pa.struct(list(zip(function.columns, arrow_types(function), strict=True)))
+
+
+def key_columns(fit: Fit) -> Callable[[Array], Chunk]:
+    """Gives the keys of some groups."""
+    values = [key.values() for key in fit.groups.keys[: fit.shown_keys]]
+    table = fit.groups.table()
+    return lambda groups: [each.take(table[groups, k]) for k, each in enumerate(values)]
+
+
+def model_result(fit: Fit, rows_of: RowsOf) -> Result:
+    chunks = fit.chunks()
+    keys = key_columns(fit)
+
+    def chunk(index: int) -> Chunk:
+        groups = chunks[index]
+        pieces = []
+        for part, positions, counts in fit.split(groups):
+            with np.errstate(all="ignore"):
+                owner, columns = rows_of(part, groups[positions], counts)
+            pieces.append((positions[owner], columns))
+        owner, columns = in_order(pieces)
+        return keys(groups[owner]) + columns
+
+    return Result(len(chunks), chunk, fit.is_small)

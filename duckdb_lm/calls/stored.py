@@ -1,0 +1,87 @@
+"""Reads stored models, and checks them against what a call says of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..engine.binding import Request, bind, check_contrasts, chosen_contrast
+from ..engine.quoting import identifier, literal
+from ..engine.scan import Scan
+from ..engine.schema import Asking, Schema
+from ..engine.sqltypes import as_key
+from ..errors import LmError, brief
+from ..formula.tokens import named, tokenize
+from ..model.fit import Fit, recoded
+from ..storage.merger import Merger
+from .work import Data, Limits, Passes
+
+
+def model_keys(schema: Schema) -> tuple[str, ...]:
+    return tuple(name for name in schema.names if name.lower() != "fit")
+
+
+def bind_models(keys: Sequence[str], data: Data, each_row_apart: bool) -> Asking[Scan]:
+    name, kind = data.schema.column("fit", "models must be rows of lm_fit or lm_merge")
+    if kind != "BLOB":
+        raise LmError(
+            f"The fit column of models has type {brief(kind)}, and a stored model is a BLOB from lm_fit or lm_merge."
+        )
+    scan = yield from bind(Request((), tuple(keys)), (), data.source.sql, data.schema)
+    scan = replace(scan, extra=(identifier(name),))
+    if not each_row_apart:
+        return scan
+    return replace(
+        scan, spec=replace(scan.spec, is_windowed=True), keys=(*scan.keys, as_key("row_number() OVER ()", "BIGINT"))
+    )
+
+
+def loading(scan: Scan, request: Request, may_merge: bool, limits: Limits) -> Passes[Fit]:
+    merger = Merger(scan.kinds, limits.memory)
+    yield merger
+    if merger.has_merged and not may_merge:
+        raise LmError(
+            "Some rows would have more than one stored model. Name all the keys in group_by, or use lm_merge first."
+        )
+    return merger.finish(len(request.group_by))
+
+
+def as_requested(fit: Fit, request: Request) -> Fit:
+    """Stored models with the call's contrasts. Any formula or weights that it gives must be theirs."""
+    for part in fit.parts:
+        model = part.spec.models[0]
+        if request.formulas and tokenize(request.formulas[0]).key != model.key:
+            raise LmError(
+                f"The stored models' formula is '{brief(model.text, 300)}', not '{brief(request.formulas[0], 300)}'."
+            )
+        check_contrasts(request.contrasts, part.spec.variables)
+    if request.weights:
+        check_weights(fit, request.weights)
+    if not request.contrasts:
+        return fit
+    specs = (
+        recoded(part.spec, lambda factor: chosen_contrast(request.contrasts, factor, factor.contrast))
+        for part in fit.parts
+    )
+    return replace(fit, parts=[replace(part, spec=spec) for part, spec in zip(fit.parts, specs, strict=True)])
+
+
+def check_weights(fit: Fit, given: str | None) -> None:
+    for stored in (part.spec.weights for part in fit.parts):
+        if not _is_same(given, stored):
+            shown = f"weights := {literal(brief(stored))}" if stored else "no weights"
+            raise LmError(f"The stored models were fitted with {shown}. Give the same here.")
+
+
+def _is_same(given: str | None, stored: str | None) -> bool:
+    if given is None or stored is None:
+        return given == stored
+    return named(given).key == stored or tokenize(given).key == stored
+
+
+def check_storable(scan: Scan) -> None:
+    for i, key in scan.levels.items():
+        if key.type.family == "ranked":
+            label = brief(scan.spec.variables[i].label)
+            raise LmError(
+                f"The order of the levels of {label} cannot be stored. "
+                'Use plain text for it: cast it, or COLLATE "binary".'
+            )

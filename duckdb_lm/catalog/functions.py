@@ -1,0 +1,210 @@
+"""Every table function. Its macro, its checks, `duckdb_functions()` and the manual's reference come from its entry."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+_SQL_TYPES = {"": "DOUBLE", "int": "BIGINT", "text": "VARCHAR", "blob": "BLOB"}
+
+
+@dataclass(frozen=True)
+class Function:
+    """Code is named by its place in the package, and imported when it is first called.
+
+    A `statistic` gets the call's arguments that its parameters name. By default the `recipe` fits the models or loads
+    them, and calls the statistic on each block of groups.
+    """
+
+    name: str
+    description: str
+    row: str  # what the result has a row for
+    signature: str  # the arguments in their order; those that must be given end with !
+    computed: str  # the columns, each with a type from _SQL_TYPES unless it is DOUBLE
+    example: str
+    statistic: str = ""
+    recipe: str = "calls.recipes.models.tabulate"
+    unfitted: str = ""  # the rows of groups that have no fit; by default one row of NULLs
+    leading: str = ""  # what comes before the computed columns, in words, if not the group keys alone
+    is_per_row: bool = False  # whether it is computed for each row of an input
+    lists_rows: bool = False  # whether such an input row gives many
+
+    @cached_property
+    def arguments(self) -> tuple[str, ...]:
+        return tuple(name.rstrip("!") for name in self.signature.split())
+
+    @cached_property
+    def required(self) -> tuple[str, ...]:
+        return tuple(name[:-1] for name in self.signature.split() if name.endswith("!"))
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """Each computed column's SQL type."""
+        parts = (column.partition(":") for column in self.computed.split())
+        return {name: _SQL_TYPES[kind] for name, _, kind in parts}
+
+    @cached_property
+    def row_type(self) -> str:
+        return "STRUCT({})".format(", ".join(f'"{name}" {kind}' for name, kind in self.columns.items()))
+
+
+_FITTING = "group_by weights contrasts"
+_TEST = "t_value p_value conf_low conf_high"
+
+FUNCTIONS = {
+    function.name: function
+    for function in (
+        Function(
+            "lm",
+            "The coefficients of a linear model, with their errors, tests and intervals.",
+            row="coefficient",
+            signature=f"formula data {_FITTING} level se cluster models prefix",
+            computed=f"term:text estimate std_error {_TEST}",
+            example="lm('log(units) ~ log(price) + channel', sales, group_by := store)",
+            statistic="inference.coefficients.coefficient_table",
+            unfitted="inference.coefficients.unfitted_coefficients",
+        ),
+        Function(
+            "lm_summary",
+            "The counts, R-squared, overall F test and information criteria of a linear model.",
+            row="model",
+            signature=f"formula data {_FITTING} models prefix se cluster",
+            computed="n_obs:int n_dropped:int rank:int df_model:int df_residual:int sigma r_squared adj_r_squared "
+            "f_value p_value rss log_lik aic bic within_r_squared fit_status:text",
+            example="lm_summary('units ~ price', sales, group_by := store)",
+            statistic="inference.summary.summary_table",
+            unfitted="inference.summary.unfitted_summary",
+        ),
+        Function(
+            "lm_anova",
+            "The analysis of variance of a linear model, of Type I, II or III.",
+            row="term, then `Residuals`",
+            signature=f"formula data type {_FITTING} models prefix se cluster",
+            computed="term:text df:int sum_sq mean_sq f_value p_value",
+            example="lm_anova('units ~ price * channel', sales, type := 2)",
+            statistic="inference.anova.anova_table",
+            recipe="calls.recipes.models.analyse_variance",
+        ),
+        Function(
+            "lm_vcov",
+            "The covariances and correlations of a linear model's coefficients.",
+            row="pair of coefficients",
+            signature=f"formula data {_FITTING} se cluster models prefix",
+            computed="term_1:text term_2:text covariance correlation",
+            example="lm_vcov('units ~ price', sales, se := 'HC3')",
+            statistic="inference.coefficients.covariance_table",
+        ),
+        Function(
+            "lm_vif",
+            "The generalised variance inflation factor of each term of a linear model.",
+            row="term",
+            signature=f"formula data {_FITTING} models prefix",
+            computed="term:text df:int gvif adjusted_gvif",
+            example="lm_vif('units ~ price + channel', sales)",
+            statistic="inference.inflation.inflation_table",
+        ),
+        Function(
+            "lm_compare",
+            "F tests between linear models, each against the one before.",
+            row="formula",
+            signature=f"formulas data {_FITTING} prefix",
+            computed="formula:text df_residual:int rss df:int sum_sq f_value p_value aic bic",
+            example="lm_compare(['units ~ price', 'units ~ price + channel'], sales)",
+            statistic="inference.comparison.comparison_table",
+        ),
+        Function(
+            "lm_hypothesis",
+            "A test of linear equations in a linear model's coefficients.",
+            row="model",
+            signature=f"formula data hypothesis! {_FITTING} level se cluster models prefix",
+            computed="df:int df_residual:int sum_sq f_value p_value estimate std_error conf_low conf_high",
+            example="lm_hypothesis('units ~ price + channel', sales, 'channelshop = channelweb')",
+            statistic="inference.hypothesis.hypothesis_table",
+            recipe="calls.recipes.models.test_hypothesis",
+        ),
+        Function(
+            "lm_means",
+            "The estimated marginal means of a linear model.",
+            row="combination of levels",
+            signature=f"formula data factors! at {_FITTING} level se cluster models prefix",
+            computed="estimate std_error df:int conf_low conf_high",
+            example="lm_means('units ~ log(price) + channel', sales, 'channel', at := {price: 8})",
+            statistic="inference.means.means_table",
+            recipe="calls.recipes.means.estimate_means",
+            leading="the factors, each list in `at`",
+        ),
+        Function(
+            "lm_pairs",
+            "The differences between a factor's marginal means, with adjusted p-values.",
+            row="pair of levels",
+            signature=f"formula data factor! within adjust at {_FITTING} level se cluster models prefix",
+            computed=f"level_1:text level_2:text estimate std_error df:int {_TEST}",
+            example="lm_pairs('units ~ channel * factor(store)', sales, 'channel', within := 'store')",
+            statistic="inference.means.pairs_table",
+            recipe="calls.recipes.means.compare_means",
+            leading="the `within` factors, each list in `at`",
+        ),
+        Function(
+            "lm_residuals",
+            "Each row with its fitted value, residual and influence in a linear model.",
+            row="input row",
+            signature=f"formula data {_FITTING} models prefix",
+            computed="fitted residual leverage std_residual student_residual cooks_distance",
+            example="lm_residuals('units ~ price', sales)",
+            statistic="inference.rowwise.residuals",
+            recipe="calls.recipes.rows.diagnose",
+            leading="the input's",
+            is_per_row=True,
+        ),
+        Function(
+            "lm_predict",
+            "Each new row with a linear model's prediction and its intervals.",
+            row="row of `newdata`",
+            signature=f"formula data newdata {_FITTING} level models prefix se cluster",
+            computed="predicted std_error conf_low conf_high pred_low pred_high",
+            example="lm_predict('units ~ price', sales, newdata := 'SELECT 12 AS price')",
+            statistic="inference.rowwise.prediction",
+            recipe="calls.recipes.rows.predict",
+            leading="its own",
+            is_per_row=True,
+        ),
+        Function(
+            "lm_model_matrix",
+            "The model matrix of a formula, as one row for each of its entries.",
+            row="entry of X",
+            signature=f"formula data {_FITTING} models prefix",
+            computed="row_number:int term:text value",
+            example="lm_model_matrix('~ price + channel', sales)",
+            statistic="inference.matrix.Cells",
+            recipe="calls.recipes.rows.expand",
+            is_per_row=True,
+            lists_rows=True,
+        ),
+        Function(
+            "lm_rolling",
+            "The coefficients of a linear model in each row's rolling or expanding window.",
+            row="row and coefficient",
+            signature=f"formula data order_by! span min_obs {_FITTING} prefix",
+            computed="n_obs:int term:text estimate std_error t_value p_value r_squared",
+            example="lm_rolling('units ~ price', sales, order_by := day, span := INTERVAL 30 DAY)",
+            recipe="calls.recipes.rolling.roll",
+            leading="the `order_by` column",
+        ),
+        Function(
+            "lm_fit",
+            "A linear model's whole state as a BLOB, to store and merge.",
+            row="model",
+            signature=f"formula data {_FITTING} prefix",
+            computed="fit:blob",
+            example="lm_fit('units ~ price', sales, group_by := [store, channel])",
+            recipe="calls.recipes.models.store",
+        ),
+        Function(
+            "lm_merge",
+            "Stored linear models merged, as if fitted on all their rows together.",
+            row="model",
+            signature="models! group_by prefix",
+            computed="fit:blob",
+            example="lm_merge(fits, group_by := store)",
+            recipe="calls.recipes.models.store",
+        ),
+    )
+}

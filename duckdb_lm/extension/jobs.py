@@ -1,0 +1,269 @@
+"""A *job* is one execution of some work. Its SQL names it by a handle, and drives it pass by pass."""
+
+import itertools
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from ..calls.call import RowFunction
+from ..calls.work import Consumer, Finished, Input, Loop, Passes, Work, advance
+from ..engine.grid import Grid
+from ..engine.scan import Column, Scan
+from ..errors import LmError
+from ..linalg.lanes import Array
+from ..model.rows import Rows
+from ..tasks import Leash, Stopped, Task
+from .delivery import Delivery
+from .interrupts import unwatch, watch
+from .passes import Pass, Seen
+from .sessions import Caller
+from .statements import DONE, SCAN, STAGES, WAIT
+
+T = TypeVar("T")
+
+_FEW_ROWS = 40_000
+_TANGLED = (
+    "This call is being run for several sets of rows at once, as DuckDB does in a correlated subquery, a lateral join "
+    "or a NOT MATERIALIZED CTE. Put the call, or its view, in a CTE of the outer query, and use group_by for a model "
+    "for each key."
+)
+_CHANGED = (
+    "This fit reads its data more than once, and got other rows the second time, as when a file is replaced. Run it "
+    "again, or store the data in a table and fit that."
+)
+_numbers = itertools.count(1)
+_jobs: "weakref.WeakValueDictionary[int, Job]" = weakref.WeakValueDictionary()
+_planned: "deque[Job]" = deque(maxlen=256)  # keeps a job until DuckDB has bound its SQL, which may never happen
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a job is to do."""
+
+    function: str
+    work: Work[Any]
+    is_instant: bool = False  # its SQL does not wait in a loop
+    may_change: bool = False  # its passes read their source afresh, and must be compared
+    is_quiet: bool = False  # a failure leaves the query to finish, so that a transaction survives it
+
+
+class Job:
+    def __init__(self, order: Order, caller: Caller) -> None:
+        self.order = order
+        self.caller = caller
+        self.handle = next(_numbers) * STAGES
+        self.failure: BaseException | None = None
+        self.outcome: Any = None  # what the work returned
+        self.is_interrupted = False
+        self._leash = Leash(caller.session.idle_seconds)
+        self._lock = threading.RLock()
+        self._holds = 0
+        self._claims: list[Job] | None = None
+        self._passes: Passes[Any] | None = None
+        self._pass: Pass | None = None
+        self._ending: Task[Pass | Finished] | None = None
+        self._first_seen: Seen | None = None
+        _jobs[self.handle] = self
+
+    @staticmethod
+    def planned(order: Order, caller: Caller) -> "Job":
+        """A job that lives as long as the query that it is planned for."""
+        job = Job(order, caller)
+        _planned.append(job)
+        caller.session.adopt(job)
+        return job
+
+    @staticmethod
+    def of(handle: int) -> "Job":
+        if (job := _jobs.get(handle - handle % STAGES)) is None:
+            raise LmError("This query's model is gone: its connection was dropped or ran another query. Run it again.")
+        return job
+
+    @staticmethod
+    def every() -> "list[Job]":
+        return [job for reference in _jobs.valuerefs() if (job := reference())]
+
+    def hold(self) -> None:
+        """Some plan may run it."""
+        with self._lock:
+            self._holds += 1
+            if self in _planned:
+                _planned.remove(self)
+        if self.caller.text:
+            watch(self)
+
+    def release(self) -> None:
+        """With the last plan goes all that the job keeps."""
+        with self._lock:
+            self._holds -= 1
+            if self._holds:
+                return
+        self.stop()
+        for claimed in self._claims or ():
+            claimed.release()
+
+    def claim(self) -> int:
+        """The handle of a job that no other copy of the call's plan is using."""
+        with self._lock:
+            if self._claims is None:
+                self._claims = []
+                return self.handle
+            self._claims.append(Job(self.order, self.caller))
+            self._claims[-1].hold()
+            return self._claims[-1].handle
+
+    def interrupt(self) -> None:
+        """From a signal handler, so it takes no lock."""
+        self.is_interrupted = True
+        self._leash.stopped.set()
+        if current := self._pass:
+            current.detach()
+        for claimed in self._claims or ():
+            claimed.interrupt()
+        self.caller.session.interrupt()
+
+    def stop(self) -> None:
+        self._leash.stopped.set()
+        if current := self._pass:
+            current.detach()
+        self._passes = self._pass = self._ending = self.outcome = None
+        unwatch(self)
+
+    def run(self, step: Callable[[], T]) -> T:
+        """Every call from DuckDB comes through here. A job that fails lets go of its state at once."""
+        try:
+            with self.caller.session:
+                return self._leash.run(step)
+        except Stopped:
+            self.stop()
+            if self.failure:  # in another thread
+                raise LmError(str(self.failure)) from None
+            raise
+        except BaseException as failure:
+            self._fail(failure)
+            if self.order.work.stages:  # otherwise it serves many queries
+                self.stop()
+            raise
+
+    def _fail(self, failure: BaseException) -> None:
+        """A mistake is kept without its frames, which hold the state."""
+        self.failure = self.failure or (LmError(str(failure)) if isinstance(failure, LmError) else failure)
+
+    def enter(self, stage: int) -> Pass:
+        """The pass that SQL is feeding."""
+        with self._lock:
+            if stage == 0 and self._passes is None:  # again, if the call is in a recursive CTE
+                self.caller.session.begin(self.caller.query)
+                self.outcome = self._first_seen = None
+                self._passes = self.order.work.begin()
+                self._pass = self._pass_of(0, next(self._passes))
+            if self._pass is None or self._pass.stage != stage:
+                self._leash.check()
+                raise LmError(_TANGLED)
+            return self._pass
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._leash.stopped.is_set()
+
+    def add(self, current: Pass, columns: Sequence[Column], count: int) -> None:
+        try:
+            current.add(columns, count)
+        except LmError as failure:
+            if not self.order.is_quiet:
+                raise
+            self._fail(failure)
+            current.consumer = _Ignorer()
+
+    def next_step(self, stage: int, fed: int | None) -> int:
+        """After SQL has `fed` so many rows, or has waited: WAIT, SCAN, the next stage's handle, or a `Delivery`'s."""
+        if fed is not None:
+            current = self.enter(stage)
+            self._pass = None
+            is_brief = self.order.is_instant or _ends_briefly(current.scan, fed)
+            self._ending = Task(partial(self._after, current, fed, self._passes), is_brief)
+        if ending := self._ending:
+            if not ending.is_done():
+                return WAIT
+            self._ending = None
+            following = ending.result()
+            if isinstance(following, Pass):
+                self._pass = following
+                return SCAN if following.stage == stage else self.handle + following.stage
+            self._passes = None
+            self.outcome = following.result
+            self.caller.report(self.order.function)
+        if not isinstance(self.outcome, Delivery):
+            self._leash.check()
+            return self.handle + stage + 1
+        step = self.outcome.next()
+        if step == DONE or self.order.is_instant:
+            unwatch(self)
+        return step
+
+    def _after(self, current: Pass, fed: int, passes: Passes[Any]) -> Pass | Finished:
+        stages = self.order.work.stages
+        try:
+            following = None if self.failure else self._following(current, fed, passes)
+        except LmError as failure:
+            if not self.order.is_quiet:
+                raise
+            self._fail(failure)
+            following = None
+        if following is None:
+            is_last = current.stage + 1 == len(stages)
+            return Finished(None) if is_last else self._pass_of(current.stage + 1, _Ignorer())
+        if isinstance(following, Finished):
+            return following
+        is_repeat = isinstance(stages[current.stage], Loop) and not hasattr(following, "lookup")
+        return self._pass_of(current.stage + (not is_repeat), following)
+
+    def _following(self, current: Pass, fed: int, passes: Passes[Any]) -> Consumer | Finished | None:
+        seen = current.finish()
+        if seen.rows != fed:
+            raise LmError(_TANGLED)
+        if current.is_digested:
+            self._first_seen = self._first_seen or seen
+            if seen != self._first_seen:
+                raise LmError(_CHANGED)
+        return None if self.failure else advance(passes)
+
+    def _pass_of(self, stage: int, consumer: Consumer) -> Pass:
+        read = self.order.work.stages[stage]
+        rows: Input | Grid = read.input if isinstance(read, Loop) else read
+        return Pass(stage, consumer, rows.scan, self.order.may_change and isinstance(rows, Input))
+
+    @property
+    def row_function(self) -> RowFunction:
+        if not isinstance(self.outcome, RowFunction):
+            self._leash.check()
+            raise LmError(_TANGLED)
+        return self.outcome
+
+    def apply(self, columns: Sequence[Column], count: int) -> Array | pa.Array:
+        function = self.row_function
+        return function.apply(function.scan.rows(columns, count))
+
+    def lookup(self) -> pa.StructArray | None:
+        """What SQL reads next: the grid of this pass, or after the last pass the constants for its rows."""
+        return getattr(self._pass.consumer if self._pass else self.outcome, "lookup", None)
+
+
+class _Ignorer:
+    """Takes the rows that are left when a quiet job has failed."""
+
+    row_cost = 1
+
+    def add(self, rows: Rows) -> None:
+        pass
+
+
+def _ends_briefly(scan: Scan, rows: int) -> bool:
+    """Whether little is left to do after a pass over so many rows. A stored model can be of any size."""
+    return rows <= _FEW_ROWS and bool(scan.spec.models) and scan.spec.is_slight

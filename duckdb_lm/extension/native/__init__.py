@@ -1,0 +1,1 @@
+"""The native feed: functions of DuckDB's C API, made with ctypes and LLVM, which every new database gets."""

@@ -1,0 +1,173 @@
+"""The SQL that drives a job. For `lm('y ~ x', sales, group_by := store)`, with the handle 16, it is:
+
+    WITH RECURSIVE _lm_steps_0(h, i) AS (
+        -- The pass. Every thread feeds the job, and then it is told how many rows that was.
+        SELECT 16, _lm_next(16, count(_lm_feed(16, row(store, y, x)))) FROM sales
+        UNION ALL
+        -- DuckDB can be interrupted only between calls, so solving is waited for a moment at a time.
+        SELECT h, _lm_next(h, NULL) FROM _lm_steps_0 WHERE i <> DONE
+    )
+    -- A step that is the number of a chunk becomes that chunk's rows.
+    SELECT unnest(_lm_bigint(h, i, 0)) AS store, unnest(_lm(h, i), recursive := true) FROM _lm_steps_0
+
+Each further stage takes its handle from the last step of the stage before. That orders them, and keeps the optimizer
+from dropping a call whose value is not otherwise used.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..calls.call import Keys
+from ..calls.lookups import with_constants
+from ..calls.work import Loop, Stage
+from ..catalog.functions import Function
+from ..engine.grid import Grid
+from ..engine.quoting import identifier
+from ..engine.scan import Scan
+from .passes import VECTOR
+
+STAGES = 16  # a handle is a job's number times this, plus a stage
+# The steps that are neither a handle nor the number of a chunk.
+WAIT = -1
+SCAN = -2
+DONE = -3
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A source and what is read from it."""
+
+    source: str
+    scan: Scan
+    with_input: bool = False  # whether the source's own columns come too
+    is_stored: bool = False  # in the CTE _lm_rows, so that every pass sees the same rows
+    keys: Keys = ()  # the fit's, by which the scan's constants are found in the CTE _lm_learnt
+
+    def query(self) -> str:
+        """Any input columns, and the scan's columns under their aliases."""
+        source = self.source
+        if self.with_input and self.scan.reorders:
+            source = f"(SELECT *, row_number() OVER () AS _lm_place FROM {source})"
+        for columns in with_constants("_lm_learnt", self.keys, self.scan.constants) if self.scan.constants else ():
+            source = f"(SELECT {columns} FROM {source})"
+        return f"SELECT {'*, ' * self.with_input}{self.scan.select_list()} FROM {source}"
+
+    def rows(self) -> str:
+        return "_lm_rows" if self.is_stored else f"({self.query()})"
+
+    def values(self) -> tuple[str, str]:
+        """The scan's columns, and what to read them from. A subquery would cost a small fit some time."""
+        if self.is_stored or self.scan.reorders:
+            return ", ".join(self.scan.aliases), self.rows()
+        return ", ".join(self.scan.columns), self.source
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The SQL of a job's passes."""
+
+    ctes: list[str]
+    handle: str
+    step: str
+    source: str  # in whose rows those two are computed, once the passes are done
+
+    def query(self, select: str) -> str:
+        return f"WITH RECURSIVE {', '.join(self.ctes)} {select}" if self.ctes else select
+
+    def last(self) -> str:
+        """A query for the handle that follows the passes."""
+        if self.step == "i":
+            return f"SELECT max(i) FROM {self.source}"
+        return f"SELECT {self.step} FROM {self.source}"
+
+
+@dataclass(frozen=True)
+class Driving:
+    """How the passes are to be driven."""
+
+    is_instant: bool = False  # whether one step follows each pass
+    delivers: bool = False  # whether chunks follow the last
+    may_be_copied: bool = False  # whether DuckDB may run several copies of the plan
+    threads: int = 1
+
+
+def passes(first_handle: int, stages: Sequence[Stage], reading: Reading, driving: Driving) -> Steps:
+    ctes = []
+    handle = str(first_handle)
+    if driving.may_be_copied:
+        ctes.append(f"_lm_job AS MATERIALIZED (SELECT _lm_claim({handle}))")
+        handle = "(FROM _lm_job)"
+    if reading.is_stored:
+        ctes.append(f"_lm_rows AS MATERIALIZED ({reading.query()})")
+    for k, stage in enumerate(stages):
+        columns, source = reading.values()
+        if isinstance(stage, Grid):
+            columns = ", ".join(stage.scan.columns)
+            source = f"(SELECT {stage.select_list()} FROM {_lookup(handle)})"
+        fed = f"count(_lm_feed({handle}, row({columns})))"
+        steps = Steps(ctes, handle, f"_lm_next({handle}, {fed})", source)
+        is_last = k + 1 == len(stages)
+        if not driving.is_instant or isinstance(stage, Loop):
+            name = f"_lm_steps_{k}"
+            goes_on = f"i <> {DONE}" if is_last and driving.delivers else "i < 0"
+            if isinstance(stage, Loop):
+                ctes.append(_scanning_again(name, steps, fed, goes_on, driving.threads))
+                name = f"(FROM {name} WHERE pad = 0)"
+            else:
+                again = f"SELECT h, _lm_next(h, NULL) FROM {name} WHERE {goes_on}"
+                ctes.append(f"{name}(h, i) AS (SELECT {handle}::BIGINT, {steps.step} FROM {source} UNION ALL {again})")
+            steps = Steps(ctes, "h", "i", name)
+        if not is_last:
+            ctes.append(f"_lm_stage_{k + 1} AS MATERIALIZED ({steps.last()})")
+            handle = f"(FROM _lm_stage_{k + 1})"
+    return steps
+
+
+def _scanning_again(name: str, first: Steps, fed: str, goes_on: str, threads: int) -> str:
+    """A recursive CTE that also reads the source again whenever the last step was SCAN.
+
+    DuckDB gives an iteration one thread for each vector of the one before, so each step is padded to that many rows.
+    """
+    padded = f"SELECT h, i, unnest(range(CASE i WHEN {SCAN} THEN {VECTOR * threads} ELSE 1 END)) FROM"
+    latest = f"(FROM {name} WHERE pad = 0 AND {goes_on})"
+    scanned = f"SELECT {fed} FROM {first.source}, (SELECT 0 AS _lm_wanted FROM {name} WHERE pad = 0 AND i = {SCAN})"
+    again = f"SELECT h, _lm_next(h, CASE i WHEN {SCAN} THEN fed END) AS i FROM {latest}, ({scanned}) AS _lm_scan(fed)"
+    start = f"SELECT {first.handle}::BIGINT AS h, {first.step} AS i FROM {first.source}"
+    return f"{name}(h, i, pad) AS ({padded} ({start}) UNION ALL {padded} ({again}))"
+
+
+def _lookup(handle: str) -> str:
+    return f"(SELECT unnest(_lm_lookup({handle}), max_depth := 2))"
+
+
+def _renamed(function: Function, names: Sequence[str]) -> list[str]:
+    return [f'_lm_result."{old}" AS {identifier(new)}' for old, new in zip(function.columns, names, strict=True)]
+
+
+def model_rows(function: Function, steps: Steps, leading: Keys, names: Sequence[str]) -> str:
+    """`names` are those of the computed columns."""
+    asked = f"{steps.handle}, {steps.step}"
+    fetched = [f"unnest(_lm_{key.comes_back_as}({asked}, {k})) AS _lm_{k}" for k, (_, key) in enumerate(leading)]
+    fetched.append(f"unnest(_{function.name}({asked}), recursive := true)")
+    query = f"SELECT {', '.join(fetched)} FROM {steps.source}"
+    if leading or list(names) != list(function.columns):
+        restored = [f"{key.restore(f'_lm_{k}')} AS {identifier(name)}" for k, (name, key) in enumerate(leading)]
+        query = f"SELECT {', '.join(restored + _renamed(function, names))} FROM ({query}) AS _lm_result"
+    return steps.query(query)
+
+
+def input_rows(function: Function, steps: Steps, reading: Reading, kept: Sequence[str], names: Sequence[str]) -> str:
+    """The `kept` columns of each row of the reading, and the computed ones."""
+    call = f"_{function.name}((FROM _lm_done), row({', '.join(reading.scan.aliases)}))"
+    order = " ORDER BY _lm_place ASC" * reading.scan.reorders
+    computed = _renamed(function, names)
+    source = f"(SELECT *, {call} AS _lm_result FROM {reading.rows()}){order}"
+    if function.lists_rows:  # each carries the number of the input's row
+        number = "_lm_place" if reading.scan.reorders else "row_number() OVER ()"
+        computed[0] = f"_lm_number AS {identifier(names[0])}"
+        listed = f"SELECT *, {number} AS _lm_number, {call} AS _lm_listed FROM {reading.rows()}{order}"
+        source = f"(SELECT *, unnest(_lm_listed) AS _lm_result FROM ({listed}))"
+    ctes = [*steps.ctes, f"_lm_done AS MATERIALIZED ({steps.last()})"]
+    if reading.scan.constants:
+        ctes.append(f"_lm_learnt AS MATERIALIZED {_lookup('(FROM _lm_done)')}")
+    return f"WITH RECURSIVE {', '.join(ctes)} SELECT {', '.join([*map(identifier, kept), *computed])} FROM {source}"

@@ -1,1 +1,0 @@
-"""The table functions: their options, plans and runs."""

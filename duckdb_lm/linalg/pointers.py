@@ -1,0 +1,42 @@
+"""Raw memory and C functions by their addresses, for kernels that work on memory that NumPy does not own."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_WORD = ir.IntType(64)
+
+
+def _pointer_to(kind: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return intrinsic(lambda _, address: (types.CPointer(kind)(types.int64), emit))
+
+
+words_at = _pointer_to(types.int64)
+int32s_at = _pointer_to(types.int32)
+int16s_at = _pointer_to(types.int16)
+int8s_at = _pointer_to(types.int8)
+
+
+def _stack(_: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(cgutils.alloca_once(builder, _WORD, 4), _WORD)
+
+    return types.int64(), emit
+
+
+def _call_address(_: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_WORD, [_WORD] * 3)
+        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+
+    return types.int64(*[types.int64] * 4), emit
+
+
+stack: Any = intrinsic(_stack)  # the address of four words that last as long as the calling kernel
+call_address: Any = intrinsic(_call_address)  # calls a C function of three words, which may return one

@@ -1,0 +1,69 @@
+"""What Python's callers give as data, as a source that the planned SQL can read."""
+
+from dataclasses import dataclass
+from os import PathLike, fspath
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from ..calls.work import Data
+from ..engine.csvfile import resolve_source
+from ..engine.schema import Asking, Schema
+from ..engine.sources import Source
+from .frames import read_frame
+
+Connection = duckdb.DuckDBPyConnection
+Relation = duckdb.DuckDBPyRelation
+
+NAME = "_lm_data"  # of the relation, in SQL
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelationSource(Source):
+    relation: Relation
+
+
+def columns_of(relation: Relation) -> tuple[tuple[str, str], ...]:
+    return tuple(zip(relation.columns, map(str, relation.types), strict=True))
+
+
+def connection_of(relation: Relation) -> Connection:
+    return relation._con  # type: ignore[attr-defined, no-any-return]
+
+
+def relation_of(source: Source) -> Relation:
+    assert isinstance(source, RelationSource)
+    return source.relation
+
+
+def as_data(relation: Relation, role: str = "data", is_steady: bool = False, csv_path: str | None = None) -> Data:
+    source = RelationSource(NAME, is_steady, csv_path, relation=relation)
+    return Data(source, Schema(columns_of(relation), role))
+
+
+def open_data(given: Any, con: Connection, role: str = "data") -> Data:
+    """From a relation, a data frame, an Arrow table, or text as in SQL, which is read on `con`."""
+    if isinstance(given, Relation):
+        return as_data(given, role)
+    if isinstance(given, str | PathLike) or given is None:
+        source = _resolved(resolve_source(given and fspath(given), role), con)
+        return as_data(_query(con, f"FROM {source.sql}"), role, source.is_steady, source.csv_path)
+    is_stream = isinstance(given, pa.RecordBatchReader) or type(given).__name__ == "LazyFrame"
+    return as_data(read_frame(given, con), role, not is_stream)
+
+
+def _resolved(asking: Asking[Source], con: Connection) -> Source:
+    """Its questions are each over a source of one row."""
+    try:
+        question = next(asking)
+        while True:
+            [row] = _query(con, f"SELECT {', '.join(question.expressions)} FROM {question.source}").fetchall()
+            question = asking.send(list(row))
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+
+
+def _query(_lm_con: Connection, _lm_sql: str) -> Relation:
+    """DuckDB looks for unknown tables among the calling function's variables, so these have odd names."""
+    return _lm_con.sql(_lm_sql)

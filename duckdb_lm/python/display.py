@@ -1,0 +1,175 @@
+"""A model laid out like R's `summary.lm`, as text or HTML. It reads the fitted state, never the data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from ..engine.quoting import identifier
+
+if TYPE_CHECKING:
+    from .model import LinearModel
+
+GROUPS_SHOWN = 3
+_HEADER = ["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""]
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+_LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+_UNFITTED = {"no_rows": "No fit: there are no usable rows.", "non_finite": "No fit: a variable has an infinite value."}
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Section:
+    """What both layouts say about one group."""
+
+    group: str
+    caption: str
+    table: list[list[str]]
+    notes: list[str]
+
+    @property
+    def has_stars(self) -> bool:
+        return any(row[-1] for row in self.table)
+
+
+def as_text(model: "LinearModel") -> str:
+    paragraphs = [f"Call:\n{_call(model)}"]
+    for section in _sections(model):
+        lines = [f"== {section.group} =="] * bool(section.group) + [section.caption]
+        lines += _aligned([_HEADER, *section.table]) if section.table else []
+        lines += ["---", _LEGEND] * section.has_stars
+        paragraphs += ["\n".join(lines), "\n".join(section.notes)]
+    return "\n\n".join(filter(None, [*paragraphs, _remainder(model)]))
+
+
+def as_html(model: "LinearModel") -> str:
+    parts = [f"<p><code>{escape(_call(model))}</code></p>"]
+    for section in _sections(model):
+        parts += [f"<h4>{escape(section.group)}</h4>"] * bool(section.group) + [_html_lines([section.caption])]
+        if section.table:
+            body = "".join(_html_row(row, "td") for row in section.table)
+            parts.append(f"<table><thead>{_html_row(_HEADER, 'th')}</thead><tbody>{body}</tbody></table>")
+        parts.append(_html_lines([_LEGEND] * section.has_stars + section.notes))
+    return "\n".join(filter(None, ["<div>", *parts, _html_lines([_remainder(model)]), "</div>"]))
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        " ".join([term.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), stars]).rstrip()
+        for term, *numbers, stars in rows
+    ]
+
+
+def _html_row(cells: Sequence[str], tag: str) -> str:
+    sides = ["left", *["right"] * (len(cells) - 2), "left"]
+    pairs = zip(cells, sides, strict=True)
+    return "<tr>" + "".join(f'<{tag} style="text-align:{to}">{escape(cell)}</{tag}>' for cell, to in pairs) + "</tr>"
+
+
+def _html_lines(lines: list[str]) -> str:
+    return f"<p>{'<br>'.join(map(escape, lines))}</p>" if any(lines) else ""
+
+
+def _call(model: "LinearModel") -> str:
+    options = {"weights": model.weights, "group_by": ", ".join(model.group_by)}
+    if len(model.group_by) > 1:
+        options["group_by"] = f"[{options['group_by']}]"
+    return f"lm(formula = {model.formula}{''.join(f', {name} = {text}' for name, text in options.items() if text)})"
+
+
+def _remainder(model: "LinearModel") -> str:
+    if not model.n_groups:
+        return "No groups: the data is empty."
+    if (more := model.n_groups - GROUPS_SHOWN) <= 0:
+        return ""
+    return f"... and {more:,} more group{'s' * (more > 1)}. coefficients() and summary() have them all."
+
+
+def _sections(model: "LinearModel") -> list[_Section]:
+    return [_section(model._group_at(position)) for position in range(min(model.n_groups, GROUPS_SHOWN))]
+
+
+def _section(model: "LinearModel") -> _Section:
+    prefix = model._prefix()
+
+    def rows(relation: Any) -> list[Row]:
+        names = relation.columns[len(model.group_by) :]
+        keys = "".join(f"coalesce({identifier(key)}::VARCHAR, 'NULL'), " for key in model.group_by)
+        found = relation.project(f"[{keys}], {', '.join(map(identifier, names))}").fetchall()
+        return [dict(zip(["keys", *(name.removeprefix(prefix) for name in names)], row, strict=True)) for row in found]
+
+    (summary,) = rows(model.summary(prefix=prefix))
+    group = ", ".join(f"{name} = {value}" for name, value in zip(model.group_by, summary["keys"], strict=True))
+    if summary["fit_status"] in _UNFITTED:
+        return _Section(group, _UNFITTED[summary["fit_status"]], [], _deleted(summary))
+    coefficients = rows(model.coefficients(prefix=prefix))
+    caption = "Coefficients:" if coefficients else "No coefficients"
+    if aliased := sum(row["estimate"] is None for row in coefficients):
+        caption += f" ({aliased} not defined because of singularities)"
+    return _Section(
+        group, caption, _table(coefficients), _notes(summary, model.errors, _f_test_df(model, summary, coefficients))
+    )
+
+
+def _table(coefficients: list[Row]) -> list[list[str]]:
+    number = _shared_format([row[name] for row in coefficients for name in ("estimate", "std_error")])
+    return [
+        [
+            row["term"],
+            _number(row["estimate"], number),
+            _number(row["std_error"], number),
+            _number(row["t_value"], ".3f" if abs(row["t_value"] or 0) < 1e6 else ".3e"),
+            _p_value(row["p_value"], 3),
+            next((stars for below, stars in _STARS if row["p_value"] is not None and row["p_value"] < below), ""),
+        ]
+        for row in coefficients
+    ]
+
+
+def _f_test_df(model: "LinearModel", summary: Row, coefficients: list[Row]) -> tuple[int, int]:
+    fit = model._fitted.robust.get(model._fitted.se, model._fitted.fit)
+    if fit.sandwich is None:
+        return summary["df_model"], summary["df_residual"]
+    is_absorbing = fit.parts[0].spec.absorbed is not None  # its levels are not in the Wald test
+    tested = sum(row["estimate"] is not None for row in coefficients) if is_absorbing else summary["df_model"]
+    return tested, int(fit.sandwich.df[fit.order[0]])
+
+
+def _notes(summary: Row, errors: str, test_df: tuple[int, int]) -> list[str]:
+    df, is_robust = summary["df_residual"], errors != "classical"
+    notes = [f"Standard errors: robust, {errors}"] * is_robust
+    notes += [f"Residual standard error: {_number(summary['sigma'])} on {df} degrees of freedom", *_deleted(summary)]
+    if summary["df_model"] > 0:
+        r_squared, adjusted = _number(summary["r_squared"]), _number(summary["adj_r_squared"])
+        notes.append(f"Multiple R-squared: {r_squared},  Adjusted R-squared: {adjusted}")
+        if summary["within_r_squared"] is not None:
+            notes.append(f"Within R-squared: {_number(summary['within_r_squared'])}")
+    if test_df[0] > 0:
+        notes.append(
+            f"F-statistic{' (Wald)' * is_robust}: {_number(summary['f_value'])} "
+            f"on {test_df[0]} and {test_df[1]} DF,  p-value: {_p_value(summary['p_value'], 4)}"
+        )
+    return notes
+
+
+def _deleted(summary: Row) -> list[str]:
+    count = summary["n_dropped"]
+    return [f"  ({count} observation{'s' * (count > 1)} deleted due to missingness)"] if count else []
+
+
+def _shared_format(values: list[float | None]) -> str:
+    """Decimals that give the smallest value four digits, or as in R an exponent where that is narrower."""
+    powers = [math.floor(math.log10(abs(value))) for value in values if value and math.isfinite(value)] or [0]
+    decimals = max(1, 3 - min(powers))
+    return f".{decimals}f" if max(0, *powers) + 2 + decimals <= len("1.234e+05") else ".3e"
+
+
+def _number(value: float | None, spec: str = ".4g") -> str:
+    return "NA" if value is None else format(value, spec)
+
+
+def _p_value(p: float | None, digits: int) -> str:
+    return "< 2e-16" if p is not None and p < 2e-16 else _number(p, f"#.{digits}g")

@@ -1,0 +1,83 @@
+"""Estimates with their confidence intervals, side by side across groups."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ...engine.quoting import literal
+from ...errors import LmError, brief, nearest
+from ..data import Relation
+from .style import GUIDE, INK, new_figure, plain
+from .tables import key_text, numbers, renamed
+from .thinning import at_ranks
+
+if TYPE_CHECKING:
+    from ..model import LinearModel
+
+_MOST_NAMED, _MOST_DRAWN, _MOST_PANELS, _MOST_TERMS = 40, 300, 12, 100
+_INTERVAL = "estimate, conf_low, conf_high"
+
+
+def plot_coefficients(model: "LinearModel", terms: str | Sequence[str] | None, level: float, se: str | None) -> Figure:
+    prefix = model._prefix()
+    table = renamed(model.coefficients(level=level, se=se, prefix=prefix), prefix).filter("term IS NOT NULL")
+    names = _chosen_terms(table, terms, _MOST_PANELS if model.group_by else _MOST_TERMS)
+    caption = f"Estimate and {100 * level:g}% interval"
+    if not model.group_by:
+        figure, (axes,) = new_figure(model.formula, (7, 1.4 + 0.3 * len(names)))
+        _named(axes, table.filter(f"term IN ({', '.join(map(literal, names))})"), "term")
+        axes.set_xlabel(caption)
+        return figure
+
+    is_named, columns = model.n_groups <= _MOST_NAMED, min(len(names), 3)
+    height = (1.6 + 0.2 * model.n_groups if is_named else 3.6) * -(-len(names) // columns)
+    figure, panels = new_figure(model.formula, (max(6, 3.4 * columns), height), len(names), columns)
+    for axes, name in zip(panels, names, strict=True):
+        rows = table.filter(f"term = {literal(name)}")
+        axes.set(title=plain(name), xlabel=caption, ylabel=plain(", ".join(model.group_by)))
+        if is_named:
+            _named(axes, rows, key_text(len(model.group_by)))
+        else:
+            _ranked(axes, rows.filter("estimate IS NOT NULL"))
+    return figure
+
+
+def _chosen_terms(table: Relation, terms: str | Sequence[str] | None, most: int) -> list[str]:
+    in_order = table.project("term, row_number() OVER () AS place").aggregate("term, min(place) AS first")
+    known = [name for name, _ in in_order.order("first ASC").fetchall()]
+    if terms is None:
+        terms = [name for name in known if name != "(Intercept)"] or known
+    names = [terms] if isinstance(terms, str) else list(terms)
+    for name in names:
+        if name not in known:
+            raise LmError(f"There is no coefficient named {brief(name)}. {nearest(name, known, 'coefficients')}")
+    if not names:
+        raise LmError("There are no coefficients to plot.")
+    if len(names) > most:
+        raise LmError(f"{len(names):,} coefficients do not fit in one figure. Choose up to {most} with terms=.")
+    return names
+
+
+def _named(axes: Axes, rows: Relation, name: str) -> None:
+    labels = [plain(text) for (text,) in rows.project(name).fetchall()]
+    estimate, low, high = numbers(rows.project(_INTERVAL))
+    places = np.arange(len(labels))
+    axes.hlines(places, low, high, color=INK, linewidth=1.2)
+    axes.plot(estimate, places, "o", color=INK, markersize=4)
+    axes.set_yticks(places, labels)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.axvline(0, color=GUIDE, linestyle=":", linewidth=1)
+
+
+def _ranked(axes: Axes, rows: Relation) -> None:
+    """Too many groups to name: evenly spaced ranks of the estimate, from the least to the greatest."""
+    count = rows.aggregate("count(*)").fetchall()[0][0]
+    ranks = np.rint(np.linspace(1, count, min(count, _MOST_DRAWN))).astype(np.int64)
+    places, estimate, low, high = at_ranks(rows, _INTERVAL, "estimate", ranks)
+    axes.hlines(places, low, high, color=INK, linewidth=0.6, alpha=0.35)
+    axes.plot(estimate, places, ".", color=INK, markersize=3)
+    axes.set_ylabel(f"Rank among {count:,} groups" + f" ({len(places)} shown)" * (len(places) < count))
+    axes.axvline(0, color=GUIDE, linestyle=":", linewidth=1)

@@ -1,0 +1,99 @@
+"""A model's tables under names that cannot clash with the data's, and the choice of one group from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+import numpy as np
+from duckdb import ColumnExpression, ConstantExpression, Expression
+
+from ...engine.quoting import identifier
+from ...errors import LmError, brief, listing
+from ...linalg.lanes import Array
+from ..data import Relation
+
+if TYPE_CHECKING:
+    from ..model import LinearModel
+
+
+def renamed(table: Relation, prefix: str) -> Relation:
+    """Computed columns lose their prefix, and those before them become c0, c1 and so on."""
+    return table.project(
+        ", ".join(
+            f"{identifier(name)} AS {name.removeprefix(prefix) if name.startswith(prefix) else f'c{i}'}"
+            for i, name in enumerate(table.columns)
+        )
+    )
+
+
+def key_text(count: int) -> str:
+    """SQL for the name of a row's group, in a renamed table."""
+    return " || ', ' || ".join(f"coalesce(c{i}::VARCHAR, 'NULL')" for i in range(count))
+
+
+def numbers(table: Relation) -> list[Array]:
+    """The columns, with NaN for NULL."""
+    return [np.ma.filled(column.astype(float), np.nan) for column in table.fetchnumpy().values()]
+
+
+@dataclass(frozen=True)
+class Group:
+    """One fitted model among a fit's groups, or the only one."""
+
+    title: str
+    rank: int
+    conditions: list[Expression]
+
+    @staticmethod
+    def of(model: "LinearModel", group: Any) -> "Group":
+        keys, prefix = model.group_by, model._prefix()
+        summary, values = renamed(model.summary(prefix=prefix), prefix), _values(keys, group)
+        if keys and group is None:
+            raise LmError(f"This fit has a model for each group. Say which to plot with group=. {_some(summary, keys)}")
+        name = ", ".join(f"{key} = {'NULL' if v is None else v}" for key, v in zip(keys, values, strict=True))
+        try:
+            conditions = [_equals(ColumnExpression(f"c{i}"), value) for i, value in enumerate(values)]
+            found = _filtered(summary, conditions).project("rank, fit_status").fetchall()
+        except (duckdb.ConversionException, duckdb.BinderException, duckdb.InvalidInputException):
+            found = []  # a value that the key's type cannot hold
+        if not found:
+            raise LmError(f"There is no group with {brief(name)}. {_some(summary, keys)}")
+        rank, status = found[0]
+        if rank is None:
+            raise LmError(f"There is no fit to plot for {brief(name or model.formula)}: its fit_status is {status}.")
+        return Group(f"{model.formula}  ({name})" if keys else model.formula, rank, conditions)
+
+    def rows(self, table: Relation) -> Relation:
+        """This group's part of a renamed table."""
+        return _filtered(table, self.conditions)
+
+
+def _values(keys: list[str], group: Any) -> Sequence[Any]:
+    if group is None:
+        return []
+    if not keys:
+        raise LmError("This fit has no groups, so leave group= out.")
+    if isinstance(group, Mapping):
+        by_name = {str(name).lower(): value for name, value in group.items()}
+        if set(by_name) == {key.lower() for key in keys}:
+            return [by_name[key.lower()] for key in keys]
+    elif len(values := group if isinstance(group, tuple | list) else [group]) == len(keys):
+        return values
+    raise LmError(f"group= needs one value for each of {listing(keys)}: a tuple in that order, or a dict by name.")
+
+
+def _equals(key: Expression, value: Any) -> Expression:
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    return key.isnull() if value is None else key == ConstantExpression(value)
+
+
+def _filtered(table: Relation, conditions: list[Expression]) -> Relation:
+    for condition in conditions:
+        table = table.filter(condition)
+    return table
+
+
+def _some(summary: Relation, keys: list[str]) -> str:
+    names = [name for (name,) in summary.limit(9).project(key_text(len(keys))).fetchall()]
+    return f"The groups of {listing(keys)} are: {listing(f'({n})' if len(keys) > 1 else n for n in names) or 'none'}."
