@@ -42,6 +42,10 @@ class _Expression:
     is_windowed: bool = False
     translation: Translation | None = None
 
+    @property
+    def counted_units(self) -> tuple[str, ...]:
+        return self.translation.counted_units if self.translation else ()
+
 
 def expression(span: Span, schema: Schema, partition: tuple[str, ...] = ()) -> _Expression:
     if (name := span.column) is not None:
@@ -152,7 +156,7 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
         is_factor = variable.is_factor or (base(kind) in FACTORS and not variable.transform and not variable.is_offset)
         if is_factor and role in ("predictor", "absorbed"):
             levels[i] = as_key(bound.sql, kind, collation, is_factor=True)
-            variables.append(_factor(variable, levels[i], request))
+            variables.append(replace(_factor(variable, levels[i], request), counted_units=bound.counted_units))
             continue
         is_ignored = role == "unused" or (draft.is_new and as_number(bound.sql, kind) is None)
         number = presence(bound.sql, kind) if is_ignored else _number(variable, role, bound, kind)
@@ -167,6 +171,7 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
                 rounding,
                 transform,
                 variable.expression.key * bool(transform),
+                bound.counted_units,
             )
         )
         numbers[i] = number.sql
@@ -190,6 +195,11 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     written = tuple(each.sql for each in draft.expressions if each.type is None)
     translations = [each.translation for each in draft.expressions if each.translation]
     anchored = next((each.anchored for each in translations if each.anchored), None)
+    if anchored and request.is_applied and not draft.is_new:
+        raise anchored.error(
+            "This window depends on all the fitted rows or counts from the first, so over other rows it would mean "
+            "something else. Use the fit's own rows, with no stored model. Or compute it as a column, and fit that."
+        )
     scan = Scan(spec, keys, numbers, levels, weights, cluster, order, written=written, anchored=anchored)
     scales = list({each.key: each for own in translations for each in own.scales if each.transform.is_learnt}.values())
     if request.is_applied:

@@ -30,6 +30,7 @@ _INEQUALITIES = _COMPARISONS[:4]
 _FLOATS = ("FLOAT", "DOUBLE")
 _SEE_NAN = ("isnan", "isinf", "isfinite")
 _CHOOSERS = ("if", "coalesce", "ifnull", "nullif")
+_EPOCHS = ("epoch", "epoch_ms", "epoch_us", "epoch_ns")
 _TOO_DEEP = "This expression is too deeply nested. Compute it in the data's query."
 Values = tuple[Value, ...]  # one for each Use
 
@@ -83,6 +84,7 @@ class Translation:
     learnt_sql: str  # with each learnt scale() as (x - centre_column) / spread_column
     grid_sql: str  # likewise, and with each window as its column
     grid_columns: frozenset[str]  # the source's columns in grid_sql
+    counted_units: tuple[str, ...]  # of the argument of each as.numeric() and epoch()
 
 
 def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Translation:
@@ -120,7 +122,13 @@ def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Transla
         learnt_sql=f"({learnt.sql})",
         grid_sql=f"({grid.sql})",
         grid_columns=frozenset(outside),
+        counted_units=tuple(translator.counted_units),
     )
+
+
+def _unit(value: Value) -> str:
+    number = as_number(value.sql, value.type or "")
+    return number.unit if number else "number"
 
 
 def _start(node: Node) -> int:
@@ -176,6 +184,7 @@ class _Translator:
         self.reads: list[tuple[str, Span]] = []  # each column, and where it is named
         self.scales: dict[str, Scale] = {}
         self.windows: set[Node] = set()
+        self.counted_units: list[str] = []
         self.is_windowed = False
 
     def run(self, nodes: Sequence[Node]) -> Value:
@@ -366,6 +375,9 @@ class _Translator:
             return self._as_written(span, [f"{written}(", *parts, ")", *self._partitioned(node.suffix)])
         if name in ("i", "scale", "as.numeric", "as.double", *rfunctions.OF_NUMBERS, *rfunctions.OF_ANYTHING):
             return self._r_call(node, name, parts)
+        if name in _EPOCHS and len(parts) == 1 and isinstance(parts[0], Node):
+            unit = _unit(self.values[parts[0]][0])
+            self.counted_units.append("seconds" if unit == "days" else unit)  # a date counts as its midnight
         return self._as_written(span, [f"{written}(", *parts, ")", *node.suffix], name)
 
     def _partitioned(self, suffix: list[Part]) -> list[Part]:
@@ -395,10 +407,7 @@ class _Translator:
             if len(arguments) != 1:
                 raise span.error(wrong)
             values = self.values[arguments[0]]
-            if name == "i":
-                return values
-            number = as_number(values[0].sql, values[0].type or "")
-            return Value(f"({number.sql})", "DOUBLE") if number else cast(values[0], "DOUBLE")
+            return values if name == "i" else self._as_numeric(span, arguments[0])
         try:
             sql = self._r_sql(span, name, arguments)
         except TypeError:
@@ -406,6 +415,18 @@ class _Translator:
         if len(sql) > _LONGEST_SQL and len(sql) > 2 * sum(len(self.values[each][0].sql) for each in arguments):
             raise span.error(_TOO_DEEP)
         return Value(sql, self._type_of(sql) if name in rfunctions.OF_ANYTHING else "DOUBLE")
+
+    def _as_numeric(self, span: Span, argument: Node) -> Value:
+        value = self.values[argument][0]
+        if base(value.type or "") == "ENUM":
+            name = brief(argument.span.text, 40)
+            raise span.error(
+                f"{name} is a factor, whose number could be its level's position, as in R, or its label. For positions "
+                f"write I(enum_code({name}) + 1), and for labels as.numeric(as.character({name}))."
+            )
+        self.counted_units.append(_unit(value))
+        number = as_number(value.sql, value.type or "")
+        return Value(f"({number.sql})", "DOUBLE") if number else cast(value, "DOUBLE")
 
     def _r_sql(self, span: Span, name: str, arguments: list[Node]) -> str:
         if name == "scale":

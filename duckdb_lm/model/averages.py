@@ -26,14 +26,15 @@ class Averages:
     def reserve(self, groups: int) -> None:
         self.records = {key: grown(records, groups) for key, records in self.records.items()}
 
-    def add(self, columns: Sequence[Array], group: Array, groups: int, usable: Array | None) -> None:
+    def add(self, columns: Sequence[Array], group: Array, groups: int, complete: Array | None) -> None:
+        """Rows of weight zero count, as in emmeans."""
         if not self.records:
             return
         self.reserve(groups)
-        if usable is not None:
-            group = group[usable]
+        if complete is not None:
+            group = group[complete]
         for records, column in zip(self.records.values(), columns, strict=True):
-            values = column.view() if usable is None else column[usable]
+            values = column.view() if complete is None else column[complete]
             values.flags.writeable = False  # one kind of array for the kernel, whoever owns the memory
             add_values(values, group, groups == 1, records)
 

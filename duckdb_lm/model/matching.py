@@ -153,8 +153,19 @@ def have_same_unit(a: Numeric, b: Numeric) -> bool:
     return a.unit == b.unit or any({a.unit, b.unit} == {ANY_SECONDS, unit} for unit in _IN_SECONDS)
 
 
+def changed_count(a: Numeric | Factor, b: Numeric | Factor) -> tuple[str, str] | None:
+    """Two types that as.numeric() or epoch() was given. Its own type hides a change from days to seconds."""
+    pairs = zip(a.counted_units, b.counted_units, strict=False)
+    return next(((_UNITS[one], _UNITS[other]) for one, other in pairs if one != other), None)
+
+
 def merged_variable(a: Numeric | Factor, b: Numeric | Factor) -> Numeric | Factor | None:
     """The variable of a merge of two models, or None if theirs do not go together."""
+    if changed_count(a, b):
+        return None
+    counted_units = a.counted_units or b.counted_units
+    a = replace(a, counted_units=counted_units)
+    b = replace(b, counted_units=counted_units)
     if isinstance(a, Numeric) and isinstance(b, Numeric):
         if not have_same_unit(a, b) or a != replace(b, unit=a.unit):
             return None
@@ -169,6 +180,8 @@ def merged_variable(a: Numeric | Factor, b: Numeric | Factor) -> Numeric | Facto
 def variable_difference(a: Numeric | Factor, b: Numeric | Factor) -> str:
     """Why two variables of one name do not merge."""
     problem = f"they differ in the kind, type or contrasts of the variable {brief(a.label)}"
+    if types := changed_count(a, b):
+        return f"{problem}, whose argument is {types[0]} in one and {types[1]} in another. Cast it, and fit again"
     if variable_type(a) == variable_type(b):
         return problem
     return f"{problem}, which is {variable_type(a)} in one and {variable_type(b)} in another. Cast it, and fit again"

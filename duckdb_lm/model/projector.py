@@ -12,7 +12,7 @@ from ..linalg.numbering import grown
 from ..linalg.projection import COLUMNS, COUNTS, HAS_ALIASED, ROW_WIDTH, SPARE, TABLE
 from .block import Block
 from .fit import Fit
-from .matching import have_same_unit, variable_type
+from .matching import changed_count, have_same_unit, variable_type
 from .memory import check_memory
 from .rows import Rows, addresses, products
 from .spec import Factor, KeyType, Numeric, Spec
@@ -173,6 +173,11 @@ def _match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
             raise LmError(
                 f"{brief(variable.label)} was {_kind(variable)} in the fit, but here it is "
                 f"{_kind(scanned.variables[place])}. Cast it to the type that it had."
+            )
+        if types := changed_count(variable, scanned.variables[place]):
+            raise LmError(
+                f"What {brief(variable.label)} counts was {types[0]} in the fit, but here it is {types[1]}. "
+                "Cast its columns to the types that they had."
             )
         found[i] = place
     return found

@@ -46,10 +46,11 @@ class KeyType:
 class Numeric:
     label: str = field(compare=False)
     key: str
-    unit: str = "number"  # or "days", "seconds", or "unused" for a variable that only marks missing rows
+    unit: str = "number"  # or a time's, such as "days"; or "unused" for a variable that only marks missing rows
     rounding: float = field(default=DOUBLE_ROUNDING, compare=False)
     transform: Transform | None = None
     argument: str = ""  # the key of what the transform is applied to
+    counted_units: tuple[str, ...] = ()  # of the argument of each as.numeric() and epoch(); format 1 has none
 
     @property
     def width(self) -> int:
@@ -66,6 +67,7 @@ class Factor:
     argument: str = ""  # the key of what is inside factor()
     is_implicit: bool = False  # a factor by its type alone
     is_column: bool = field(default=False, compare=False)  # and a bare column
+    counted_units: tuple[str, ...] = ()  # as for Numeric
 
 
 def answers_to(variable: Numeric | Factor, name: str) -> bool:

@@ -20,7 +20,7 @@ _LONGEST = 1 << 23  # bytes of JSON
 _MOST_PAIRS = 1 << 22  # of variables within terms, which is what choosing their coding costs
 _ROUNDINGS = (0, 52, 47, 23)  # as negative powers of two, with 0 for none
 _UNITS = ("number", "days", "seconds", "zoned seconds", "time of day", "duration", ANY_SECONDS, "unused")
-_FIELDS = {"model", "covariates", "reads"}
+_FIELDS = {"model", "covariates", "reads", "counted_units"}
 _COVARIATE_TYPES = ("DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIME", "TIMETZ", "INTERVAL")
 
 
@@ -45,6 +45,8 @@ def write_header(spec: Spec) -> bytes:
         header["covariates"] = [each.key if each.type == "DOUBLE" else each for each in spec.covariates]
         if reads := [[i, *own] for i, own in enumerate(spec.reads) if own != _usual_reads(spec, i)]:
             header["reads"] = reads
+    if counted := [[i, each.counted_units] for i, each in enumerate(spec.variables) if each.counted_units]:
+        header["counted_units"] = counted
     return zlib.compress(json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode(), 9, wbits=-15)
 
 
@@ -80,7 +82,7 @@ def read_header(header: bytes) -> Spec:
             return _from_format_1(_spec(fields))
         _require(isinstance(fields, dict) and "model" in fields)
         if set(fields) <= _FIELDS:
-            spec = _spec(fields["model"])
+            spec = _with_counted_units(_spec(fields["model"]), fields.get("counted_units", []))
             if "covariates" in fields:
                 spec = _with_covariates(spec, fields["covariates"], fields.get("reads", []))
             return spec
@@ -136,6 +138,16 @@ def _from_format_1(spec: Spec) -> Spec:
         replace(each, unit=ANY_SECONDS) if isinstance(each, Numeric) and each.unit == "seconds" else each
         for each in spec.variables
     )
+    return replace(spec, variables=tuple(variables))
+
+
+def _with_counted_units(spec: Spec, listed: Any) -> Spec:
+    _require(_are(list, listed))
+    variables = list(spec.variables)
+    for i, units in listed:
+        _require(type(i) is int and 0 <= i < len(variables))
+        _require(_are(list, units) and all(unit in _UNITS for unit in units))
+        variables[i] = replace(variables[i], counted_units=tuple(units))
     return replace(spec, variables=tuple(variables))
 
 
