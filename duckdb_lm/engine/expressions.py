@@ -19,8 +19,8 @@ from .arithmetic import Use, Value, cast, chain, counted, negated
 from .builtins import is_valid_syntax, type_of
 from .misuse import RANKS, SHIFTS, check_call
 from .quoting import identifier
-from .schema import Schema
-from .sqltypes import FACTORS, NUMBERS, TIMES, as_number, base
+from .schema import Schema, enum_labels
+from .sqltypes import FACTORS, INTEGERS, NUMBERS, TIMES, as_number, base
 
 _LONGEST_SQL = 200_000  # for functions that repeat their arguments, which nesting multiplies
 _CONSTANTS = {"pi": Value("pi()", "DOUBLE"), "na": Value("NULL", None), "inf": Value("('inf'::DOUBLE)", "DOUBLE")}
@@ -146,6 +146,21 @@ def _is_subquery(node: Node) -> bool:
 def _is_literal(node: Node) -> bool:
     kinds = [token.kind for token in node.span.tokens if token.text != "-"]
     return kinds in (["number"], ["string"])
+
+
+def _is_constant(part: Part) -> bool:
+    return isinstance(part, Node) and not any(token.is_name for token in part.span.tokens)
+
+
+def _has_mask(parts: Sequence[Part], at: int) -> bool:
+    """Whether a & or | has a constant of its own, as in `flags & 4 > 0` and unlike `x > 4 & b` or `b & 4 < x`."""
+    for step in (-1, 1):
+        operand, operator, beyond = (
+            parts[place] if 0 <= place < len(parts) else "" for place in (at + step, at + 2 * step, at + 3 * step)
+        )
+        if _is_constant(operand) and (operator not in _COMPARISONS or _is_constant(beyond)):
+            return True
+    return False
 
 
 def _is_anchored(call: Node) -> bool:
@@ -345,6 +360,8 @@ class _Translator:
         for i, symbol in enumerate(parts):
             if symbol in _INEQUALITIES and i + 2 < len(parts) and parts[i + 2] in _INEQUALITIES:
                 raise span.error("Comparisons do not chain. Write a < x AND x < b.")
+            if symbol in _INEQUALITIES or (isinstance(symbol, str) and symbol.lower().endswith("between")):
+                self._check_order(span, parts[max(i - 1, 0) : i + 2])
             if symbol not in ("&", "|", "||"):
                 continue
             sides = [self.values[side][0].type for side in parts[i - 1 : i + 2] if isinstance(side, Node)]
@@ -355,9 +372,29 @@ class _Translator:
                     "In SQL, conditions are joined by AND and OR. To join text, write (a || b) %in% c(...)."
                 )
             is_chained = all(side in _COMPARISONS for side in (parts[i - 2], parts[min(i + 2, len(parts) - 1)]))
+            place = next(at for at, token in enumerate(span.tokens) if token.text == symbol)
             if is_chained or (set(sides) == {"BOOLEAN"} if symbol == "||" else "BOOLEAN" in sides):
-                place = next(at for at, token in enumerate(span.tokens) if token.text == symbol)
                 raise span.error("In SQL, conditions are joined by AND and OR.", place)
+            if symbol != "||" and any(side in INTEGERS for side in sides) and not _has_mask(parts, i):
+                raise span.error(
+                    f"In SQL, {symbol} works on bits, and conditions are joined by AND and OR. For bits, write "
+                    f"(flags {symbol} 4) with a constant, or compute it in the data's query.",
+                    place,
+                )
+
+    def _check_order(self, span: Span, sides: Sequence[Part]) -> None:
+        """DuckDB compares an ENUM with text alphabetically, and not in the order of its levels."""
+        nodes = [side for side in sides if isinstance(side, Node)]
+        if not any(self.values[node][0].type == "VARCHAR" for node in nodes):
+            return
+        for node in nodes:
+            kind = self.values[node][0].type or ""
+            if base(kind) == "ENUM" and (labels := list(enum_labels(kind))) != sorted(labels):
+                name = brief(node.span.text, 40)
+                raise span.error(
+                    f"This would compare {name} alphabetically, and not in the order of its levels. List the levels, "
+                    f"as in {name} IN ('high', 'top'), or for alphabetical order write as.character({name})."
+                )
 
     def _call(self, node: Node) -> Value | Values:
         span, token = node.span, node.span.tokens[0]

@@ -53,7 +53,7 @@ def _needs_order(name: str) -> str:
     argument = "4" if name == "ntile" else ""
     return (
         f"{name}() takes its variable as an order, as in {name}({argument}) OVER (ORDER BY x). "
-        "That ranks missing values too, so filter them out in the data's query."
+        "That ranks missing values too, so filter them out in the data's query. Unlike R's, it averages no ties."
     )
 
 

@@ -104,6 +104,9 @@ ADVICE = {
     "interaction": "Write factor(a) * factor(b), or as one factor I(a || ':' || b).",
     "nchar": "Write length(x).",
     "paste": "Write I(a || ' ' || b).",
+    "weekdays": "Write dayname(x).",
+    "months": "Write monthname(x).",
+    "quarters": "Write factor(quarter(x)).",
     "columns": "Use . for all columns.",
     "unnest": "A variable has one value for each row, so unnest in the data's query.",
 }

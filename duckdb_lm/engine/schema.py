@@ -48,7 +48,9 @@ class Schema:
     def missing(self, name: str) -> str:
         """The message for a column that is not there."""
         if self.get(name.partition(".")[2]) and (spelling := stata_spelling(name)):
-            return f"There is no column {brief(name)} in {self.role}. If that is Stata's notation, write {spelling}."
+            gaps = " That counts rows, so first add a row for each missing period." * ("OVER" in spelling)
+            advice = f"If that is Stata's notation, write {spelling}.{gaps}"
+            return f"There is no column {brief(name)} in {self.role}. {advice}"
         message = f"There is no column {brief(name)} in {self.role}. {nearest(name, self.names, 'columns')}"
         if len(self.columns) == 1 or any(re.fullmatch(r"column\d+", each) for each in self.names):
             message += (

@@ -91,7 +91,7 @@ _SECOND_ABSORBED = "Only one factor can be absorbed. Put the smaller one before 
 
 def _absorbed(span: Span) -> Variable:
     check_slopes(span)
-    if carets := span.find("^"):
+    if carets := span.find("^") or (not span.find("+") and span.find(":")):
         raise span.error("To absorb the combinations of two factors, write | I(a || ':' || b).", carets[0])
     reader = _Reader(())
     if len(reader.whole(span)) != 1 or len(reader.variables) != 1:
@@ -185,7 +185,7 @@ class _Reader:
     def _unexpected(self) -> LmError:
         hints = {
             ",": "Join predictors with +.",
-            "|": "Random effects are not supported. For fixed effects, end the formula with | f.",
+            "|": "Random effects are not supported. For fixed intercepts end with | f, and for slopes add factor(f):x.",
             "over": WINDOW_ADVICE,
             "where": "Filter rows in the data argument, as in 'FROM t WHERE x > 0'.",
             "$": "Write the column's name alone.",
