@@ -19,8 +19,8 @@ from .arithmetic import Use, Value, cast, chain, counted, negated
 from .builtins import is_valid_syntax, type_of
 from .misuse import RANKS, SHIFTS, check_call
 from .quoting import identifier
-from .schema import Schema
-from .sqltypes import FACTORS, NUMBERS, TIMES, as_number, base
+from .schema import Schema, enum_labels
+from .sqltypes import FACTORS, INTEGERS, NUMBERS, TIMES, as_number, base
 
 _LONGEST_SQL = 200_000  # for functions that repeat their arguments, which nesting multiplies
 _CONSTANTS = {"pi": Value("pi()", "DOUBLE"), "na": Value("NULL", None), "inf": Value("('inf'::DOUBLE)", "DOUBLE")}
@@ -30,6 +30,7 @@ _INEQUALITIES = _COMPARISONS[:4]
 _FLOATS = ("FLOAT", "DOUBLE")
 _SEE_NAN = ("isnan", "isinf", "isfinite")
 _CHOOSERS = ("if", "coalesce", "ifnull", "nullif")
+_EPOCHS = ("epoch", "epoch_ms", "epoch_us", "epoch_ns")
 _TOO_DEEP = "This expression is too deeply nested. Compute it in the data's query."
 Values = tuple[Value, ...]  # one for each Use
 
@@ -83,6 +84,7 @@ class Translation:
     learnt_sql: str  # with each learnt scale() as (x - centre_column) / spread_column
     grid_sql: str  # likewise, and with each window as its column
     grid_columns: frozenset[str]  # the source's columns in grid_sql
+    counted_units: tuple[str, ...]  # of the argument of each as.numeric() and epoch()
 
 
 def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Translation:
@@ -120,7 +122,13 @@ def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Transla
         learnt_sql=f"({learnt.sql})",
         grid_sql=f"({grid.sql})",
         grid_columns=frozenset(outside),
+        counted_units=tuple(translator.counted_units),
     )
+
+
+def _unit(value: Value) -> str:
+    number = as_number(value.sql, value.type or "")
+    return number.unit if number else "number"
 
 
 def _start(node: Node) -> int:
@@ -138,6 +146,21 @@ def _is_subquery(node: Node) -> bool:
 def _is_literal(node: Node) -> bool:
     kinds = [token.kind for token in node.span.tokens if token.text != "-"]
     return kinds in (["number"], ["string"])
+
+
+def _is_constant(part: Part) -> bool:
+    return isinstance(part, Node) and not any(token.is_name for token in part.span.tokens)
+
+
+def _has_mask(parts: Sequence[Part], at: int) -> bool:
+    """Whether a & or | has a constant of its own, as in `flags & 4 > 0` and unlike `x > 4 & b` or `b & 4 < x`."""
+    for step in (-1, 1):
+        operand, operator, beyond = (
+            parts[place] if 0 <= place < len(parts) else "" for place in (at + step, at + 2 * step, at + 3 * step)
+        )
+        if _is_constant(operand) and (operator not in _COMPARISONS or _is_constant(beyond)):
+            return True
+    return False
 
 
 def _is_anchored(call: Node) -> bool:
@@ -176,6 +199,7 @@ class _Translator:
         self.reads: list[tuple[str, Span]] = []  # each column, and where it is named
         self.scales: dict[str, Scale] = {}
         self.windows: set[Node] = set()
+        self.counted_units: list[str] = []
         self.is_windowed = False
 
     def run(self, nodes: Sequence[Node]) -> Value:
@@ -336,6 +360,8 @@ class _Translator:
         for i, symbol in enumerate(parts):
             if symbol in _INEQUALITIES and i + 2 < len(parts) and parts[i + 2] in _INEQUALITIES:
                 raise span.error("Comparisons do not chain. Write a < x AND x < b.")
+            if symbol in _INEQUALITIES or (isinstance(symbol, str) and symbol.lower().endswith("between")):
+                self._check_order(span, parts[max(i - 1, 0) : i + 2])
             if symbol not in ("&", "|", "||"):
                 continue
             sides = [self.values[side][0].type for side in parts[i - 1 : i + 2] if isinstance(side, Node)]
@@ -346,9 +372,29 @@ class _Translator:
                     "In SQL, conditions are joined by AND and OR. To join text, write (a || b) %in% c(...)."
                 )
             is_chained = all(side in _COMPARISONS for side in (parts[i - 2], parts[min(i + 2, len(parts) - 1)]))
+            place = next(at for at, token in enumerate(span.tokens) if token.text == symbol)
             if is_chained or (set(sides) == {"BOOLEAN"} if symbol == "||" else "BOOLEAN" in sides):
-                place = next(at for at, token in enumerate(span.tokens) if token.text == symbol)
                 raise span.error("In SQL, conditions are joined by AND and OR.", place)
+            if symbol != "||" and any(side in INTEGERS for side in sides) and not _has_mask(parts, i):
+                raise span.error(
+                    f"In SQL, {symbol} works on bits, and conditions are joined by AND and OR. For bits, write "
+                    f"(flags {symbol} 4) with a constant, or compute it in the data's query.",
+                    place,
+                )
+
+    def _check_order(self, span: Span, sides: Sequence[Part]) -> None:
+        """DuckDB compares an ENUM with text alphabetically, and not in the order of its levels."""
+        nodes = [side for side in sides if isinstance(side, Node)]
+        if not any(self.values[node][0].type == "VARCHAR" for node in nodes):
+            return
+        for node in nodes:
+            kind = self.values[node][0].type or ""
+            if base(kind) == "ENUM" and (labels := list(enum_labels(kind))) != sorted(labels):
+                name = brief(node.span.text, 40)
+                raise span.error(
+                    f"This would compare {name} alphabetically, and not in the order of its levels. List the levels, "
+                    f"as in {name} IN ('high', 'top'), or for alphabetical order write as.character({name})."
+                )
 
     def _call(self, node: Node) -> Value | Values:
         span, token = node.span, node.span.tokens[0]
@@ -366,6 +412,9 @@ class _Translator:
             return self._as_written(span, [f"{written}(", *parts, ")", *self._partitioned(node.suffix)])
         if name in ("i", "scale", "as.numeric", "as.double", *rfunctions.OF_NUMBERS, *rfunctions.OF_ANYTHING):
             return self._r_call(node, name, parts)
+        if name in _EPOCHS and len(parts) == 1 and isinstance(parts[0], Node):
+            unit = _unit(self.values[parts[0]][0])
+            self.counted_units.append("seconds" if unit == "days" else unit)  # a date counts as its midnight
         return self._as_written(span, [f"{written}(", *parts, ")", *node.suffix], name)
 
     def _partitioned(self, suffix: list[Part]) -> list[Part]:
@@ -395,10 +444,7 @@ class _Translator:
             if len(arguments) != 1:
                 raise span.error(wrong)
             values = self.values[arguments[0]]
-            if name == "i":
-                return values
-            number = as_number(values[0].sql, values[0].type or "")
-            return Value(f"({number.sql})", "DOUBLE") if number else cast(values[0], "DOUBLE")
+            return values if name == "i" else self._as_numeric(span, arguments[0])
         try:
             sql = self._r_sql(span, name, arguments)
         except TypeError:
@@ -406,6 +452,18 @@ class _Translator:
         if len(sql) > _LONGEST_SQL and len(sql) > 2 * sum(len(self.values[each][0].sql) for each in arguments):
             raise span.error(_TOO_DEEP)
         return Value(sql, self._type_of(sql) if name in rfunctions.OF_ANYTHING else "DOUBLE")
+
+    def _as_numeric(self, span: Span, argument: Node) -> Value:
+        value = self.values[argument][0]
+        if base(value.type or "") == "ENUM":
+            name = brief(argument.span.text, 40)
+            raise span.error(
+                f"{name} is a factor, whose number could be its level's position, as in R, or its label. For positions "
+                f"write I(enum_code({name}) + 1), and for labels as.numeric(as.character({name}))."
+            )
+        self.counted_units.append(_unit(value))
+        number = as_number(value.sql, value.type or "")
+        return Value(f"({number.sql})", "DOUBLE") if number else cast(value, "DOUBLE")
 
     def _r_sql(self, span: Span, name: str, arguments: list[Node]) -> str:
         if name == "scale":
