@@ -16,7 +16,7 @@ from typing import Any
 
 import duckdb
 
-from .engine.quoting import identifier
+from .binding.quoting import identifier
 from .errors import LmError
 from .extension.registration import connect
 from .pipes import spooled

@@ -2,7 +2,7 @@
 
 from .errors import LmError
 from .extension.registration import connect
-from .linalg import cache
+from .kernels import cache
 from .python.model import lm
 
 _WIDE = 20  # columns: more than the kernels for narrow models take

@@ -13,20 +13,20 @@ from numba.core.ccallback import CFunc
 from numba.core.dispatcher import Dispatcher
 
 import duckdb_lm
-from duckdb_lm.linalg.fingerprint import KERNEL_MODULES
+from duckdb_lm.kernels.fingerprint import KERNEL_MODULES
 
 FILES = {
     "__init__.py": "",
     "constants.py": "OFFSET = 100\nLIMITS = (1000, 0)\nUNUSED = 1\n",
     "plain.py": "NOTE = 'no kernel is here'\n",
-    "other.py": "from .linalg.lanes import kernel\n@kernel\ndef other():\n    return 1\n",
-    "callee.py": "from .linalg.lanes import inlined\nSCALE = 2\n@inlined\ndef scaled(x):\n    return SCALE * x\n",
+    "other.py": "from .kernels.simd import kernel\n@kernel\ndef other():\n    return 1\n",
+    "callee.py": "from .kernels.simd import inlined\nSCALE = 2\n@inlined\ndef scaled(x):\n    return SCALE * x\n",
     "caller.py": """
 from . import constants
 from .callee import scaled
 from .constants import OFFSET
 from .linalg.cache import cached_cfunc
-from .linalg.lanes import kernel
+from .kernels.simd import kernel
 
 @kernel
 def compute(x):
@@ -46,9 +46,9 @@ print(compute(3), callback.ctypes(3), 2 - len(compute.stats.cache_hits) - callba
 @pytest.fixture
 def tiny(tmp_path):
     package = tmp_path / "tiny"
-    (package / "linalg").mkdir(parents=True)
-    for name in ("__init__.py", "cache.py", "fingerprint.py", "lanes.py"):
-        shutil.copy(Path(duckdb_lm.__file__).parent / "linalg" / name, package / "linalg")
+    (package / "kernels").mkdir(parents=True)
+    for name in ("__init__.py", "cache.py", "fingerprint.py", "simd.py"):
+        shutil.copy(Path(duckdb_lm.__file__).parent / "kernels" / name, package / "kernels")
     for name, source in FILES.items():
         (package / name).write_text(source)
     return package
@@ -139,7 +139,7 @@ def test_every_module_that_has_kernels_is_in_the_fingerprint():
 COMPILE = """
 import gc
 from duckdb_lm.cli import main
-from duckdb_lm.linalg.cache import _Cache
+from duckdb_lm.kernels.cache import _Cache
 from numba.core.dispatcher import Dispatcher
 
 assert main(["--compile"]) == 0

@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from duckdb_lm.engine.expressions import translate
-from duckdb_lm.engine.schema import Schema
+from duckdb_lm.binding.expressions import translate
+from duckdb_lm.binding.schema import Schema
 from duckdb_lm.formula.tokens import tokenize
 
 BIG = 2_000_000_000

@@ -1,4 +1,4 @@
-"""The direct feed must never change an answer. The tables here are large enough for it to be taken, on two cursors."""
+"""Either feed sees what the calling query sees. The tables here are large enough to be read by two threads."""
 
 import contextlib
 import threading
@@ -10,7 +10,8 @@ import pytest
 
 import duckdb_lm
 
-ROWS = 300_000
+pytestmark = pytest.mark.usefixtures("feed")
+ROWS = 250_000
 TABLE = f"""
     SELECT i, sin(i) AS x, 1 + 2 * sin(i) + cos(i * 1.7) AS y, 'k' || i % 5 AS k,
            TIMESTAMPTZ '2026-01-01 00:00:00+00' + INTERVAL (i) MINUTE AS "at"
@@ -18,27 +19,21 @@ TABLE = f"""
 
 
 @pytest.fixture
-def con(con, monkeypatch):
-    monkeypatch.delenv("DUCKDB_LM_FEED", raising=False)
+def con(con):
     con.execute(f"SET threads = 2; CREATE TABLE t AS {TABLE}")
     return con
 
 
 def fit(con, source, before="", x="x"):
-    """The row count and the line, and the feed that read them."""
     formula = f"y ~ I({x})" if x != "x" else "y ~ x"
-    rows = con.execute(f"{before} SELECT estimate FROM lm(?, ?)", [formula, source]).fetchall()
-    [(feed,)] = con.execute("SELECT feed FROM lm_last_feed()").fetchall()
-    return [value for (value,) in rows], feed
+    return [value for (value,) in con.execute(f"{before} SELECT estimate FROM lm(?, ?)", [formula, source]).fetchall()]
 
 
-def check(con, source, feed, before="", x="x"):
+def check(con, source, before="", x="x"):
     """Compares with DuckDB's own regression aggregates, which see what the calling query sees."""
     table = f"({source})" if " " in source else f"'{source}'" if "/" in source else source
     expected = con.execute(f"{before} SELECT regr_intercept(y, {x}), regr_slope(y, {x}) FROM {table}").fetchall()[0]
-    found, used = fit(con, source, before, x)
-    np.testing.assert_allclose(found, expected, rtol=1e-8)
-    assert used == feed
+    np.testing.assert_allclose(fit(con, source, before, x), expected, rtol=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -52,25 +47,25 @@ def check(con, source, feed, before="", x="x"):
         "FROM (FROM t)",
     ],
 )
-def test_tables_filters_and_projections_are_read_directly(con, source):
-    check(con, source, "direct")
+def test_tables_filters_and_projections_are_read(con, source):
+    check(con, source)
 
 
-def test_views_are_read_directly(con):
+def test_views_are_read(con):
     con.execute("CREATE VIEW v AS SELECT abs(x) AS x, y FROM t; CREATE VIEW w AS FROM v")
-    check(con, "w", "direct")
+    check(con, "w")
 
 
 @pytest.mark.parametrize("name", ["t.parquet"])
-def test_files_are_read_directly(con, tmp_path, name):
+def test_files_are_read(con, tmp_path, name):
     con.execute(f"COPY t TO '{tmp_path / name}'")
-    check(con, str(tmp_path / name), "direct")
-    check(con, f"FROM '{tmp_path / name}' WHERE i <> 5 OR x > 0", "direct")
+    check(con, str(tmp_path / name))
+    check(con, f"FROM '{tmp_path / name}' WHERE i <> 5 OR x > 0")
 
 
 def test_each_file_of_a_glob_is_read_once(con, tmp_path):
     con.execute(f"COPY t TO '{tmp_path}/parts' (FORMAT parquet, PARTITION_BY k)")
-    check(con, f"{tmp_path}/parts/*/*.parquet", "direct")
+    check(con, f"{tmp_path}/parts/*/*.parquet")
     assert con.execute(f"SELECT n_obs FROM lm_summary('y ~ x', '{tmp_path}/parts/*/*.parquet')").fetchall() == [(ROWS,)]
 
 
@@ -90,8 +85,8 @@ def test_a_column_named_like_a_position_loses_no_rows(con, tmp_path, column):
         "FROM t WHERE now() IS NOT NULL",
     ],
 )
-def test_other_queries_are_read_in_the_query(con, source):
-    check(con, source, "in_query")
+def test_limits_joins_and_volatile_filters_are_read(con, source):
+    check(con, source)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +94,7 @@ def test_other_queries_are_read_in_the_query(con, source):
     [
         "INSERT INTO t (x, y) VALUES (5, 1000)",
         "UPDATE t SET y = 1000 WHERE i = 7",
-        "DELETE FROM t WHERE i = 250000",
+        "DELETE FROM t WHERE i = 240000",
         "DELETE FROM t WHERE i = 7; INSERT INTO t (x, y) VALUES (5, 1000)",
         "UPDATE t SET y = (SELECT y FROM t AS u WHERE u.i = 9 - t.i) WHERE i IN (2, 7)",
         "UPDATE t SET x = y, y = x WHERE i = 7",
@@ -109,21 +104,16 @@ def test_other_queries_are_read_in_the_query(con, source):
 )
 def test_uncommitted_changes_count(con, change):
     con.execute(f"BEGIN; {change}")
-    check(con, "t", "in_query")
+    check(con, "t")
     con.execute("ROLLBACK")
-    check(con, "t", "direct")
+    check(con, "t")
 
 
 def test_an_uncommitted_view_over_a_file_counts(con, tmp_path):
     con.execute(f"COPY t TO '{tmp_path}/t.parquet'; CREATE VIEW v AS FROM '{tmp_path}/t.parquet'")
-    check(con, "v", "direct")
+    check(con, "v")
     con.execute(f"BEGIN; CREATE OR REPLACE VIEW v AS SELECT x, -y AS y FROM '{tmp_path}/t.parquet'")
-    check(con, "v", "in_query")
-
-
-def test_changes_to_another_table_keep_the_direct_feed(con):
-    con.execute("BEGIN; CREATE TABLE other AS SELECT 1 AS a; UPDATE other SET a = 2")
-    check(con, "t", "direct")
+    check(con, "v")
 
 
 @pytest.mark.parametrize("checkpoint", ["", "; CHECKPOINT"])
@@ -140,13 +130,13 @@ def test_changes_to_another_table_keep_the_direct_feed(con):
 def test_what_another_connection_commits_later_is_not_seen(tmp_path, change, checkpoint):
     with duckdb_lm.connect(tmp_path / "db.duckdb") as con:
         con.execute(f"CREATE TABLE t AS {TABLE}; CHECKPOINT; BEGIN")
-        before, _ = fit(con, "t")
+        before = fit(con, "t")
         other = con.cursor()
         other.execute(change)
         with contextlib.suppress(duckdb.TransactionException):  # refused while old versions are needed
             other.execute("SELECT 1" + checkpoint)
-        np.testing.assert_allclose(fit(con, "t")[0], before, rtol=1e-11)
-        check(con, "t", "in_query")
+        np.testing.assert_allclose(fit(con, "t"), before, rtol=1e-11)
+        check(con, "t")
 
 
 def test_a_concurrent_writer_never_shows_through(con):
@@ -178,45 +168,45 @@ def test_a_concurrent_writer_never_shows_through(con):
 
 @pytest.mark.parametrize("source", ["t", "FROM t WHERE x > -2"])
 def test_a_cte_hides_a_table(con, source):
-    check(con, source, "in_query", before="WITH t AS (SELECT rowid, x, -y AS y FROM main.t)")
+    check(con, source, before="WITH t AS (SELECT rowid, x, -y AS y FROM main.t)")
 
 
 def test_a_cte_hides_a_table_named_like_its_database(con):
     con.execute("CREATE TABLE memory AS FROM t")
-    check(con, "memory", "direct")
-    check(con, "memory", "in_query", before="WITH memory AS (SELECT x, -y AS y FROM t)")
+    check(con, "memory")
+    check(con, "memory", before="WITH memory AS (SELECT x, -y AS y FROM t)")
 
 
 def test_a_temporary_table_hides_a_table(con):
     con.execute("CREATE VIEW v AS FROM t; CREATE TEMP TABLE t AS SELECT * REPLACE (-y AS y) FROM t")
-    check(con, "t", "in_query")
-    check(con, "v", "in_query")
+    check(con, "t")
+    check(con, "v")
 
 
 def test_a_temporary_macro_hides_a_function(con):
-    check(con, "t", "direct", x="cbrt(x)")
+    check(con, "t", x="cbrt(x)")
     con.execute("CREATE TEMP MACRO cbrt(a) AS a * 7")
-    check(con, "t", "in_query", x="cbrt(x)")
+    check(con, "t", x="cbrt(x)")
 
 
 def test_use_is_followed(con):
     con.execute("CREATE SCHEMA s; CREATE TABLE s.t AS SELECT * REPLACE (-y AS y) FROM t; USE s")
-    check(con, "t", "direct")
+    check(con, "t")
     con.execute(
         'ATTACH \':memory:\' AS "o\'ther"; CREATE TABLE "o\'ther".t AS SELECT x, 3 * y AS y FROM t; USE "o\'ther"'
     )
-    check(con, "t", "direct")
+    check(con, "t")
 
 
 def test_session_variables_are_seen(con):
     con.execute("SET VARIABLE least = 0.5; CREATE VIEW v AS FROM t WHERE x > coalesce(getvariable('least'), -9)")
-    check(con, "v", "in_query")
-    check(con, "t", "in_query", x="x * coalesce(getvariable('least'), 1)")
+    check(con, "v")
+    check(con, "t", x="x * coalesce(getvariable('least'), 1)")
 
 
 def test_session_settings_are_followed(con):
     con.execute("SET SESSION TimeZone = 'Asia/Kolkata'; SET SESSION integer_division = true")
-    check(con, 'SELECT hour("at") + x AS x, y + i / 100000 AS y FROM t', "direct")
+    check(con, 'SELECT hour("at") + x AS x, y + i / 100000 AS y FROM t')
 
 
 def test_a_prepared_statement_is_planned_afresh(con):
@@ -224,13 +214,6 @@ def test_a_prepared_statement_is_planned_afresh(con):
     assert con.execute("EXECUTE p").fetchall() == [(ROWS,)]
     con.execute("BEGIN; DELETE FROM t WHERE i < 10")
     assert con.execute("EXECUTE p").fetchall() == [(ROWS - 10,)]
-
-
-def test_storing_the_result_keeps_the_cheap_check(con):
-    con.execute("CREATE TABLE result AS FROM lm('y ~ x', t)")
-    assert con.execute("SELECT feed, reason FROM lm_last_feed()").fetchall() == [
-        ("direct", "a cursor sees the same rows")
-    ]
 
 
 def test_a_failing_expression_is_reported_plainly(con):
@@ -257,9 +240,11 @@ def test_rows_keep_their_order(con, source, formula):
         "lm_rolling('y ~ x', t, order_by := i, span := 50) WHERE i % 50000 = 49999",
     ],
 )
-def test_both_feeds_agree(con, monkeypatch, call):
-    direct = con.execute(f"FROM {call}").df()
-    assert con.execute("SELECT feed FROM lm_last_feed()").fetchall() == [("direct",)]
-    monkeypatch.setenv("DUCKDB_LM_FEED", "in_query")
-    pd.testing.assert_frame_equal(con.execute(f"FROM {call}").df(), direct, rtol=1e-7, atol=1e-11)
-    assert con.execute("SELECT feed FROM lm_last_feed()").fetchall() == [("in_query",)]
+def test_both_feeds_agree(con, feed, monkeypatch, call):
+    other = {"native": "python", "python": "native"}[feed]
+    monkeypatch.setenv("DUCKDB_LM_FEED", other)
+    tables = []
+    for connection, name in ((con, feed), (duckdb_lm.connect().execute(f"CREATE TABLE t AS {TABLE}"), other)):
+        tables.append(connection.execute(f"FROM {call}").df())
+        assert connection.execute("SELECT feed FROM lm_last_feed()").fetchall() == [(name,)]
+    pd.testing.assert_frame_equal(*tables, rtol=1e-7, atol=1e-11)

@@ -13,9 +13,9 @@ import pytest
 from memory import growth
 from processes import run_python
 
-from duckdb_lm import tasks
-from duckdb_lm.functions import planning
-from duckdb_lm.linalg import features, solve
+from duckdb_lm import cancel
+from duckdb_lm.calls import fitting
+from duckdb_lm.kernels import features, solve
 from duckdb_lm.model.accumulator import Accumulator
 
 pytestmark = pytest.mark.usefixtures("feed")
@@ -92,7 +92,7 @@ def test_an_interrupt_does_not_wait_for_work_after_the_scan(con, monkeypatch, ow
 
 def test_abandoned_work_stops_though_nothing_else_is_run(con, monkeypatch):
     con.execute(TABLE.format(50_000))
-    monkeypatch.setattr(tasks, "_SLICE", 1)
+    monkeypatch.setattr(cancel, "_SLICE", 1)
     calls = spy(monkeypatch, solve, "_solve", lambda count: (count == 1 and con.interrupt(), time.sleep(0.1)))
     with pytest.raises(duckdb.InterruptException):
         con.execute("FROM lm('y ~ x + factor(f)', t)").fetchall()
@@ -108,7 +108,7 @@ def test_work_goes_on_after_its_reader_has_paused(con):
     con.execute("SET streaming_buffer_size = '10KB'")
     reader = con.sql("SELECT i FROM lm_summary('y ~ x', t, group_by := i)").to_arrow_reader(2048)
     first = reader.read_next_batch()
-    time.sleep(2 * tasks.PATIENCE)
+    time.sleep(2 * cancel.PATIENCE)
     assert first["i"].to_pylist() + reader.read_all()["i"].to_pylist() == list(range(60_000))
 
 
@@ -116,7 +116,7 @@ def test_work_goes_on_after_its_reader_has_paused(con):
 def test_work_in_slices_equals_work_at_once(con, monkeypatch, call):
     con.execute(TABLE.replace("40", "150").format(2000))
     whole = con.execute(f"FROM {call}").df()
-    monkeypatch.setattr(tasks, "_SLICE", 1)
+    monkeypatch.setattr(cancel, "_SLICE", 1)
     pd.testing.assert_frame_equal(con.execute(f"FROM {call}").df(), whole, rtol=1e-8, atol=1e-11)
 
 
@@ -185,7 +185,7 @@ def test_ctrl_c_is_reported_as_an_interrupt_and_the_process_ends_well(threads, m
 @pytest.mark.parametrize("run", ["execute", "sql"])
 def test_ctrl_c_while_a_call_is_bound_is_not_lost(con, monkeypatch, ctrl_c, run):
     con.execute(TABLE.format(50))
-    spy(monkeypatch, planning, "bind", lambda count: count == 1 and signal.raise_signal(signal.SIGINT))
+    spy(monkeypatch, fitting, "bind", lambda count: count == 1 and signal.raise_signal(signal.SIGINT))
     with pytest.raises(duckdb.Error, match=r"(?i)interrupted") as caught:
         getattr(con, run)("FROM lm('y ~ x', t)").fetchall()
     assert "Python exception" not in str(caught.value)

@@ -8,23 +8,8 @@ import duckdb_lm
 
 PACKAGE = Path(duckdb_lm.__file__).parent
 LAYERS = [
-    "errors",
-    "tasks",
-    "linalg",
-    "formula",
-    "model",
-    "storage",
-    "inference",
-    "engine",
-    "functions",
-    "registration",
-    "display",
-    "plot",
-    "api",
-    "integrations",
-    "precompile",
-    "pipes",
-    "cli",
+    *("errors", "cancel", "catalog", "kernels", "formula", "state", "model", "storage", "inference", "binding"),
+    *("calls", "extension", "python", "integrations", "precompile", "pipes", "cli"),
 ]
 
 

@@ -94,7 +94,7 @@ time.sleep(0.7)
 def test_a_thread_reads_slowly_after_the_main_thread_has_ended():
     code = f"""
 import threading, time, duckdb_lm
-from duckdb_lm.linalg import solve
+from duckdb_lm.kernels import solve
 con, original = duckdb_lm.connect(), solve.slices
 con.execute("SET enable_progress_bar = false; SET threads = 2; SET streaming_buffer_size = '10KB'; CREATE TABLE t AS {LINE.format(slope=2, rows=20_000)}")
 def slices(*arguments):

@@ -7,8 +7,8 @@ import pytest
 
 import duckdb_lm
 from duckdb_lm.errors import LmError
-from duckdb_lm.model.matching import ANY_SECONDS, merged_variable
-from duckdb_lm.model.spec import Factor, KeyType, Numeric
+from duckdb_lm.state.matching import ANY_SECONDS, merged_variable
+from duckdb_lm.state.spec import Factor, KeyType, Numeric
 
 DAYS = ["2024-02-10", "2024-02-11"]
 TIMES = ["2024-02-10 00:00:00", "2024-02-10 08:30:00", "2024-02-10 08:30:00.25", "infinity"]

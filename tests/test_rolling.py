@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from reference import COEFFICIENTS, Ols, close, design, load, numbers, sample
 
-from duckdb_lm.linalg.windows import BLOCK
+from duckdb_lm.kernels.windows import BLOCK
 
 
 def window_fit(window, whole, terms, least, weighted=False):

@@ -13,7 +13,6 @@ CALLS = [
 ]
 
 
-@pytest.mark.parametrize("feed", ["direct", "in_query"])
 @pytest.mark.parametrize(
     "settings",
     [
@@ -26,8 +25,7 @@ CALLS = [
         "SET enable_optimizer = false",
     ],
 )
-def test_a_setting_changes_no_result(con, monkeypatch, settings, feed):
-    monkeypatch.setenv("DUCKDB_LM_FEED", feed)
+def test_a_setting_changes_no_result(con, settings, feed):
     con.execute("""
         CREATE TABLE t AS
         SELECT i, DATE '2026-01-01' + i::INT AS day, nullif('a long group name ' || i % 3, 'a long group name 1') AS g,

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
+from ..binding.binder import Request
 from ..catalog.arguments import ARGUMENTS, Argument
 from ..catalog.functions import Function
-from ..engine.binding import Request
 from ..errors import LmError, brief
 from ..inference.at import Setting
 from ..model.contrasts import contrast_name

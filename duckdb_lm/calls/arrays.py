@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..inference.table import Table
-from ..linalg.lanes import Array, brief_kernel
+from ..kernels.simd import Array, brief_kernel
 from ..model.names import Text
 
 Chunk = list[pa.Array]

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from ..engine.builtins import builtins, parse_tree, tree_text
-from ..engine.quoting import literal
-from ..engine.schema import Asking, ask_schema
+from ..binding.builtins import builtins, parse_tree, tree_text
+from ..binding.quoting import literal
+from ..binding.schema import Asking, ask_schema
 from ..errors import LmError, brief
 
 Tree = dict[str, Any]

@@ -9,17 +9,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..binding.binder import Request
+from ..binding.csvfile import open_source
+from ..binding.scan import Scan
+from ..binding.schema import Asking
+from ..binding.sqltypes import Key
 from ..catalog.functions import FUNCTIONS, Function
-from ..engine.binding import Request
-from ..engine.csvfile import open_source
-from ..engine.scan import Scan
-from ..engine.schema import Asking
-from ..engine.sqltypes import Key
 from ..errors import LmError, brief
 from ..formula.parser import Formula
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
 from ..model.fit import Fit
-from ..model.rows import Rows
+from ..state.rows import Rows
 from .arguments import read_arguments, request_of
 from .results import Result
 from .work import Data, Input, Limits, Work

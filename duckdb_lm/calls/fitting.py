@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from ..engine.binding import Request, bind, parse_formulas
-from ..engine.scan import Scan
-from ..engine.schema import Asking, Schema
+from ..binding.binder import Request, bind, parse_formulas
+from ..binding.scan import Scan
+from ..binding.schema import Asking, Schema
 from ..errors import LmError
 from ..inference.covariance.scores import Scores
 from ..model.accumulator import Accumulator, Learner
 from ..model.fit import Fit
 from ..model.projector import Projector
-from ..model.textcheck import check_keys
+from ..state.textcheck import check_keys
 from .call import Call, Keys, Models
 from .stored import as_requested, bind_models, loading, model_keys
 from .work import Data, Input, Limits, Passes, Work

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..engine.quoting import identifier
-from ..engine.sqltypes import Key
+from ..binding.quoting import identifier
+from ..binding.sqltypes import Key
 from ..errors import LmError
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
 from ..model.fit import Fit
 from .arrays import to_arrow
 

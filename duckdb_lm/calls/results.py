@@ -8,10 +8,10 @@ from functools import cache, partial
 import numpy as np
 import pyarrow as pa
 
+from ..cancel import Task
 from ..catalog.functions import Function
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
 from ..model.fit import Fit, Part
-from ..tasks import Task
 from .arrays import Chunk, in_order
 
 _ARROW_TYPES = {"DOUBLE": pa.float64(), "BIGINT": pa.int64(), "VARCHAR": pa.string(), "BLOB": pa.binary()}

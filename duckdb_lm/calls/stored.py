@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..engine.binding import Request, bind, check_contrasts, chosen_contrast
-from ..engine.quoting import identifier, literal
-from ..engine.scan import Scan
-from ..engine.schema import Asking, Schema
-from ..engine.sqltypes import as_key
+from ..binding.binder import Request, bind, check_contrasts, chosen_contrast
+from ..binding.quoting import identifier, literal
+from ..binding.scan import Scan
+from ..binding.schema import Asking, Schema
+from ..binding.sqltypes import as_key
 from ..errors import LmError, brief
 from ..formula.tokens import named, tokenize
 from ..model.fit import Fit, recoded

@@ -5,11 +5,11 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
-from ..engine.grid import Grid
-from ..engine.scan import Scan
-from ..engine.schema import Schema
-from ..engine.sources import Source
-from ..model.rows import Rows
+from ..binding.grid import Grid
+from ..binding.scan import Scan
+from ..binding.schema import Schema
+from ..binding.sources import Source
+from ..state.rows import Rows
 
 T = TypeVar("T")
 U = TypeVar("U")

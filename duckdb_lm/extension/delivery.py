@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..calls.arrays import Chunk, joined
 from ..calls.results import Result
-from ..tasks import Task
+from ..cancel import Task
 from .statements import DONE, WAIT
 
 

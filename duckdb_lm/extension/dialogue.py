@@ -3,10 +3,10 @@
 import itertools
 from typing import Any
 
+from ..binding.quoting import literal
+from ..binding.schema import Asking
 from ..calls.barenames import check_bare_names
 from ..calls.call import Call
-from ..engine.quoting import literal
-from ..engine.schema import Asking
 from ..errors import LmError
 from .planner import plan
 from .sessions import Caller

@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from ..binding.grid import Grid
+from ..binding.scan import Column, Scan
 from ..calls.call import RowFunction
 from ..calls.work import Consumer, Finished, Input, Loop, Passes, Work, advance
-from ..engine.grid import Grid
-from ..engine.scan import Column, Scan
+from ..cancel import Leash, Stopped, Task
 from ..errors import LmError
-from ..linalg.lanes import Array
-from ..model.rows import Rows
-from ..tasks import Leash, Stopped, Task
+from ..kernels.simd import Array
+from ..state.rows import Rows
 from .delivery import Delivery
 from .interrupts import unwatch, watch
 from .passes import Pass, Seen

@@ -8,11 +8,11 @@ from typing import Protocol
 
 import numpy as np
 
+from ..binding.scan import Column, Scan
 from ..calls.work import Consumer
-from ..engine.scan import Column, Scan
-from ..linalg.digest import digest_of
-from ..linalg.triangle import PANEL
-from ..tasks import slices
+from ..cancel import slices
+from ..kernels.digest import digest_of
+from ..kernels.qr import PANEL
 
 VECTOR = 2048  # rows that DuckDB handles at a time
 _BATCH_BYTES = 1 << 21  # large enough to hide Python's share, small enough to stay in the cache

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import partial
 
+from ..binding.schema import Asking
 from ..calls.call import Call, InputRows, ModelRows
 from ..calls.results import Result
 from ..calls.work import Input, Loop
-from ..engine.schema import Asking
 from . import statements
 from .delivery import Delivery
 from .jobs import Job, Order

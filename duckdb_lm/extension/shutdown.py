@@ -7,7 +7,7 @@ import time
 import traceback
 import weakref
 
-from ..tasks import MOMENT, PATIENCE
+from ..cancel import MOMENT, PATIENCE
 from .jobs import Job
 
 _PACKAGE = __name__.partition(".")[0]

@@ -17,13 +17,13 @@ from dropping a call whose value is not otherwise used.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..binding.grid import Grid
+from ..binding.quoting import identifier
+from ..binding.scan import Scan
 from ..calls.call import Keys
 from ..calls.lookups import with_constants
 from ..calls.work import Loop, Stage
 from ..catalog.functions import Function
-from ..engine.grid import Grid
-from ..engine.quoting import identifier
-from ..engine.scan import Scan
 from .passes import VECTOR
 
 STAGES = 16  # a handle is a job's number times this, plus a stage

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from ..binding.builtins import builtins
+from ..binding.quoting import identifier, literal
+from ..binding.schema import Asking, Question
 from ..calls.work import Input
-from ..engine.builtins import builtins
-from ..engine.quoting import identifier, literal
-from ..engine.schema import Asking, Question
 
 # Samples, limits, windows and sums of doubles all depend on the order in which threads happen to run.
 _OPERATORS = frozenset(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..errors import LmError
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
 from ..model.block import Block
 from ..model.design import Columns
 from ..model.fit import Fit, recoded

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import LmError, brief
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
 from ..model.names import Text
 
 # The unit of each type of covariate, and the kinds of value that a unit takes besides numbers.

@@ -5,11 +5,11 @@ from itertools import product
 import numpy as np
 import pyarrow as pa
 
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
 from ..model.block import Block
 from ..model.fit import Part
 from ..model.names import Text, coefficient_names
-from ..model.spec import Numeric
+from ..state.spec import Numeric
 from .estimates import coefficients, interval, t_test
 from .table import Table
 

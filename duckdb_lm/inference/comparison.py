@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
 from ..model.block import Block
 from ..model.names import Text
 from .distributions import f_tail

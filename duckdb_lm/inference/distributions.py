@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..linalg.lanes import Array
-from ..linalg.student import two_sided
+from ..kernels.simd import Array
+from ..kernels.student import two_sided
 
 
 def t_critical(df: Array, tail: float | Array) -> Array:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..linalg.lanes import Array
-from ..linalg.solve import column_norms, triangulate
-from ..linalg.student import two_sided
+from ..kernels.simd import Array
+from ..kernels.solve import column_norms, triangulate
+from ..kernels.student import two_sided
 from ..model.block import Block
 from ..model.design import NO_SPANS
 from ..model.projector import ROUNDING_SLACK

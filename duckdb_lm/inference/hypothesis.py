@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import LmError, brief
 from ..formula.equations import Equations
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
 from ..model.block import Block, Bucket
 from ..model.fit import Fit
 from ..model.names import name_patterns

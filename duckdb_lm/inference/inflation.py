@@ -6,8 +6,8 @@ of its block of V times that of its block of V's inverse. The triangle is a root
 
 import numpy as np
 
-from ..linalg.lanes import Array
-from ..linalg.solve import column_norms, stacked_triangles, triangulate
+from ..kernels.simd import Array
+from ..kernels.solve import column_norms, stacked_triangles, triangulate
 from ..model.block import Block
 from ..model.names import Text
 from .table import Table

@@ -6,7 +6,7 @@ import pyarrow as pa
 from ..errors import LmError
 from ..model.names import all_names
 from ..model.projector import Projector
-from ..model.rows import Rows
+from ..state.rows import Rows
 
 
 class Cells:

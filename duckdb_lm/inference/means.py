@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import LmError, brief, nearest
-from ..linalg.lanes import Array
-from ..linalg.student import two_sided
-from ..linalg.tukey import range_critical, range_tail
+from ..kernels.simd import Array
+from ..kernels.student import two_sided
+from ..kernels.tukey import range_critical, range_tail
 from ..model.block import Block
 from ..model.design import Columns, interact
 from ..model.fit import Fit
 from ..model.names import Text, level_labels
-from ..model.spec import CONSTANT, Spec, answers_to
+from ..state.spec import CONSTANT, Spec, answers_to
 from .at import At, list_labels
 from .distributions import t_critical
 from .estimates import Estimates, estimate, interval

@@ -12,10 +12,10 @@ import numpy as np
 
 from ..errors import LmError, brief, nearest
 from ..formula.tokens import folded, tokenize
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
 from ..model.fit import Part
-from ..model.spec import Factor, Numeric, Reads, Spec, answers_to
-from ..model.transforms import original, transformed
+from ..state.spec import Factor, Numeric, Reads, Spec, answers_to
+from ..state.transforms import original, transformed
 from .at import UNITS, At, Setting, combinations, count_combinations
 
 MOST_NUMBERS = 1 << 27

@@ -7,22 +7,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..linalg import windows
-from ..linalg.lanes import Array
-from ..linalg.solve import column_norms
-from ..linalg.triangle import packed_size
-from ..linalg.update import Workspace
+from ..cancel import checkpoint
+from ..kernels import windows
+from ..kernels.qr import packed_size
+from ..kernels.simd import Array
+from ..kernels.solve import column_norms
+from ..kernels.update import Workspace
 from ..model.accumulator import Accumulator
 from ..model.block import Bucket
 from ..model.design import NO_SPANS, Design, Spans
 from ..model.fit import Fit, chunk_size
-from ..model.memory import check_memory
 from ..model.names import Text, all_names
 from ..model.projector import Projector
 from ..model.rounding import FloatProducts
-from ..model.rows import Rows, screen
 from ..model.system import Solution, System
-from ..tasks import checkpoint
+from ..state.memory import check_memory
+from ..state.rows import Rows, screen
 from .estimates import t_test
 from .summary import share
 from .table import Table

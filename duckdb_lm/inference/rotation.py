@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..linalg.lanes import Array
-from ..linalg.solve import column_norms
+from ..kernels.simd import Array
+from ..kernels.solve import column_norms
 from ..model.block import Block
 from ..model.design import NO_SPANS, Design, Entries
 

@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 
 from ..errors import LmError
-from ..linalg.lanes import WIDTH, Array, brief_kernel, kernel
+from ..kernels.simd import WIDTH, Array, brief_kernel, kernel
 from ..model.block import Block
 from ..model.fit import Sandwich
 from ..model.projector import Projector
-from ..model.rows import Rows
+from ..state.rows import Rows
 from .distributions import t_critical
 from .estimates import score_noise
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from ..linalg.lanes import Array
-from ..linalg.solve import column_norms
+from ..kernels.simd import Array
+from ..kernels.solve import column_norms
 from ..model.block import Block
 from ..model.fit import Part
 from ..model.names import Text
-from ..model.state import LOG_WEIGHTS, N_DROPPED, N_OBS
+from ..state.state import LOG_WEIGHTS, N_DROPPED, N_OBS
 from .distributions import f_tail
 from .estimates import error_df, robust_wald
 from .table import Table

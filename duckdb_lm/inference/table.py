@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
 from ..model.names import Text
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import LmError, brief
-from ..model.keys import Levels
-from ..model.matching import is_text
+from ..state.keys import Levels
+from ..state.matching import is_text
 
 Readings = dict[str, tuple[float, ...]]
 

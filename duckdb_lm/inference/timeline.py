@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import LmError, brief
-from ..linalg.lanes import Array, kernel
-from ..linalg.numbering import Strings
-from ..linalg.update import order_by
-from ..model.keys import KeyColumn, Levels
-from ..model.spec import KeyType
+from ..kernels.hashtable import Strings
+from ..kernels.simd import Array, kernel
+from ..kernels.update import order_by
+from ..state.keys import KeyColumn, Levels
+from ..state.spec import KeyType
 from .textorder import check_order
 
 

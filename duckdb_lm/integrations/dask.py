@@ -8,13 +8,13 @@ import dask
 import duckdb
 import pyarrow as pa
 
+from ..binding.binder import Request
+from ..binding.quoting import identifier
+from ..binding.scan import Scan
 from ..calls.arguments import read_arguments, request_of
 from ..calls.fitting import bind_input
 from ..calls.work import Data
 from ..catalog.functions import FUNCTIONS
-from ..engine.binding import Request
-from ..engine.quoting import identifier
-from ..engine.scan import Scan
 from ..errors import LmError, brief
 from ..python.data import Connection, Relation, as_data, relation_of
 from ..python.fitted import Fitted

@@ -11,9 +11,9 @@ from typing import Any
 
 import dask
 
-from ..engine.enums import label_of
-from ..engine.quoting import identifier, literal
-from ..engine.sqltypes import base
+from ..binding.enums import label_of
+from ..binding.quoting import identifier, literal
+from ..binding.sqltypes import base
 from ..errors import LmError, brief
 from ..python.data import Connection, Relation, columns_of
 from ..python.frames import category_labels, enum_of, read_frame

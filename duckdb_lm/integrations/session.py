@@ -8,7 +8,7 @@ from typing import Any
 
 import duckdb
 
-from ..engine.quoting import identifier, literal
+from ..binding.quoting import identifier, literal
 from ..errors import LmError, brief
 from ..python.data import Connection
 

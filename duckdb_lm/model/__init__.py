@@ -1,1 +1,1 @@
-"""The mergeable state of a fit, and its expansion into model columns."""
+"""From a state to solved models: columns, contrasts, designs, and fits applied to rows."""

@@ -6,22 +6,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import LmError
-from ..linalg.jacobi import add_points
-from ..linalg.lanes import Array
-from ..linalg.numbering import grown
-from .averages import Averages
+from ..kernels.hashtable import grown
+from ..kernels.jacobi import add_points
+from ..kernels.simd import Array
+from ..state.averages import Averages
+from ..state.fractions import check_absorbed
+from ..state.keys import Groups
+from ..state.memory import COPIES, check_state
+from ..state.rows import Rows, products, screen
+from ..state.spec import KeyType, Spec
+from ..state.state import State
+from ..state.textcheck import check_keys, check_text
+from ..state.transforms import is_degenerate, record_size
 from .census import Census
 from .compaction import bounded
 from .design import check_size
 from .fit import Fit, Part
-from .fractions import check_absorbed
-from .keys import Groups
-from .memory import COPIES, check_state
-from .rows import Rows, products, screen
-from .spec import KeyType, Spec
-from .state import State
-from .textcheck import check_keys, check_text
-from .transforms import is_degenerate, record_size
 
 _SHARED_BUDGET = 3 << 28  # bytes of state, over all threads, past which fewer threads keep one
 
@@ -98,7 +98,7 @@ class Accumulator:
             if self._kinds or self._spec.factors or not share.nbytes:  # otherwise the state never grows
                 self._check_limits(share)
             share.state.add(columns, rows.weights, group, cell, mask)
-            share.averages.add(rows.covariates, group, len(share.groups), mask.usable)
+            share.averages.add(rows.covariates, group, len(share.groups), mask.complete)
             share.state = bounded(share.state)
         finally:
             with self._changed:

@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 
 from ..errors import LmError
-from ..linalg.lanes import Array
-from ..linalg.solve import column_norms
+from ..kernels.simd import Array
+from ..kernels.solve import column_norms
+from ..state.spec import Spec
+from ..state.state import N_OBS
 from .census import Expansion
 from .design import Design, model_design
 from .fit import Fit, Part
-from .spec import Spec
-from .state import N_OBS
 from .system import Solution, System
 
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..cancel import slices
 from ..errors import brief, nearest
-from ..linalg import features, update
-from ..linalg.lanes import Array
-from ..linalg.numbering import Strings
-from ..linalg.solve import triangulate, unpacked
-from ..linalg.triangle import PANEL, packed_size
-from ..tasks import slices
+from ..kernels import features, update
+from ..kernels.hashtable import Strings
+from ..kernels.qr import PANEL, packed_size
+from ..kernels.simd import Array
+from ..kernels.solve import triangulate, unpacked
+from ..state.keys import Combinations, KeyColumn, Levels
+from ..state.spec import CONSTANT, Factor, Slot
+from ..state.state import N_OBS, Dense, State
 from .design import Design, feature_design
-from .keys import Combinations, KeyColumn, Levels
-from .spec import CONSTANT, Factor, Slot
-from .state import N_OBS, Dense, State
 
 _NO_IDS, _NO_ROWS = np.empty(0, np.int32), np.empty((0, 1))
 

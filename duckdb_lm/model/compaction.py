@@ -7,10 +7,10 @@ An empty cell stays for each level, so that the group's levels are still known.
 
 import numpy as np
 
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
+from ..state.state import Dense, Piece, State
 from .census import Census
 from .design import feature_count, feature_design
-from .state import Dense, Piece, State
 
 _BUDGET = 1 << 24  # bytes of state that are not worth compacting
 

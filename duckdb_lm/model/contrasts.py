@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import LmError, brief
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
 
 NAMES = ("treatment", "sum", "helmert", "poly", "sas", "none")
 MOST_POLY_LEVELS = 95  # as in R

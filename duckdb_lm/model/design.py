@@ -18,10 +18,10 @@ import numpy as np
 
 from ..errors import LmError
 from ..formula.parser import MOST_COLUMNS
-from ..linalg.lanes import Array
+from ..kernels.simd import Array
+from ..state.spec import CONSTANT, Model, Slot, Spec, Term
 from .contrasts import Coding, coding
 from .rounding import FloatProducts, float_products, roundings
-from .spec import CONSTANT, Model, Slot, Spec, Term
 
 INTERCEPT = Term((), frozenset())
 

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..errors import LmError, brief
-from ..linalg.lanes import Array
-from ..linalg.solve import unpacked
-from ..linalg.triangle import packed_size
-from .averages import Averages
+from ..kernels.qr import packed_size
+from ..kernels.simd import Array
+from ..kernels.solve import unpacked
+from ..state.averages import Averages
+from ..state.keys import Groups
+from ..state.memory import check_memory
+from ..state.spec import Factor, Spec
+from ..state.state import INFINITE, N_DROPPED, N_OBS
 from .census import Census
 from .design import check_size
-from .keys import Groups
-from .memory import check_memory
-from .spec import Factor, Spec
-from .state import INFINITE, N_DROPPED, N_OBS
 
 _MOST_NUMBERS = 1 << 20  # in the triangles of one chunk
 _SQUARES = 5  # arrays the size of the triangle that a solution holds at once

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..linalg.lanes import Array
-from ..linalg.numbering import Numbering, Strings
+from ..kernels.hashtable import Numbering, Strings
+from ..kernels.simd import Array
 from .block import Bucket
 from .design import Columns
 from .fit import Fit

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import LmError, brief
-from ..linalg import features, projection
-from ..linalg.lanes import WIDTH, Array, tiled, tiles
-from ..linalg.numbering import grown
-from ..linalg.projection import COLUMNS, COUNTS, HAS_ALIASED, ROW_WIDTH, SPARE, TABLE
+from ..kernels import features, projection
+from ..kernels.hashtable import grown
+from ..kernels.projection import COLUMNS, COUNTS, HAS_ALIASED, ROW_WIDTH, SPARE, TABLE
+from ..kernels.simd import WIDTH, Array, tiled, tiles
+from ..state.matching import changed_count, have_same_unit, variable_type
+from ..state.memory import check_memory
+from ..state.rows import Rows, addresses, products
+from ..state.spec import Factor, KeyType, Numeric, Spec
 from .block import Block
 from .fit import Fit
-from .matching import changed_count, have_same_unit, variable_type
-from .memory import check_memory
-from .rows import Rows, addresses, products
-from .spec import Factor, KeyType, Numeric, Spec
 
 _BRIEF = 40_000  # rows times columns
 _NO_TILES = np.empty((0, 0, WIDTH))

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..formula.tokens import folded, tokenize
-from ..linalg.lanes import Array
-from .spec import FLOAT_ROUNDING, Numeric, Spec
+from ..kernels.simd import Array
+from ..state.spec import FLOAT_ROUNDING, Numeric, Spec
 
 _TRANSFORM_WORDS = {"degree", "raw", "center", "scale", "true", "false"}
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..linalg.lanes import Array
-from ..linalg.solve import column_norms, solve, triangulate, unshift
+from ..kernels.simd import Array
+from ..kernels.solve import column_norms, solve, triangulate, unshift
+from ..state.spec import DOUBLE_ROUNDING, FLOAT_ROUNDING
 from .design import Spans
 from .rounding import FloatProducts, powers, powers_of
-from .spec import DOUBLE_ROUNDING, FLOAT_ROUNDING
 
 _EPSILON = 2.0**-52
 _PRINTED = 1e-9  # a sum of columns that were written out to ten digits is this close to dependent

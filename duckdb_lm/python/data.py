@@ -7,10 +7,10 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from ..binding.csvfile import resolve_source
+from ..binding.schema import Asking, Schema
+from ..binding.sources import Source
 from ..calls.work import Data
-from ..engine.csvfile import resolve_source
-from ..engine.schema import Asking, Schema
-from ..engine.sources import Source
 from .frames import read_frame
 
 Connection = duckdb.DuckDBPyConnection

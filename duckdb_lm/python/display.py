@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from ..engine.quoting import identifier
+from ..binding.quoting import identifier
 
 if TYPE_CHECKING:
     from .model import LinearModel

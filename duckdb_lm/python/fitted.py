@@ -7,15 +7,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..binding.binder import Request
+from ..binding.quoting import identifier, literal
+from ..binding.schema import Schema
+from ..binding.sqltypes import check_unitable
 from ..calls.arguments import read_arguments, request_of
 from ..calls.call import Call, InputRows, ModelRows, Models
 from ..calls.fitting import accumulation, fit_models, is_instant, load_models, with_errors, with_rows
 from ..calls.work import Data, Input, Limits, Work
 from ..catalog.functions import FUNCTIONS
-from ..engine.binding import Request
-from ..engine.quoting import identifier, literal
-from ..engine.schema import Schema
-from ..engine.sqltypes import check_unitable
 from ..errors import LmError
 from ..model.block import have_same_rows
 from ..model.fit import Fit
@@ -106,7 +106,9 @@ class Fitted:
         elif role == "data":
             self._check_unchanged(purpose)
         call = self._call(name, given)
-        runner = Runner.of(given["newdata"].source if rows is not None else self.rows(f"Without {role}, {purpose}").source)
+        runner = Runner.of(
+            given["newdata"].source if rows is not None else self.rows(f"Without {role}, {purpose}").source
+        )
         output = runner.answer(call.output())
         assert isinstance(output, InputRows)
         if columns is not None:

@@ -11,10 +11,10 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from ..engine.enums import label_of
-from ..engine.quoting import identifier, literal
-from ..engine.scan import Scan
-from ..engine.schema import Schema
+from ..binding.enums import label_of
+from ..binding.quoting import identifier, literal
+from ..binding.scan import Scan
+from ..binding.schema import Schema
 
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from ..binding.quoting import identifier
 from ..calls.arrays import to_arrow
 from ..calls.call import Call, Keys
 from ..calls.results import Result, arrow_types
-from ..engine.quoting import identifier
+from ..cancel import with_own_leash
 from ..model.fit import Fit
 from ..model.names import all_names
-from ..tasks import with_own_leash
 from .data import Connection, Relation
 
 

@@ -10,17 +10,17 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from ..binding.schema import Asking
+from ..binding.sources import Source
 from ..calls.call import Call, InputRows, RowFunction
 from ..calls.work import Finished, Limits, Work, advance
-from ..engine.schema import Asking
-from ..engine.sources import Source
+from ..cancel import interruptibly
 from ..extension import statements
 from ..extension.jobs import Job, Order
 from ..extension.planner import applied_reading, drive, prepare
 from ..extension.registration import register
 from ..extension.sessions import Caller
 from ..extension.shutdown import admit
-from ..tasks import interruptibly
 from .data import NAME, Connection, Relation, connection_of, relation_of
 
 T = TypeVar("T")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..linalg.averages import COUNT, DISTINCT, FIRST, MANY, RECORD_SIZE
-from ..linalg.lanes import Array
-from ..model.averages import Averages
+from ..kernels.averages import COUNT, DISTINCT, FIRST, MANY, RECORD_SIZE
+from ..kernels.simd import Array
+from ..state.averages import Averages
 from .envelope import damaged
 
 DETAIL_SIZE = 1 + RECORD_SIZE  # the covariate's index, and its record

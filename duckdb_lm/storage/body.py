@@ -3,16 +3,16 @@
 import numpy as np
 import pyarrow as pa
 
-from ..linalg.lanes import Array
-from ..linalg.numbering import Strings
-from ..linalg.triangle import packed_size
-from ..model.averages import Averages
+from ..kernels.hashtable import Strings
+from ..kernels.qr import packed_size
+from ..kernels.simd import Array
 from ..model.design import feature_count
 from ..model.fit import Part
-from ..model.keys import KeyColumn, strings_of, text_array
-from ..model.spec import KeyType, Spec
-from ..model.state import N_OBS, Dense, Piece
-from ..model.transforms import record_size
+from ..state.averages import Averages
+from ..state.keys import KeyColumn, strings_of, text_array
+from ..state.spec import KeyType, Spec
+from ..state.state import N_OBS, Dense, Piece
+from ..state.transforms import record_size
 from .averages import DETAIL_SIZE, read_averages, write_averages
 from .checks import check_counts, check_triangles, check_weights
 from .envelope import Opened, Section, damaged, gather, pack

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..linalg.lanes import Array
-from ..linalg.numbering import Numbering
-from ..model.keys import Combinations
-from ..model.spec import Spec
-from ..model.state import INFINITE, N_DROPPED, N_OBS, Piece
+from ..kernels.hashtable import Numbering
+from ..kernels.simd import Array
+from ..state.keys import Combinations
+from ..state.spec import Spec
+from ..state.state import INFINITE, N_DROPPED, N_OBS, Piece
 from .envelope import damaged
 
 _MOST_ROWS = 2**53  # doubles count exactly up to here

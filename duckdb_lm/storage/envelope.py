@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import LmError
-from ..linalg.lanes import Array, copy_bytes, kernel, word_at
-from ..linalg.numbering import Strings
+from ..kernels.hashtable import Strings
+from ..kernels.simd import Array, copy_bytes, kernel, word_at
 
 VERSION = 2
 _MAGIC = int.from_bytes(b"DKLM", "little")

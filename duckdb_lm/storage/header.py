@@ -12,8 +12,8 @@ from ..formula.parser import MOST_COLUMNS
 from ..formula.variables import HIGHEST_DEGREE, Transform
 from ..model.contrasts import NAMES
 from ..model.design import check_size
-from ..model.matching import ANY_SECONDS
-from ..model.spec import FAMILIES, Covariate, Factor, KeyType, Model, Numeric, Reads, Spec, Term
+from ..state.matching import ANY_SECONDS
+from ..state.spec import FAMILIES, Covariate, Factor, KeyType, Model, Numeric, Reads, Spec, Term
 from .envelope import damaged
 
 _LONGEST = 1 << 23  # bytes of JSON

@@ -7,21 +7,21 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..errors import LmError, brief
-from ..linalg.lanes import Array
-from ..linalg.numbering import Numbering, Strings, grown
-from ..linalg.triangle import packed_size
-from ..model.averages import Averages
+from ..kernels.hashtable import Numbering, Strings, grown
+from ..kernels.qr import packed_size
+from ..kernels.simd import Array
 from ..model.census import Census
 from ..model.compaction import bounded
 from ..model.design import feature_design
 from ..model.fit import Fit, Part
-from ..model.keys import Groups
-from ..model.matching import merged_variable, variable_difference
-from ..model.memory import check_state
-from ..model.rows import Rows
-from ..model.spec import CONSTANT, KeyType, Spec
-from ..model.state import Piece, State
-from ..model.transforms import describe, record_size, repeated
+from ..state.averages import Averages
+from ..state.keys import Groups
+from ..state.matching import merged_variable, variable_difference
+from ..state.memory import check_state
+from ..state.rows import Rows
+from ..state.spec import CONSTANT, KeyType, Spec
+from ..state.state import Piece, State
+from ..state.transforms import describe, record_size, repeated
 from .body import read_blobs
 from .envelope import Opened
 from .header import read_header

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...engine.grid import Grid, assumed_schema, bind_grid
-from ...engine.quoting import literal
-from ...engine.schema import Asking
-from ...engine.sqltypes import Key
+from ...binding.grid import Grid, assumed_schema, bind_grid
+from ...binding.quoting import literal
+from ...binding.schema import Asking
+from ...binding.sqltypes import Key
 from ...errors import LmError, brief
 from ...formula.parser import parse, split_sides
 from ...inference.means import reference_grids
 from ...inference.reference import ReferenceGrid
 from ...inference.table import Table
-from ...linalg.lanes import Array
+from ...kernels.simd import Array
 from ...model.block import Block
 from ...model.fit import Fit
-from ...model.rows import Rows
-from ...model.spec import Factor, KeyType
+from ...state.rows import Rows
+from ...state.spec import Factor, KeyType
 from ..call import Call, ModelRows, Models
 from ..fitting import models_of
 from ..lookups import as_lookup

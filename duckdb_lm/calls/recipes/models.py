@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ...engine.schema import Asking
+from ...binding.schema import Asking
 from ...inference.anova import check_type
 from ...inference.hypothesis import read_hypothesis
 from ...inference.table import Table
-from ...linalg.lanes import Array
+from ...kernels.simd import Array
 from ...model.block import Block
 from ...model.fit import Fit, Part
 from ...storage.body import write_blobs

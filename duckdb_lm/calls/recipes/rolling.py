@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from ...engine.binding import parse_formulas
-from ...engine.meaning import refuse_learnt_terms
-from ...engine.quoting import identifier, literal
-from ...engine.scan import Scan
-from ...engine.schema import Asking
-from ...engine.sqltypes import base, ticks
+from ...binding.binder import parse_formulas
+from ...binding.meaning import refuse_learnt_terms
+from ...binding.quoting import identifier, literal
+from ...binding.scan import Scan
+from ...binding.schema import Asking
+from ...binding.sqltypes import base, ticks
 from ...errors import LmError, brief
 from ...inference.rolling import Recorder, Rolling
 from ...inference.timeline import Window

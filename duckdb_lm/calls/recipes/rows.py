@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...engine.binding import bind, parse_formulas
-from ...engine.enums import bind_as_fitted
-from ...engine.meaning import check_counted_times
-from ...engine.schema import Asking
+from ...binding.binder import bind, parse_formulas
+from ...binding.enums import bind_as_fitted
+from ...binding.schema import Asking
 from ...errors import LmError
 from ...model.fit import Fit
 from ...model.projector import Projector
@@ -70,8 +69,6 @@ def _rows(call: Call, models: Models, is_prediction: bool) -> Asking[Input]:
         data = yield from call.open("newdata" if has_newdata or is_missing else "data")
     request = replace(call.request, cluster=None, is_applied=True)  # only the fitted rows have clusters
     formulas = models.formulas or parse_formulas(request, data.schema, with_response=not is_prediction)
-    if fitted:
-        check_counted_times(formulas[0], fitted.schema, data.schema)
     scan = yield from bind_as_fitted(
         lambda marked: bind(request, marked, data.source.sql, data.schema, is_prediction), formulas, models.fit
     )

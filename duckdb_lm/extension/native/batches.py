@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from ...binding.scan import Column
 from ...calls.work import Shortcut
-from ...engine.scan import Column
 from ...errors import LmError
-from ...linalg.lanes import Array, address_of
-from ...linalg.numbering import Strings, grown
+from ...kernels.hashtable import Strings, grown
+from ...kernels.simd import Array, address_of
 from ..jobs import Job
 from ..passes import VECTOR, Pass
 from ..statements import STAGES

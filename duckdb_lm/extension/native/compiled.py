@@ -5,8 +5,8 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba import types
 
-from ...linalg.lanes import Pointer, inlined
-from ...linalg.pointers import words_at
+from ...kernels.pointers import words_at
+from ...kernels.simd import Pointer, inlined
 from . import capi
 
 

@@ -11,8 +11,8 @@ from functools import cache, wraps
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ...cancel import Stopped
 from ...errors import LmError
-from ...tasks import Stopped
 from ..callbacks import CALLBACKS, Style
 from . import capi, values
 

@@ -9,10 +9,10 @@ from functools import cache
 import numpy as np
 from numba import types
 
-from ...linalg.cache import cached_cfunc
-from ...linalg.digest import digest
-from ...linalg.lanes import CFUNC_OPTIONS, Pointer, copy_bytes, doubles_at, inlined
-from ...linalg.pointers import call_address, int8s_at, int16s_at, int32s_at, stack, words_at
+from ...kernels.cache import cached_cfunc
+from ...kernels.digest import digest
+from ...kernels.pointers import call_address, int8s_at, int16s_at, int32s_at, stack, words_at
+from ...kernels.simd import CFUNC_OPTIONS, Pointer, copy_bytes, doubles_at, inlined
 from . import compiled
 from .compiled import DATA, SELECTION, VALIDITY, flat_view, is_valid
 

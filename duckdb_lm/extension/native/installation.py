@@ -12,7 +12,7 @@ from typing import Any
 
 import _duckdb
 
-from ...engine.builtins import opening_scratch
+from ...binding.builtins import opening_scratch
 from ..callbacks import CALLBACKS, Callback, Style
 from ..macros import Macro, macros
 from . import capi, execution

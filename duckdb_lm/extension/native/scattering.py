@@ -5,9 +5,9 @@ import ctypes
 import numpy as np
 import pyarrow as pa
 
-from ...linalg.lanes import Array, brief_kernel, copy_bytes, kernel
-from ...linalg.pointers import int32s_at, stack, words_at
-from ...model.keys import strings_of, validity
+from ...kernels.pointers import int32s_at, stack, words_at
+from ...kernels.simd import Array, brief_kernel, copy_bytes, kernel
+from ...state.keys import strings_of, validity
 from . import capi, compiled
 from .gathering import INLINE, TEXT
 

@@ -14,8 +14,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from ...cancel import Stopped
 from ...errors import LmError
-from ...tasks import Stopped
 from ..callbacks import CALLBACKS, Callback, Style
 from ..dialogue import failing
 from ..jobs import Job

@@ -17,7 +17,7 @@ from types import FrameType
 
 import duckdb
 
-from ...tasks import PATIENCE
+from ...cancel import PATIENCE
 from ..interrupts import is_watched, unwatch
 from ..native.installation import why_not_installed
 from ..sessions import Held, Session

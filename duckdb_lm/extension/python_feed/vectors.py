@@ -3,11 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
+from ...binding.scan import Column, Scan
 from ...calls.arrays import to_arrow
 from ...calls.results import struct_type
 from ...catalog.functions import FUNCTIONS
-from ...engine.scan import Column, Scan
-from ...model.keys import strings_of, validity
+from ...state.keys import strings_of, validity
 from ..jobs import Job
 from ..passes import Pass
 from .sessions import PythonSession

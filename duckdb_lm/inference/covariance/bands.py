@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...linalg import update
-from ...linalg.lanes import WIDTH, Array
-from ...linalg.triangle import packed_size
+from ...kernels import update
+from ...kernels.qr import packed_size
+from ...kernels.simd import WIDTH, Array
 from ...model.fit import Sandwich
 
 

@@ -4,13 +4,13 @@ import threading
 
 import numpy as np
 
-from ...linalg import update
-from ...linalg.lanes import WIDTH, Array, kernel, tiles
-from ...linalg.numbering import grown
+from ...kernels import update
+from ...kernels.hashtable import grown
+from ...kernels.simd import WIDTH, Array, kernel, tiles
 from ...model.fit import Sandwich
-from ...model.keys import Combinations, Levels
-from ...model.memory import check_state
-from ...model.spec import KeyType
+from ...state.keys import Combinations, Levels
+from ...state.memory import check_state
+from ...state.spec import KeyType
 from .bands import Bands
 from .estimator import Sample, ScoredRows
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from ...linalg.lanes import Array
+from ...kernels.simd import Array
 from ...model.fit import Sandwich
-from ...model.rows import Rows
+from ...state.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...linalg import update
-from ...linalg.lanes import Array, tiles
+from ...kernels import update
+from ...kernels.simd import Array, tiles
 from ...model.fit import Sandwich
-from ...model.memory import check_state
+from ...state.memory import check_state
 from .bands import Bands
 from .copies import Copies
 from .estimator import Sample, ScoredRows

@@ -8,13 +8,13 @@ basis timestamps lose no digits.
 import numpy as np
 
 from ...errors import LmError
-from ...linalg import update
-from ...linalg.lanes import WIDTH, Array, at, kernel, load, mul, splat, start, store
+from ...kernels import update
+from ...kernels.simd import WIDTH, Array, at, kernel, load, mul, splat, start, store
 from ...model.fit import Sandwich
 from ...model.projector import Projector
-from ...model.rows import Rows
-from ...model.spec import KeyType
-from ...model.state import N_OBS
+from ...state.rows import Rows
+from ...state.spec import KeyType
+from ...state.state import N_OBS
 from ..rowwise import NEARLY_ONE
 from .bands import Bands
 from .clusters import Clustered

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...engine.quoting import literal
+from ...binding.quoting import literal
 from ...errors import LmError, brief, nearest
 from ..data import Relation
 from .style import GUIDE, INK, new_figure, plain

@@ -8,9 +8,9 @@ import duckdb
 import numpy as np
 from duckdb import ColumnExpression, ConstantExpression, Expression
 
-from ...engine.quoting import identifier
+from ...binding.quoting import identifier
 from ...errors import LmError, brief, listing
-from ...linalg.lanes import Array
+from ...kernels.simd import Array
 from ..data import Relation
 
 if TYPE_CHECKING:

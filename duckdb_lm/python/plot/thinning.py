@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ...linalg.lanes import Array
+from ...kernels.simd import Array
 from ..data import Relation
 from .tables import numbers
 

@@ -1,0 +1,273 @@
+"""Binds formulas to a source's columns: each variable gets its SQL and its kind."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from ..errors import LmError, brief, listing, nearest
+from ..formula.coding import with_dummies
+from ..formula.parser import Formula, Sides, parse, split_sides
+from ..formula.tokens import Span, folded, named, tokenize
+from ..formula.variables import Variable, plain
+from ..model.contrasts import contrast_name
+from ..state.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Reads, Spec, Term, answers_to
+from .covariates import Predictor, find_covariates
+from .expressions import Scale, Translation, translate
+from .quoting import identifier
+from .scan import Scan
+from .schema import Asking, Question, Schema
+from .sqltypes import FACTORS, Key, Number, as_key, as_number, base, collation_question, presence
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments that decide what is read and fitted."""
+
+    formulas: tuple[str, ...]
+    group_by: tuple[str, ...] = ()
+    weights: str | None = None
+    cluster: str | None = None
+    order_by: str | None = None
+    contrasts: tuple[tuple[str | None, str], ...] = ()  # by factor, or with None for every factor
+    needs_response: bool = True
+    keeps_covariates: bool = False  # for marginal means
+    is_applied: bool = False  # to other rows than the fit's own, which then learn nothing
+
+
+@dataclass(frozen=True)
+class _Expression:
+    sql: str
+    type: str | None  # known at once for a plain column
+    columns: frozenset[str]
+    is_windowed: bool = False
+    translation: Translation | None = None
+
+    @property
+    def counted_units(self) -> tuple[str, ...]:
+        return self.translation.counted_units if self.translation else ()
+
+
+def expression(span: Span, schema: Schema, partition: tuple[str, ...] = ()) -> _Expression:
+    if (name := span.column) is not None:
+        if found := schema.get(name):
+            return _Expression(identifier(found[0]), found[1], frozenset(found[:1]))
+        if not schema.get(name.split(".")[0]):
+            raise span.error(schema.missing(name))
+    found_sql = translate(span, schema, partition)
+    return _Expression(found_sql.sql, None, found_sql.columns, found_sql.is_windowed, found_sql)
+
+
+def _weights(request: Request, schema: Schema) -> Span | None:
+    if request.weights is None:
+        return None
+    return named(request.weights) if schema.get(request.weights) else tokenize(request.weights)
+
+
+@lru_cache(maxsize=64)
+def parse_formulas(request: Request, schema: Schema, with_response: bool = True) -> tuple[Formula, ...]:
+    """Without `with_response`, the schema need not have the response's columns."""
+    formulas = tuple(
+        _parse(split_sides(text, request.needs_response), request, schema, with_response) for text in request.formulas
+    )
+    for what, variables in (
+        ("response", [each.response for each in formulas]),
+        ("absorbed factor", [each.absorbed for each in formulas]),
+    ):
+        if len({variable and variable.key for variable in variables}) > 1:
+            shown = listing(dict.fromkeys(variable.label if variable else "none" for variable in variables))
+            raise LmError(f"The formulas to compare must have the same {what}, and these have: {shown}.")
+    return formulas
+
+
+def _parse(sides: Sides, request: Request, schema: Schema, with_response: bool) -> Formula:
+    if not sides.has_dot:
+        return parse(sides)
+    taken = {folded(name) for name in (*request.group_by, request.cluster, request.order_by) if name}
+    for span in (sides.left, _weights(request, schema), sides.absorbed):
+        if span and span.tokens and with_response and span is not sides.absorbed:
+            taken |= {folded(name) for name in expression(span, schema).columns}
+        elif span:
+            taken |= {folded(token.value) for token in span.tokens if token.is_name}
+    return parse(sides, [name for name in schema.names if folded(name) not in taken])
+
+
+@dataclass(frozen=True, eq=False)
+class _Draft:
+    """Variables with their SQL, before their types are known."""
+
+    request: Request
+    formulas: tuple[Formula, ...]
+    schema: Schema
+    variables: dict[tuple[str, str], Variable]  # by role and key
+    expressions: list[_Expression]  # for the variables, the group keys, the cluster and the weights
+    is_new: bool
+
+
+def bind(
+    request: Request, formulas: tuple[Formula, ...], source: str, schema: Schema, is_new: bool = False
+) -> Asking[Scan]:
+    """With `is_new` the rows are only predicted for, and need no response, weights or cluster."""
+    draft = _draft(request, formulas, schema, is_new)
+    unknown = [each.sql for each in draft.expressions if each.type is None]
+    answers = iter((yield Question(source, tuple(f"typeof({sql})" for sql in unknown))) if unknown else ())
+    types = tuple(each.type or next(answers) for each in draft.expressions)
+    texts = [each.sql for each, kind in zip(draft.expressions, types, strict=True) if kind == "VARCHAR"]
+    answers = iter((yield Question(source, tuple(map(collation_question, texts)))) if texts else ())
+    return _finish(draft, types, tuple(next(answers) if kind == "VARCHAR" else "0000" for kind in types))
+
+
+@lru_cache(maxsize=64)
+def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_new: bool) -> _Draft:
+    variables: dict[tuple[str, str], Variable] = {}
+    for formula in formulas:
+        if formula.response and not is_new:
+            variables.setdefault(("response", formula.response.key), formula.response)
+        if formula.absorbed:
+            variables["absorbed", formula.absorbed.key] = formula.absorbed
+    used = {formula.variables[i].key for formula in formulas for term in formula.terms for i in term}
+    for variable in (variable for formula in formulas for variable in formula.variables):
+        if variable.key in used or variable.is_offset:
+            variables.setdefault(("predictor", variable.key), variable)
+        elif not is_new:  # R drops the rows where even a subtracted variable is missing
+            variables.setdefault(("unused", variable.key), variable)
+    partition = tuple(schema.column(name, "group_by")[0] for name in request.group_by)
+    if len(set(partition)) < len(partition):
+        raise LmError("group_by names a column twice.")
+    spans = [variable.expression for variable in variables.values()] + [named(name) for name in partition]
+    if request.cluster and not is_new:
+        spans.append(named(schema.column(request.cluster, "cluster")[0]))
+    if request.order_by:
+        spans.append(named(schema.column(request.order_by, "order_by")[0]))
+    if (weights := _weights(request, schema)) and not is_new:
+        spans.append(weights)
+    return _Draft(request, formulas, schema, variables, [expression(span, schema, partition) for span in spans], is_new)
+
+
+@lru_cache(maxsize=64)
+def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) -> Scan:
+    request = draft.request
+    expressions = list(map(_with_learnt_scales, draft.expressions)) if request.is_applied else draft.expressions
+    typed = iter(zip(expressions, types, collations, strict=True))
+    variables: list[Numeric | Factor] = []
+    numbers, levels = {}, {}
+    for i, (((role, _), variable), (bound, kind, collation)) in enumerate(
+        zip(draft.variables.items(), typed, strict=False)
+    ):
+        is_factor = variable.is_factor or (base(kind) in FACTORS and not variable.transform and not variable.is_offset)
+        if is_factor and role in ("predictor", "absorbed"):
+            levels[i] = as_key(bound.sql, kind, collation, is_factor=True)
+            variables.append(replace(_factor(variable, levels[i], request), counted_units=bound.counted_units))
+            continue
+        is_ignored = role == "unused" or (draft.is_new and as_number(bound.sql, kind) is None)
+        number = presence(bound.sql, kind) if is_ignored else _number(variable, role, bound, kind)
+        has_float = bound.type is None and any(draft.schema.column(name, "")[1] == "FLOAT" for name in bound.columns)
+        transform = None if is_ignored else variable.transform
+        rounding = FLOAT_ROUNDING if has_float and kind == "DOUBLE" else number.rounding
+        variables.append(
+            Numeric(
+                variable.label,
+                variable.key,
+                number.unit,
+                rounding,
+                transform,
+                variable.expression.key * bool(transform),
+                bound.counted_units,
+            )
+        )
+        numbers[i] = number.sql
+    keys = tuple(as_key(each.sql, kind, order) for _, (each, kind, order) in zip(request.group_by, typed, strict=False))
+    cluster = order = weights = None
+    if request.cluster and not draft.is_new:
+        bound, kind, collation = next(typed)
+        cluster = as_key(bound.sql, kind, collation, is_factor=True)
+    if request.order_by:
+        bound, kind, collation = next(typed)
+        order = as_key(bound.sql, kind, collation)
+    if (span := _weights(request, draft.schema)) and not draft.is_new:
+        weights = _number(plain(span), "weights", *next(typed)[:2]).sql
+    place = {name: i for i, name in enumerate(draft.variables)}
+    if not draft.is_new and draft.formulas:
+        check_contrasts(request.contrasts, variables)
+    absorbed = next((i for (role, _), i in place.items() if role == "absorbed"), None)
+    models = tuple(_model(formula, place, set(levels)) for formula in draft.formulas)
+    is_windowed = any(each.is_windowed for each in draft.expressions)
+    spec = Spec(tuple(variables), models, absorbed, span.key if span and weights else None, is_windowed)
+    written = tuple(each.sql for each in draft.expressions if each.type is None)
+    translations = [each.translation for each in draft.expressions if each.translation]
+    anchored = next((each.anchored for each in translations if each.anchored), None)
+    if anchored and request.is_applied and not draft.is_new:
+        raise anchored.error(
+            "This window depends on all the fitted rows or counts from the first, so over other rows it would mean "
+            "something else. Use the fit's own rows, with no stored model. Or compute it as a column, and fit that."
+        )
+    scan = Scan(spec, keys, numbers, levels, weights, cluster, order, written=written, anchored=anchored)
+    scales = list({each.key: each for own in translations for each in own.scales if each.transform.is_learnt}.values())
+    if request.is_applied:
+        return replace(scan, constants=tuple(c for each in scales for c in (each.centre_column, each.spread_column)))
+    return _with_covariates(scan, draft, types, scales) if request.keeps_covariates or scales else scan
+
+
+def _with_learnt_scales(bound: _Expression) -> _Expression:
+    return replace(bound, sql=bound.translation.learnt_sql) if bound.translation else bound
+
+
+def _with_covariates(scan: Scan, draft: _Draft, types: tuple[str, ...], scales: list[Scale]) -> Scan:
+    predictors = {}
+    for i, ((role, _), variable) in enumerate(draft.variables.items()):
+        if role in ("predictor", "absorbed"):
+            bound = draft.expressions[i]
+            predictors[i] = Predictor(
+                variable.expression, bound.translation, bound.sql, types[i], i in scan.levels, role == "absorbed"
+            )
+    partition = [draft.schema.column(name, "group_by")[0] for name in draft.request.group_by]
+    covariates, reads = find_covariates(predictors, scales, draft.schema, partition)
+    every = tuple(reads.get(i, Reads()) for i in range(len(draft.variables)))
+    spec = replace(scan.spec, covariates=tuple(covariates), reads=every)
+    return replace(scan, spec=spec, covariates=tuple(covariates.values()))
+
+
+def _number(variable: Variable, role: str, bound: _Expression, kind: str) -> Number:
+    if number := as_number(bound.sql, kind):
+        return number
+    name = brief(variable.expression.column or variable.expression.text, 60)
+    problem = f"{name} has type {brief(kind, 60)}, which cannot be in a model. Cast it to a number or to text."
+    if role != "predictor" or variable.transform or variable.is_offset:
+        place = {"response": "the response", "weights": "a weight"}.get(role, "this")
+        problem = f"{name} has type {brief(kind, 60)}, but {place} must be a number."
+        if base(kind) == "VARCHAR":
+            problem += (
+                f" If it holds numbers, write CAST({name} AS DOUBLE), which shows any value that it cannot read: mend "
+                "those with replace() or nullif(). A CSV file's column is text if it is empty, or has one value such "
+                "as 1,5, a unit or a second header."
+            )
+    raise variable.expression.error(problem)
+
+
+def chosen_contrast(contrasts: Sequence[tuple[str | None, str]], factor: Factor, default: str) -> str:
+    return next((choice for name, choice in contrasts if name is None or answers_to(factor, name)), default)
+
+
+def check_contrasts(contrasts: Sequence[tuple[str | None, str]], variables: Sequence[Numeric | Factor]) -> None:
+    factors = [variable for variable in variables if isinstance(variable, Factor)]
+    for name, _ in contrasts:
+        if name is not None and not any(answers_to(factor, name) for factor in factors):
+            advice = nearest(name, (factor.label for factor in factors), "factors")
+            raise LmError(f"contrasts: {brief(name)} is not a factor of the model. {advice}")
+
+
+def _factor(variable: Variable, key: Key, request: Request) -> Factor:
+    is_implicit = not variable.is_factor
+    is_column = is_implicit and variable.expression.column is not None
+    factor = Factor(
+        variable.label, variable.key, key.type, "", variable.reference, variable.expression.key, is_implicit, is_column
+    )
+    contrast = chosen_contrast(request.contrasts, factor, "poly" if variable.is_ordered else "treatment")
+    return replace(factor, contrast=contrast_name(variable.contrast or contrast))
+
+
+def _model(formula: Formula, place: dict[tuple[str, str], int], factors: set[int]) -> Model:
+    terms = [tuple(place["predictor", formula.variables[i].key] for i in term) for term in formula.terms]
+    coded = tuple(map(Term, terms, with_dummies(terms, factors, formula.intercept)))
+    offsets = tuple(place["predictor", variable.key] for variable in formula.variables if variable.is_offset)
+    response = place.get(("response", formula.response.key)) if formula.response else None
+    return Model(formula.text, formula.key, response, offsets, formula.intercept, coded)

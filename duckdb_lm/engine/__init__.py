@@ -1,1 +1,0 @@
-"""Everything that knows DuckDB: names, types, expressions and reading rows."""

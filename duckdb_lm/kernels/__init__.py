@@ -1,0 +1,1 @@
+"""Compiled code, with numba. It knows nothing of SQL or formulas."""

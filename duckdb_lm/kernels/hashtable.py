@@ -1,0 +1,254 @@
+"""A hash table that numbers byte strings in order of first appearance."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .simd import Array, at, inlined, kernel, prefetch, start, word_at
+
+_NULL, _LONG = 18, 17  # in place of a length, which is kept for strings that fit in two words
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_NONE = np.empty(0, np.int64)
+_ALL_VALID = np.empty(0, np.uint8)
+_CHUNK = 128
+_SMALL = 1 << 22  # integers below this are also looked up in a plain array
+_MASKS = np.array([(1 << 8 * max(0, size)) - 1 for size in range(-8, 9)], np.uint64)  # of size + 8
+_MARK_BITS, _MARK = np.uint64(5), np.uint64(31)
+
+
+@dataclass(frozen=True)
+class Strings:
+    """Byte strings in one buffer: `width` bytes each, or between `offsets`. `valid` is 0 for NULL."""
+
+    data: Array
+    count: int
+    width: int = 0
+    offsets: Array = field(default_factory=lambda: _NONE)
+    valid: Array = field(default_factory=lambda: _ALL_VALID)
+
+    @staticmethod
+    def of_rows(values: Array) -> "Strings":
+        """One string for each number, or for each row of a matrix."""
+        values = np.ascontiguousarray(values)
+        width = values.itemsize * (values.shape[1] if values.ndim == 2 else 1)
+        return Strings(values.reshape(-1).view(np.uint8), len(values), width)
+
+    def __getitem__(self, rows: slice) -> "Strings":
+        first, last, _ = rows.indices(self.count)
+        if self.width:
+            data = self.data[first * self.width : last * self.width]
+            return Strings(data, last - first, self.width, valid=self.valid[rows])
+        return Strings(self.data, last - first, 0, self.offsets[first : last + 1], self.valid[rows])
+
+    def words(self, null: int) -> Array:
+        """Strings of eight bytes as integers."""
+        words = self.data.view(np.int64)
+        return np.where(self.valid, words, null) if len(self.valid) else words
+
+
+@inlined
+def word_within(address: int, size: int, end: int) -> np.uint64:
+    """Up to eight bytes, without reading past `end`. Buffers are at least eight bytes long."""
+    over = max(0, address + 8 - end)
+    return (word_at(address - over) >> np.uint64(8 * over & 63)) & _MASKS[min(size, 8) + 8]
+
+
+@inlined
+def mix(word: np.uint64, other: np.uint64) -> np.uint64:
+    word *= _ODD
+    return (word ^ (word >> np.uint64(32)) ^ other) * _ODD
+
+
+@inlined
+def _same(a: int, b: int, size: int) -> bool:
+    for k in range(0, size - 8, 8):
+        if word_at(a + k) != word_at(b + k):
+            return False
+    return word_at(a + size - 8) == word_at(b + size - 8)
+
+
+@inlined
+def _holds(slots: Array, slot: np.uint64, head: np.uint64, tail: np.uint64, mark: np.uint64) -> bool:
+    return bool((slots[slot, 0] ^ head) | (slots[slot, 1] ^ tail) | (slots[slot, 2] & _MARK ^ mark) == 0)
+
+
+@kernel
+def _number(
+    address: int, end: int, width: int, offsets: Array, valid: Array, first: int, grow: bool,
+    slots: Array, store: Array, bounds: Array, firsts: Array, size: int, ids: Array, words: Array,
+) -> tuple[int, int]:  # fmt: skip
+    """Numbers the strings from `first` until the table is full. Returns the next string and the table's size.
+
+    A slot holds a string itself if it fits in two words and else its hash, then its number and length.
+    """
+    mask, drop = np.uint64(len(slots) - 1), np.uint64(64 - int(np.log2(len(slots))))
+    stored, fixed, large = np.int64(store.ctypes.data), len(offsets) == 0, len(slots) > 1 << 12
+    for chunk in range(first, len(ids), _CHUNK):
+        stop = min(len(ids), chunk + _CHUNK)
+        for i in range(chunk, stop):
+            begin = address + (i * width if fixed else offsets[i])
+            length = width if fixed else offsets[i + 1] - offsets[i]
+            if width == 8:
+                head, tail, kind = word_at(begin), np.uint64(0), 8
+            elif length <= 16 and begin + 16 <= end:
+                masks = _MASKS[np.uint64(min(length, 8) + 8)], _MASKS[np.uint64(length)]
+                head, tail, kind = word_at(begin) & masks[0], word_at(begin + 8) & masks[1], length
+            else:
+                head, tail, kind = (
+                    word_within(begin, length, end),
+                    word_within(begin + 8, length - 8, end),
+                    min(length, _LONG),
+                )
+                for byte in range(16, length, 8):
+                    tail = mix(tail, word_within(begin + byte, length - byte, end))
+            if len(valid) and not valid[i]:
+                head, tail, kind = np.uint64(0), np.uint64(0), _NULL
+            slot, k = mix(head, tail) >> drop, np.uint64(i - chunk)
+            words[k, 0], words[k, 1], words[k, 2], words[k, 3] = head, tail, kind + 1, slot
+            if large:
+                prefetch(at(start(slots), 3 * np.int64(slot)))
+        for i in range(chunk, stop):
+            k = np.uint64(i - chunk)
+            head, tail, mark, slot = words[k, 0], words[k, 1], words[k, 2], words[k, 3]
+            if _holds(slots, slot, head, tail, mark) and mark != _LONG + 1:
+                ids[np.uint64(i)] = slots[slot, 2] >> _MARK_BITS
+                continue
+            kind = int(np.int64(mark)) - 1
+            begin = address + (i * width if fixed else offsets[i])
+            length = 0 if kind == _NULL and not fixed else width if fixed else offsets[i + 1] - offsets[i]
+            found = np.int64(-1)
+            while slots[slot, 2]:
+                if _holds(slots, slot, head, tail, mark):
+                    n = np.int64(slots[slot, 2] >> _MARK_BITS)
+                    if kind != _LONG or (
+                        bounds[n + 1] - bounds[n] == length and _same(begin, stored + bounds[n], length)
+                    ):
+                        found = n
+                        break
+                slot = (slot + np.uint64(1)) & mask
+            if found < 0 and grow:
+                if size == len(firsts) or bounds[size] + length > len(store):
+                    return i, size
+                for byte in range(length):
+                    store[bounds[size] + byte] = word_within(begin + byte, 1, end)
+                found, firsts[size], bounds[size + 1] = np.int64(size), i, bounds[size] + length
+                slots[slot, 0], slots[slot, 1], slots[slot, 2] = head, tail, np.uint64(size) << _MARK_BITS | mark
+                size += 1
+            ids[i] = found
+    return len(ids), size
+
+
+@kernel
+def _rehash(old: Array, slots: Array) -> None:
+    mask, drop = np.uint64(len(slots) - 1), np.uint64(64 - int(np.log2(len(slots))))
+    for i in range(len(old)):
+        if old[i, 2]:
+            slot = mix(old[i, 0], old[i, 1]) >> drop
+            while slots[slot, 2]:
+                slot = (slot + np.uint64(1)) & mask
+            slots[slot, 0], slots[slot, 1], slots[slot, 2] = old[i, 0], old[i, 1], old[i, 2]
+
+
+@kernel
+def _look_up(address: int, known: Array, ids: Array) -> bool:
+    """Numbers small integers seen before, from an array of their numbers plus one. Returns whether all were."""
+    missed = False
+    for i in range(len(ids)):
+        value = word_at(address + 8 * i)
+        ids[i] = known[value] - 1 if value < np.uint64(len(known)) else -1
+        missed |= ids[i] < 0
+    return not missed
+
+
+def grown(array: Array, rows: int) -> Array:
+    """The array with room for at least `rows` rows; new ones are zero."""
+    if rows <= len(array):
+        return array
+    larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+class Numbering:
+    """Gives equal strings equal numbers, from 0. NULL is a string like any other."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.null = -1  # the number of NULL, once seen
+        self.introduced: Array = _NONE  # where the last call to `add` first met each new string
+        self._slots = np.zeros((256, 3), np.uint64)
+        self._store = np.zeros(512, np.uint8)
+        self._bounds = np.zeros(33, np.int64)
+        self._firsts = np.zeros(32, np.int32)
+        self._remembered = 0
+        self._small: Array | None = np.zeros(0, np.int32)  # None once some value is not small
+
+    @property
+    def nbytes(self) -> int:
+        return self._slots.nbytes + int(self._bounds[self.size]) + 12 * self.size
+
+    def add(self, strings: Strings) -> Array:
+        before, (ids, missed) = self.size, self._recall(strings)
+        if missed is None:
+            ids = self._run(strings, True)
+        elif len(missed):
+            ids[missed] = self._run(Strings.of_rows(strings.data.view(np.int64)[missed]), True)
+        self.introduced = (
+            self._firsts[before : self.size] if missed is None else missed[self._firsts[before : self.size]]
+        )
+        if len(strings.valid) and self.null < 0 and not strings.valid.all():
+            self.null = int(ids[strings.valid.argmin()])
+        if strings.width == 8 and strings.count >= _CHUNK:
+            self._remember()
+        return ids
+
+    def find(self, strings: Strings) -> Array:
+        """The numbers of known strings, and -1 for the rest. Threads may call this together."""
+        ids, missed = self._recall(strings)
+        return ids if missed is not None and not len(missed) else self._run(strings, False)
+
+    def _recall(self, strings: Strings) -> tuple[Array, Array | None]:
+        """The numbers found in the array of small integers, and where the rest are; or None if it cannot serve."""
+        if self._small is None or strings.width != 8 or len(strings.valid) or strings.count < _CHUNK:
+            return _NONE, None
+        ids = np.empty(strings.count, np.int32)
+        return ids, _NONE if _look_up(strings.data.ctypes.data, self._small, ids) else np.flatnonzero(ids < 0)
+
+    def _remember(self) -> None:
+        if self._small is not None and self.size > self._remembered:
+            ids, self._remembered = np.arange(self._remembered, self.size, dtype=np.int32), self.size
+            ids = ids[ids != self.null]
+            values = self.contents()[0].view(np.uint64)[ids]
+            if (largest := int(values.max(initial=0))) >= _SMALL:
+                self._small = None
+                return
+            self._small = grown(self._small, largest + 1)
+            self._small[values] = ids + 1
+
+    def contents(self) -> tuple[Array, Array]:
+        """The strings in order: their bytes and their offsets."""
+        return self._store[: self._bounds[self.size]], self._bounds[: self.size + 1]
+
+    def _run(self, strings: Strings, grow: bool) -> Array:
+        ids, words = np.empty(strings.count, np.int32), np.empty((_CHUNK, 4), np.uint64)
+        data = strings.data if len(strings.data) >= 8 else np.concatenate([strings.data, np.zeros(8, np.uint8)])
+        address, done = data.ctypes.data, 0
+        while True:
+            done, self.size = _number(
+                address, address + len(data), strings.width, strings.offsets, strings.valid, done, grow,
+                self._slots, self._store, self._bounds, self._firsts, self.size, ids, words,
+            )  # fmt: skip
+            if done == strings.count:
+                return ids
+            self._enlarge()
+
+    def _enlarge(self) -> None:
+        if self.size < len(self._firsts):
+            self._store = grown(self._store, len(self._store) + 1)
+            return
+        capacity = self.size * (4 if self.size < 1 << 14 else 2)
+        # Small tables stay sparse, since a collision costs a mispredicted branch; large ones stay compact.
+        slots = np.zeros((min(8 * capacity, max(1 << 17, 2 * capacity)), 3), np.uint64)
+        _rehash(self._slots, slots)
+        self._slots, self._firsts = slots, grown(self._firsts, capacity)
+        self._bounds = np.concatenate([self._bounds, np.zeros(capacity + 1 - len(self._bounds), np.int64)])

@@ -1,1 +1,0 @@
-"""Compiled numerical kernels. Nothing here knows SQL or formulas."""

@@ -1,0 +1,156 @@
+"""Refuses text columns that were surely meant as something else, since as factors they would give another model."""
+
+import re
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import LmError, brief
+from ..kernels.hashtable import grown
+from ..kernels.simd import Array
+from .keys import Levels
+from .numerals import MISSING, NUMBER, QUANTITY, cast_advice, quoted, unit_of
+from .state import State
+
+_NOT_A_NUMBER = r"^\d+\.\d+\.\d{1,2}$|^\d{1,3}(\.\d{1,3}){3}$|^\d+(st|nd|rd|th)$"  # versions, addresses and ranks
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = rf"(?i)^\s*(\d{{1,4}}[-/. ]+(\d\d?|{_MONTH})[-/., ]+\d{{1,4}}|{_MONTH}[. ]+\d\d?,? \d{{2,4}})([ T].*)?\s*$"
+_PADDED_NA = r"^ +(NA|#N/A) *$|^(NA|#N/A) +$"
+_MOST_DOSES = 10  # so many labels such as '10 mg' are a factor
+_FEWEST_MEASUREMENTS = 5
+_MOST_UNITS = 3  # with more endings they are codes, such as '12B'
+
+
+def check_text(state: State, from_csv: bool) -> None:
+    """Of measurements. In a CSV file, also of empty columns, dates left as text, and levels spelt in two ways."""
+    for f, counts in enumerate(state.level_rows):
+        factor = state.spec.factor(f)
+        is_absorbed = f >= state.spec.coded
+        if factor.type.family != "text" or not (factor.is_column or (is_absorbed and factor.key == factor.argument)):
+            continue
+        name = brief(factor.label, 40)
+        labels = state.levels[f].labels()
+        if from_csv and 0 < len(labels) == labels.null_count:
+            raise LmError(f"The column {name} is empty: every value is missing. Leave it out of the formula.")
+        rows = grown(counts, len(labels))[: len(labels), 0]
+        is_seen = _matches(labels, "") if from_csv else rows > 0  # even a dropped row can make a file's column text
+        labels = labels.filter(is_seen)
+        rows = rows[is_seen]
+        if rows.any() and not is_absorbed and _matches(labels, r"\d").any():
+            if from_csv:
+                _check_dates(name, labels, rows)
+            _check_measurements(name, labels, rows)
+        if from_csv and (padded := _matches(labels, _PADDED_NA)).any():
+            raise LmError(
+                f"{name} has the level '{labels[padded.argmax()]}', with spaces. Write nullif(trim({name}), "
+                f"'{labels[padded.argmax()].as_py().strip()}') if it means missing, or factor({name}) to keep it."
+            )
+        if from_csv and (pair := _spelt_twice(labels)):
+            cause, mended = _difference(name, *pair)
+            raise LmError(f"{name} has levels that {cause}. Write {mended}, or factor({name}) to keep them apart.")
+
+
+def check_keys(argument: str, levels: Levels) -> None:
+    """Refuses a CSV file's group key or cluster that is spelt in two ways."""
+    if levels.type.family == "text" and (pair := _spelt_twice(levels.labels().drop_null())):
+        cause, mended = _difference("the column", *pair)
+        raise LmError(
+            f"{argument} has values that {cause}. Give a query as data, and select {mended} in it. "
+            "A query that leaves them as they are keeps them apart."
+        )
+
+
+def _check_dates(name: str, labels: pa.Array, rows: Array) -> None:
+    dates = _matches(labels, _DATE)
+    if 2 * rows[dates].sum() <= rows.sum():
+        return
+    keep = f"or write factor({name}) if its values are categories."
+    if not dates.all():
+        raise LmError(
+            f"{name} is text, but most values are dates (one is '{brief(labels[(~dates).argmax()], 40)}'). "
+            f"Mend that value, or take out its line if it is no observation; {keep}"
+        )
+    raise LmError(
+        f"{name} was read as text, but holds dates such as '{brief(labels[0], 40)}'. Give their own format "
+        f"to strptime({name}, ...) or to read_csv()'s dateformat, as '%m/%d/%Y' is for 12/31/2024; {keep}"
+    )
+
+
+def _check_measurements(name: str, labels: pa.Array, rows: Array) -> None:
+    is_plain = _matches(labels, r"^\d+$")
+    if is_plain.all():
+        return
+    is_missing = _matches(labels, MISSING)
+    is_code = _matches(labels, _NOT_A_NUMBER)
+    is_number = _matches(labels, NUMBER) & ~is_code
+    is_quantity = _matches(labels, QUANTITY) & ~is_code & ~is_number
+    if _are_measured(labels.filter(is_quantity), rows[is_quantity]):
+        is_number |= is_quantity
+    if 2 * rows[is_number].sum() <= rows[~is_missing].sum():
+        return
+    is_other = ~is_number & ~is_missing
+    is_formatted = is_number & ~_matches(labels, r"^-?[\d.]+$")
+    shown = next(labels[each.argmax()] for each in (is_other, is_formatted, is_missing, ~is_plain) if each.any())
+    advice = cast_advice(name, labels.filter(is_number).to_pylist(), labels.filter(is_missing).to_pylist())
+    if is_other.any():
+        advice = f"Mend such values, with nullif() if they mean missing. Then: {advice}"
+    raise LmError(
+        f"{name} is text, but its values are mostly numbers (one value is '{brief(shown, 40)}'). "
+        f"{advice} Or write factor({name}) if its values are categories."
+    )
+
+
+def _are_measured(quantities: pa.Array, rows: Array) -> bool:
+    """Whether values such as '2.3 kg' are too many, or repeat too seldom, to be labels."""
+    count = len(quantities)
+    if count <= _MOST_DOSES and (count < _FEWEST_MEASUREMENTS or 2 * count <= rows.sum()):
+        return False
+    return len(set(map(unit_of, quantities.to_pylist()))) <= _MOST_UNITS
+
+
+def _spelt_twice(labels: pa.Array) -> tuple[str, str] | None:
+    """Two labels that differ only in spaces, letter case or Unicode form."""
+    import pyarrow.compute as pc
+
+    folded = pc.replace_substring_regex(pc.utf8_lower(pc.utf8_normalize(labels, "NFKD")), r"[\s\pZ\x{200b}]", "")
+    counts = pc.value_counts(folded)
+    if len(counts) == len(labels):
+        return None
+    repeated = counts.field("values")[counts.field("counts").to_numpy().argmax()]
+    first, second = sorted(labels.filter(pc.equal(folded, repeated)).to_pylist())[:2]
+    return first, second
+
+
+def _difference(name: str, first: str, second: str) -> tuple[str, str]:
+    """How two spellings differ, and an expression that makes them one."""
+    shown = f"such as '{brief(first, 40)}' and '{brief(second, 40)}'"
+    if _folded(first) != _folded(second):  # such as full-width letters, which no SQL function folds
+        return f"differ only in Unicode form, {shown}", f"replace({name}, {quoted(second)}, {quoted(first)})"
+    causes = []
+    if _spaces(first) != _spaces(second):
+        causes.append("spaces")
+        is_padding = _spaces(first.strip(" ")) == _spaces(second.strip(" "))
+        name = f"trim({name})" if is_padding else rf"regexp_replace({name}, '[\s\pZ\x{{200b}}]', '', 'g')"
+    first, second = (re.sub(r"[\s\u200b]", "", each) for each in (first, second))
+    if first.lower() != second.lower():
+        causes.append("Unicode form")
+        name = f"nfc_normalize({name})"
+    if unicodedata.normalize("NFC", first) != unicodedata.normalize("NFC", second):
+        causes.append("letter case")
+        name = f"lower({name})"
+    return f"differ only in {' and '.join(causes)}, {shown}", name
+
+
+def _folded(label: str) -> str:
+    return re.sub(r"[\s\u200b]", "", unicodedata.normalize("NFC", label).lower())
+
+
+def _spaces(label: str) -> list[tuple[int, str]]:
+    return [(found.start(), found[0]) for found in re.finditer(r"[\s\u200b]", unicodedata.normalize("NFC", label))]
+
+
+def _matches(labels: pa.Array, pattern: str) -> Array:
+    import pyarrow.compute as pc
+
+    return np.asarray(pc.match_substring_regex(labels, pattern).fill_null(False).to_numpy(False))
