@@ -143,7 +143,7 @@ def slowly(*arguments):
 setattr(Accumulator, method, slowly)
 atexit.register(lambda: len(began) == 2 or os._exit(3))  # a thread that outlives the interpreter can abort it
 try:
-    exec(call)
+    exec(compile(call, "call", "exec"))
 except BaseException as error:
     print(type(error).__name__, len(ended))
 has_returned.set()
@@ -156,7 +156,7 @@ for _ in range(200):
         break
     time.sleep(0.05)
 """
-IN_SQL = "con.execute(\"FROM lm('y ~ x', t)\").fetchall()"
+IN_SQL = "con.execute(\"FROM lm('y ~ x', t, group_by := f)\").fetchall()"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
@@ -167,8 +167,8 @@ IN_SQL = "con.execute(\"FROM lm('y ~ x', t)\").fetchall()"
         (2, "add", IN_SQL, AFTERWARDS),
         (1, "add", IN_SQL, ""),
         (2, "finish", IN_SQL, ""),
-        (2, "add", "duckdb_lm.lm('y ~ x', 't', con=con)", AFTERWARDS),
-        (2, "finish", "duckdb_lm.lm('y ~ x', 't', con=con)", AFTERWARDS),
+        (2, "add", "duckdb_lm.lm('y ~ x', 't', group_by='f', con=con)", AFTERWARDS),
+        (2, "finish", "duckdb_lm.lm('y ~ x', 't', group_by='f', con=con)", AFTERWARDS),
     ],
     ids=["one thread", "two threads", "then exit", "merging, then exit", "Python", "Python, merging"],
 )

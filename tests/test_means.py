@@ -26,7 +26,7 @@ def test_means_at_the_unweighted_mean(con, by, contrasts):
     data, terms = load(con, sample(500, holes=True)).dropna(), "1 a b x z a:b a:x x:z"
     expected = []
     for _, part in data.groupby("g"):
-        at = {name: part[name][part.w > 0].mean() for name in "xz"}
+        at = {name: part[name].mean() for name in "xz"}
         expected.append(applied(ols(part, terms, True), grid_rows(part, terms, by, **at)))
     call = f"lm_means('y ~ a * b + a * x + x * z', d, {by}, weights := w, group_by := g, contrasts := '{contrasts}')"
     close(numbers(con, f"SELECT estimate, std_error FROM {call}"), np.vstack(expected))

@@ -57,7 +57,8 @@ def _as_lists(parts: list[pa.Array], kind: pa.DataType) -> pa.ListArray:
 
 
 def lookup(handles: list[int]) -> pa.ListArray:
-    found = Job.of(handles[0]).lookup()
+    job = Job.of(handles[0])
+    found = job.run(lambda: job.lookup(handles[0] % STAGES))
     rows = as_lookup(np.empty((0, 0))) if found is None else found
     return _as_lists([rows] * len(handles), rows.type)
 

@@ -250,9 +250,10 @@ class Job:
         function = self.row_function
         return function.apply(function.scan.rows(columns, count))
 
-    def lookup(self) -> pa.StructArray | None:
+    def lookup(self, stage: int) -> pa.StructArray | None:
         """What SQL reads next: the grid of this pass, or after the last pass the constants for its rows."""
-        return getattr(self._pass.consumer if self._pass else self.outcome, "lookup", None)
+        holder = self.enter(stage).consumer if stage < len(self.order.work.stages) else self.outcome
+        return getattr(holder, "lookup", None)
 
 
 class _Ignorer:

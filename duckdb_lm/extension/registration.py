@@ -1,19 +1,11 @@
 """Makes sure that a connection has the table functions."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-# A query that failed would abort an open transaction. This one returns the error.
-_PROBE = "SELECT system.main.json_serialize_plan('SELECT {}')::VARCHAR"
-
-
-def binds(con: duckdb.DuckDBPyConnection, expression: str) -> bool:
-    """Whether the connection has the functions that the expression calls."""
-    [(plan,)] = con.execute(_PROBE.format(expression)).fetchall()
-    return json.loads(plan).get("error_type") != "catalog"
+from .probe import binds
 
 
 def register(con: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:

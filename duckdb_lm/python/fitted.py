@@ -129,10 +129,11 @@ class Fitted:
 
     def _call(self, name: str, given: dict[str, Any]) -> Call:
         function = FUNCTIONS[name]
-        arguments = read_arguments(function, {"models": self.models, **given})
+        given |= {"formula": self.request.formulas[0]} if "data" in given else {"models": self.models}
+        arguments = read_arguments(function, given)
         se = self.se
         if given.get("se") is not None:
-            se = read_arguments(function, {"models": self.models, **given, "cluster": self.request.cluster})["se"]
+            se = read_arguments(function, {**given, "cluster": self.request.cluster})["se"]
         asked = request_of(arguments)
         request = replace(self.request, formulas=asked.formulas or self.request.formulas, order_by=asked.order_by)
         models = (

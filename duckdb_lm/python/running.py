@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from types import CodeType
 from typing import Any, TypeVar
 
 import duckdb
@@ -26,6 +27,8 @@ from .data import NAME, Connection, Relation, connection_of, relation_of
 T = TypeVar("T")
 
 _ANCHOR = "_lm_anchor"
+_FETCH = compile("_lm_con.execute(_lm_sql).fetchall()", __file__, "eval")
+_RELATION = compile("_lm_con.sql(_lm_sql)", __file__, "eval")
 _CONTEXT = """SELECT _lm_caller(), current_transaction_id(),
     current_setting('enable_external_access') AND current_setting('python_enable_replacements')"""
 
@@ -70,7 +73,7 @@ class Runner:
         return self.con.execute("SELECT current_transaction_id()").fetchall() == [(self._context[1],)]
 
     @contextmanager
-    def _scope(self) -> Iterator[Callable[[str, str], Any]]:
+    def _scope(self) -> Iterator[Callable[[CodeType, str], Any]]:
         """Gives a function that evaluates some Python, in which `sql` can read the tables."""
         views = {} if self._sees_variables else self._tables
         for name, table in views.items():
@@ -84,7 +87,7 @@ class Runner:
 
     def _fetch(self, sql: str) -> list[tuple[Any, ...]]:
         with self._scope() as evaluate:
-            return evaluate("_lm_con.execute(_lm_sql).fetchall()", sql)  # type: ignore[no-any-return]
+            return evaluate(_FETCH, sql)  # type: ignore[no-any-return]
 
     def answer(self, asking: Asking[T]) -> T:
         """Answers the binder's questions on one row of NULLs."""
@@ -119,7 +122,7 @@ class Runner:
         names = call.column_names(output.kept)
         sql = statements.input_rows(call.function, steps, applied_reading(output), output.kept, names)
         with self._scope() as evaluate, _own_errors(job):
-            relation: Relation = evaluate("_lm_con.sql(_lm_sql)", sql)
+            relation: Relation = evaluate(_RELATION, sql)
             if con is not self.con or not self._sees_variables:
                 return _copied(relation, con)
             if not self._is_in_transaction():

@@ -86,7 +86,7 @@ class GridReader:
         for reference, own in zip(self._references, np.split(numbers, self._starts[1:]), strict=False):
             for k, covariate in enumerate(grid.columns.values(), 1):
                 own[:, k] = reference.covariate(covariate.key, reference.groups).ravel()
-            reference.values = {i: np.empty(reference.shape(reference.groups)) for i in reference.computed}
+            reference.values = {i: np.full(reference.shape(reference.groups), np.nan) for i in reference.computed}
         self.lookup = as_lookup(numbers)
         self._places = {variable.key: place for place, variable in enumerate(grid.scan.spec.variables)}
 

@@ -61,7 +61,7 @@ def _module(name: str) -> Any:
 
 
 def _reporting(callback: Callable[..., None]) -> Callable[..., None]:
-    """Turns an exception into DuckDB's error. The gate itself takes any other, such as Ctrl-C's, for an interrupt."""
+    """Turns an exception into DuckDB's error. The gate itself takes any other for an interrupt."""
 
     @wraps(callback)
     def reporting(*arguments: int) -> None:
@@ -70,7 +70,7 @@ def _reporting(callback: Callable[..., None]) -> Callable[..., None]:
             callback(*arguments)
         except LmError as mistake:
             capi.report(error, capi.INVALID_INPUT, str(mistake))
-        except Stopped:
+        except (Stopped, KeyboardInterrupt):
             capi.report(error, capi.INTERRUPTED, "Interrupted!")
         except MemoryError:
             capi.report(error, capi.OUT_OF_MEMORY, "There is not enough memory for this model.")

@@ -20,15 +20,14 @@ from ..callbacks import CALLBACKS, Callback, Style
 from ..dialogue import failing
 from ..jobs import Job
 from ..macros import Macro, macros
-from ..registration import binds
-from ..statements import STAGES
+from ..probe import binds
+from ..statements import STAGES, WAIT
 from . import vectors
 from .sessions import PythonSession
 
 _INTERRUPTED = "Query interrupted"
 _lock = threading.Lock()
 _copies = itertools.count(1)
-_failure = threading.local()  # the error that this thread's last call returned NULL for
 
 
 def create_functions(con: duckdb.DuckDBPyConnection) -> None:
@@ -37,7 +36,7 @@ def create_functions(con: duckdb.DuckDBPyConnection) -> None:
     suffix = "python"
     with _lock, con.cursor() as cursor, contextlib.suppress(duckdb.CatalogException):
         _create(cursor, suffix)
-    if not binds(con, f"_lm_failure_{suffix}()"):  # an open transaction cannot see what was created after it began
+    if not binds(con, f"_lm_failure_{suffix}(0)"):  # an open transaction cannot see what was created after it began
         suffix = f"python_{next(_copies)}"
         _create(con, suffix)
     every = [*(_wrapper(callback, suffix) for callback in CALLBACKS), *macros(PythonSession(con).name)]
@@ -53,14 +52,14 @@ def _create(con: duckdb.DuckDBPyConnection, suffix: str) -> None:
         options["side_effects"] = callback.style is not Style.PLANNING
         con.create_function(f"{callback.name}_{suffix}", _function(callback), parameters, returns, **options)
     options["type"] = "native"
-    con.create_function(f"_lm_failure_{suffix}", _last_failure, [], duckdb.sqltypes.VARCHAR, **options)
+    con.create_function(f"_lm_failure_{suffix}", _failure, **options)
 
 
 def _wrapper(callback: Callback, suffix: str) -> Macro:
     parameters = tuple(f"_lm_argument_{k}" for k in range(len(callback.parameters)))
     body = f"{callback.name}_{suffix}({', '.join(parameters)})"
-    if callback.style is not Style.PLANNING:
-        body = f"coalesce({body}, error(_lm_failure_{suffix}()))"
+    if callback.parameters[0] == "BIGINT" and callback.style is not Style.PLANNING:  # it takes a handle
+        body = f"coalesce({body}, error(_lm_failure_{suffix}({parameters[0]})))"
     return Macro(callback.name, parameters, body)
 
 
@@ -69,8 +68,11 @@ def _definition(macro: Macro) -> str:
     return f"CREATE OR REPLACE TEMP MACRO {macro.name}({parameters}) AS {'TABLE ' * macro.is_table}{macro.body}"
 
 
-def _last_failure() -> str:
-    return str(_failure.message)
+def _failure(handle: int) -> str:
+    try:
+        return str(Job.of(handle).failure or _INTERRUPTED)
+    except LmError as gone:
+        return str(gone)
 
 
 @cache
@@ -92,25 +94,26 @@ def _plan(callback: Callback, *arguments: Any) -> str:
         return failing(_INTERRUPTED)
 
 
-def _or_none(handle: Any, step: Callable[[], Any]) -> Any:
+def _or_none(handle: Any, step: Callable[[], Any], if_stopped: Any = None) -> Any:
     try:
         return step()
-    except LmError as error:
-        _failure.message = str(error)
-    except Stopped:
-        _failure.message = _INTERRUPTED
-        Job.of(handle).caller.session.interrupt()  # DuckDB has an error of its own for that
-    return None
+    except LmError:
+        return None
+    except Stopped:  # DuckDB has an error of its own for an interrupt, which a loop of steps is sure to meet
+        job = Job.of(handle)
+        job.caller.session.interrupt()
+        return None if job.order.is_instant else if_stopped
 
 
 def _step(callback: Callback, handle: int, *arguments: Any) -> int | None:
-    return _or_none(handle, lambda: callback.function(handle, *arguments))  # type: ignore[no-any-return]
+    return _or_none(handle, lambda: callback.function(handle, *arguments), WAIT)  # type: ignore[no-any-return]
 
 
 def _vector(callback: Callback, *columns: pa.ChunkedArray) -> pa.Table:
     handle = columns[0][0].as_py()
+    count = len(columns[0])
     results = _or_none(handle, lambda: _results(callback, handle, columns))
-    return pa.Table.from_arrays([pa.nulls(len(columns[0])) if results is None else results], ["result"])
+    return pa.Table.from_arrays([pa.nulls(count) if results is None else results], ["result"])
 
 
 def _results(callback: Callback, handle: int, columns: tuple[pa.ChunkedArray, ...]) -> pa.Array:
@@ -120,7 +123,10 @@ def _results(callback: Callback, handle: int, columns: tuple[pa.ChunkedArray, ..
     job = Job.of(handle)
     if callback.style is Style.APPLY:
         return job.run(lambda: vectors.apply(job, vector))
-    job.run(lambda: vectors.feed(job, handle % STAGES, vector))
+    try:
+        job.run(lambda: vectors.feed(job, handle % STAGES, vector))
+    except Stopped:  # the scan ends with DuckDB's interrupt, or else the next step fails
+        job.caller.session.interrupt()
     return _all_true(len(vector))
 
 
