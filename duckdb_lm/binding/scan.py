@@ -72,6 +72,13 @@ class Scan:
         numbers = len(self.numbers) + len(self._further) + bool(self.weights)
         return [keys <= j < keys + numbers for j in range(len(self.columns))]
 
+    @cached_property
+    def places(self) -> tuple[dict[int, int], list[int]]:
+        """Which column each numeric variable is, and each covariate."""
+        first = sum(len(key.columns) for key in self.keyed)
+        variables = {i: first + k for k, i in enumerate(self.numbers)}
+        return variables, [self.columns.index(sql, first) for sql in self.covariates]
+
     def rows(self, columns: Sequence[Column], count: int) -> Rows:
         remaining: Iterator[Any] = iter(columns)
 

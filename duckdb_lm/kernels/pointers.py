@@ -1,5 +1,6 @@
 """Raw memory and C functions by their addresses, for kernels that work on memory that NumPy does not own."""
 
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -38,5 +39,20 @@ def _call_address(_: Any, address: Any, first: Any, second: Any, third: Any) -> 
     return types.int64(*[types.int64] * 4), emit
 
 
+def _array_at(_: Any, pointer: Any, shape: Any) -> Any:
+    kind = types.Array(pointer.dtype, len(shape), "C")
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sizes = cgutils.unpack_tuple(builder, arguments[1])
+        item = _WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+        strides = [reduce(builder.mul, sizes[k + 1 :], item) for k in range(len(sizes))]
+        array = context.make_array(kind)(context, builder)
+        context.populate_array(array, data=arguments[0], shape=sizes, strides=strides, itemsize=item, meminfo=None)
+        return array._getvalue()
+
+    return kind(pointer, types.UniTuple(types.int64, len(shape))), emit
+
+
+array_at: Any = intrinsic(_array_at)  # numba's carray, which needs its runtime, for a pointer and a tuple of sizes
 stack: Any = intrinsic(_stack)  # the address of four words that last as long as the calling kernel
 call_address: Any = intrinsic(_call_address)  # calls a C function of three words, which may return one

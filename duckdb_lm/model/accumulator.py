@@ -1,7 +1,8 @@
 """Gathers batches of rows, from any number of threads, into one state for each group."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..state.fractions import check_absorbed
 from ..state.keys import Groups
 from ..state.memory import COPIES, check_state
 from ..state.rows import Rows, products, screen
+from ..state.shortcut import StateShortcut, plain_columns
 from ..state.spec import KeyType, Spec
 from ..state.state import State
 from ..state.textcheck import check_keys, check_text
@@ -101,9 +103,27 @@ class Accumulator:
             share.averages.add(rows.covariates, group, len(share.groups), mask.complete)
             share.state = bounded(share.state)
         finally:
-            with self._changed:
-                self._idle.append(share)
-                self._changed.notify_all()
+            self._give_back(share)
+
+    def shortcut(self, numbers: Mapping[int, int], covariates: Sequence[int]) -> StateShortcut | None:
+        """From the places in the scan of the numeric variables and the covariates."""
+        if self._kinds or (variables := plain_columns(self._spec)) is None:
+            return None
+        share = _Share(self._spec, self._kinds)
+        columns = [*(numbers[i] for i in variables), *covariates]
+        return StateShortcut(share.state, share.averages, columns, partial(self._take_in, share))
+
+    def _take_in(self, other: _Share) -> None:
+        share = self._take()
+        try:
+            share.include(other)
+        finally:
+            self._give_back(share)
+
+    def _give_back(self, share: _Share) -> None:
+        with self._changed:
+            self._idle.append(share)
+            self._changed.notify_all()
 
     def finish(self) -> Fit:
         shares = sorted(self._shares, key=lambda share: share.nbytes) or [_Share(self._spec, self._kinds)]

@@ -137,6 +137,12 @@ class State:
                 self.level_rows[f] = grown(self.level_rows[f], len(self.levels[f]))
                 self.level_rows[f][ids] += grown(counts, len(ids))[: len(ids)]
 
+    def only_cell(self) -> tuple[Array, Array, update.Workspace]:
+        """The mean record and the triangle of a state with one group and no factors, which then never move."""
+        self.groups = 1
+        self._make_room()
+        return self._means, self._triangles, self._spare
+
     def cells(self) -> Array:
         return self._cells.table(self.groups)
 

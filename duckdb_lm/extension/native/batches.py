@@ -93,7 +93,7 @@ class Batch:
         if is_full or not any([column.grow(int(self._header[words.ROWS])) for column in self._columns]):
             self._give_rows()
         if is_full and self._shortcut is None and self._pass and hasattr(self._pass.consumer, "shortcut"):
-            self._shortcut = self._pass.consumer.shortcut(self._pass.scan.positions)
+            self._shortcut = self._pass.consumer.shortcut(*self._pass.scan.places)
             if self._shortcut:
                 self._header[words.SHORTCUT_STATE] = self._shortcut.state
                 self._header[words.SHORTCUT] = self._shortcut.address
