@@ -72,6 +72,11 @@ def rows_sql(rows: int, count: int, extra: str = "") -> str:
     return f"SELECT {xs}, 1 + {signal} + {uniform(0)} AS y{extra and ', ' + extra} FROM range({rows}) AS r(i)"
 
 
+def spread(count: int, seed: int = 1) -> str:
+    """SQL for an integer below `count`, in no order."""
+    return f"(hash(i * 4099 - {seed}) % {count})::INT"
+
+
 def make(con: duckdb.DuckDBPyConnection, rows: int, count: int, extra: str = "") -> None:
     con.execute(f"CREATE OR REPLACE TABLE t AS {rows_sql(rows, count, extra)}")
 

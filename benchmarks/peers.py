@@ -9,7 +9,7 @@ import polars as pl
 import polars_ds as pds
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from harness import MILLION, Row, agree, best, column, formula, make, predictors, timed_sql, versus
+from harness import MILLION, Row, agree, best, column, formula, make, predictors, spread, timed_sql, versus
 
 import duckdb_lm
 
@@ -42,43 +42,53 @@ def _statsmodels(frame: pl.DataFrame) -> Any:
 
 def one_model(con: Any) -> Iterator[Row]:
     make(con, 10 * MILLION, 5)
-    frame, call = _frame(con), f"FROM lm('{formula(5)}', t)"
+    frame = _frame(con)
+    call = f"FROM lm('{formula(5)}', {{}})".format
     theirs, report = best(lambda: frame.select(_report(predictors(5))))
-    yield versus("10M rows, 5 predictors", "polars-ds", timed_sql(con, call), theirs, 2)
+    from_table = timed_sql(con, call("t"))
+    yield versus("10M rows, 5 predictors, from a table", "polars-ds", from_table, theirs, 4)
     _agree_with_report(con, report)
+    con.register("in_pandas", con.sql("FROM t").df())
+    con.register("in_polars", frame)
+    for source, query in (
+        ("a CTE", f"WITH c AS (FROM t) {call('c')}"),
+        ("a pandas frame", call("in_pandas")),
+        ("a Polars frame", call("in_polars")),
+    ):
+        yield versus(f"the same from {source}", "polars-ds", timed_sql(con, query), theirs, 4)
+        _agree_with_report(con, report)
+    con.execute("BEGIN; UPDATE t SET y = y + 1e-12 WHERE rowid = 5")
+    yield versus("the same with uncommitted changes", "polars-ds", timed_sql(con, call("t")), theirs, 4)
+    _agree_with_report(con, report)
+    con.execute("ROLLBACK")
     ours, rows = best(lambda: duckdb_lm.lm(formula(5), "t", con=con).coefficients().fetchall())
     agree([row[1] for row in rows], column(con, "estimate"))
-    yield versus("the same through `duckdb_lm.lm`", "polars-ds", ours, theirs, 3)
-    ours, _ = best(lambda: duckdb_lm.lm(formula(5), frame, con=con).coefficients().fetchall())
-    yield versus("the same from the peer's own data frame", "polars-ds", ours, theirs, None)
+    yield versus("the same through `duckdb_lm.lm`", "polars-ds", ours, theirs, 4)
+    theirs, found = best(lambda: frame.select(pds.lin_reg(*predictors(5), target="y", add_bias=True)))
+    agree(column(con, "estimate"), np.roll(found.item(), 1))
+    yield versus("the same from a table, beside coefficients alone", "polars-ds", from_table, theirs, 1)
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/t.parquet"
         con.sql("FROM t").write_parquet(path)
         theirs, report = best(lambda: pl.scan_parquet(path).select(_report(predictors(5))).collect())
-        yield versus(
-            "the same from Parquet", "polars-ds", timed_sql(con, f"FROM lm('{formula(5)}', '{path}')"), theirs, 2
-        )
+        ours = timed_sql(con, call(f"'{path}'"))
+        yield versus("the same from Parquet, on both sides", "polars-ds", ours, theirs, 2.5)
         _agree_with_report(con, report)
 
 
-def in_query(con: Any) -> Iterator[Row]:
-    make(con, 10 * MILLION, 5)
+def joined(con: Any) -> Iterator[Row]:
+    make(con, 10 * MILLION, 4, f"{spread(1000)} AS store")
+    con.execute("CREATE TABLE stores AS SELECT i::INT AS store, sin(i) AS x5 FROM range(1000) AS r(i)")
     frame = _frame(con)
-    theirs, result = best(_statsmodels(frame))
-    ours = timed_sql(con, f"WITH c AS (FROM t) FROM lm('{formula(5)}', c)")
-    agree(column(con, "std_error"), result.bse)
-    yield versus("the same from a CTE", "statsmodels", ours, theirs, 2)
-    fastest, _ = best(lambda: frame.select(_report(predictors(5))))
-    yield versus("the same from a CTE", "polars-ds", ours, fastest, None)
-    con.execute("BEGIN; UPDATE t SET y = y + 1e-12 WHERE rowid = 5")
-    ours = timed_sql(con, f"FROM lm('{formula(5)}', t)")
-    agree(column(con, "estimate"), result.params)
-    con.execute("ROLLBACK")
-    yield versus("the same with uncommitted changes", "statsmodels", ours, theirs, 2)
+    stores = con.sql("FROM stores").pl()
+    theirs, report = best(lambda: frame.join(stores, "store").select(_report(predictors(5))))
+    ours = timed_sql(con, f"WITH c AS (FROM t JOIN stores USING (store)) FROM lm('{formula(5)}', c)")
+    _agree_with_report(con, report)
+    yield versus("the same from a join, on both sides", "polars-ds", ours, theirs, 4)
 
 
 def wide(con: Any) -> Iterator[Row]:
-    for rows, count, target in ((MILLION, 50, 1.5), (100_000, 500, None), (20_000, 2000, None)):
+    for rows, count, target in ((MILLION, 50, 2), (100_000, 500, None), (20_000, 2000, None)):
         make(con, rows, count)
         frame = _frame(con)
         theirs, report = best(lambda frame=frame, count=count: frame.select(_report(predictors(count))), 3)
@@ -104,12 +114,12 @@ def _grouped(con: Any, groups: int, key: str, name: str, target: float) -> Row:
 
 
 def groups(con: Any) -> Iterator[Row]:
-    yield _grouped(con, 10_000, "{}", "integer", 5)
-    yield _grouped(con, 10_000, "'store ' || {}", "text", 5)
+    yield _grouped(con, 10_000, "{}", "integer", 8)
+    yield _grouped(con, 10_000, "'store ' || {}", "text", 8)
 
 
 def million_groups(con: Any) -> Iterator[Row]:
-    yield _grouped(con, MILLION, "{}", "integer", 20)
+    yield _grouped(con, MILLION, "{}", "integer", 30)
 
 
 def factors(con: Any) -> Iterator[Row]:
@@ -127,7 +137,7 @@ def factors(con: Any) -> Iterator[Row]:
     theirs, report = best(peer)
     ours = timed_sql(con, f"FROM lm('{formula(3, ' + a + b')}', t)")
     _agree_with_report(con, report)
-    yield versus("2M rows, 3 numbers, factors of 50 and 12 levels", "polars-ds", ours, theirs, 10)
+    yield versus("2M rows, 3 numbers, factors of 50 and 12 levels", "polars-ds", ours, theirs, 15)
 
 
 def residuals(con: Any) -> Iterator[Row]:
@@ -146,7 +156,7 @@ def residuals(con: Any) -> Iterator[Row]:
     ours = timed_sql(con, f"FROM lm_residuals('{formula(5)}', t)")
     for name, values in zip(("leverage", "student_residual", "cooks_distance"), expected, strict=True):
         agree(column(con, name), values)
-    yield versus("`lm_residuals`, 10M rows", "statsmodels", ours, theirs, 2)
+    yield versus("`lm_residuals`, 10M rows", "statsmodels", ours, theirs, 5)
 
 
 def small(con: Any) -> Iterator[Row]:
@@ -174,19 +184,17 @@ def robust(con: Any) -> Iterator[Row]:
     theirs, report = best(lambda: frame.select(_report(predictors(5), std_err="hc1")))
     ours = timed_sql(con, f"FROM lm('{formula(5)}', t, se := 'HC1')")
     _agree_with_report(con, report)
-    yield versus("HC1 errors, 10M rows", "polars-ds", ours, theirs, 2)
+    yield versus("HC1 errors, 10M rows", "polars-ds", ours, theirs, 3)
 
 
-def absorbing(con: Any) -> Iterator[Row]:
-    import pyfixest
-
-    make(con, 2 * MILLION, 3, "(hash(i * 4099 - 1) % 10000)::INT AS firm")
-    frame, text = con.sql("FROM t").df(), formula(3, " | firm")
-    theirs, table = best(lambda: pyfixest.feols(text, frame, vcov="iid").tidy())
-    ours = timed_sql(con, f"FROM lm('{text}', t)")
-    agree(column(con, "estimate"), table["Estimate"])
-    agree(column(con, "std_error"), table["Std. Error"])
-    yield versus("2M rows, 3 predictors, 10,000 absorbed levels", "pyfixest", ours, theirs, 9)
+def one_predictor(con: Any) -> Iterator[Row]:
+    make(con, 5 * MILLION, 1, f"{spread(5000)} AS g")
+    peer = "SELECT g, regr_slope(y, x1) AS slope, regr_intercept(y, x1), regr_r2(y, x1) FROM t GROUP BY g ORDER BY g"
+    theirs = timed_sql(con, peer)
+    slopes = column(con, "slope")
+    ours = timed_sql(con, "FROM lm('y ~ x1', t, group_by := g)")
+    agree(column(con, "estimate", "term = 'x1'"), slopes)
+    yield versus("one predictor, 5M rows in 5,000 groups", "DuckDB's `regr_` aggregates", ours, theirs, 1)
 
 
 def rolling(con: Any) -> Iterator[Row]:
@@ -197,8 +205,8 @@ def rolling(con: Any) -> Iterator[Row]:
     call = f"FROM lm_rolling('{formula(3)}', t, order_by := i, span := {{}})".format
     ours = timed_sql(con, call(250))
     agree(column(con, "estimate", "i = 5000"), np.roll(fits.unnest("fit")["coeffs"][5000], 1), 1e-5)
-    yield versus("rolling, 1M rows, 3 predictors, window 250", "polars-ds", ours, theirs, 1)
+    yield versus("rolling, 1M rows, 3 predictors, window 250", "polars-ds", ours, theirs, 2)
     yield versus("the same with a window of 100,000", "window 250", timed_sql(con, call(100_000)), ours, None)
 
 
-WORKLOADS = [one_model, in_query, wide, groups, million_groups, factors, residuals, small, robust, absorbing, rolling]
+WORKLOADS = [one_model, joined, wide, groups, million_groups, one_predictor, factors, residuals, small, robust, rolling]

@@ -3,13 +3,16 @@
 import argparse
 import sys
 
+import fixest
 import functions
 import peers
 import resources
 
 import duckdb_lm
 
-WORKLOADS = {workload.__name__: workload for module in (peers, resources, functions) for workload in module.WORKLOADS}
+WORKLOADS = {
+    workload.__name__: workload for module in (peers, fixest, resources, functions) for workload in module.WORKLOADS
+}
 
 
 def main() -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .hashtable import Strings, mix, word_within
 from .pointers import words_at
-from .simd import Array, Pointer, inlined, kernel, word_at
+from .simd import Array, Pointer, inlined, kernel
 
 _HALF = np.uint64(32)
 _LOW = np.uint64(0xFFFFFFFF)
@@ -21,12 +21,12 @@ def digest(columns: Pointer, width: int, count: int) -> int:
     """Of columns of 64-bit words, by their addresses. The products are of 32 bits, which every processor has in SIMD."""
     total = np.uint64(0)
     for j in range(width):
-        left = columns[j]
-        right = columns[j + 1 if j + 1 < width else 0]
+        left = words_at(columns[j])
+        right = words_at(columns[j + 1 if j + 1 < width else 0])
         salt = _SALT * np.uint64(j + 1)
         for i in range(count):
-            a = word_at(left + 8 * i) + salt
-            b = word_at(right + 8 * i)
+            a = np.uint64(left[i]) + salt
+            b = np.uint64(right[i])
             word = a ^ (b >> np.uint64(21) | b << np.uint64(43))
             total += (word & _LOW) * (word >> _HALF) + a
     return int(np.int64(total))

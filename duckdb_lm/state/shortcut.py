@@ -26,16 +26,21 @@ def plain_columns(spec: Spec) -> list[int] | None:
 
 
 class StateShortcut:
-    def __init__(
-        self, state: State, averages: Averages, columns: Sequence[int], close: Callable[[], None]
-    ) -> None:
+    def __init__(self, state: State, averages: Averages, columns: Sequence[int], close: Callable[[], None]) -> None:
         """`columns` are the places in the scan of the state's columns, and then of the covariates."""
         self.close = close
         self.address = shortcut.shortcut_address()
         averages.reserve(1)
         records = list(averages.records.values())
         mean, triangle, spare = state.only_cell()
-        self._arrays: list[Array] = [np.zeros(_VECTOR, np.int32), mean, triangle, spare.panel, spare.scratch, spare.work]
+        self._arrays: list[Array] = [
+            np.zeros(_VECTOR, np.int32),
+            mean,
+            triangle,
+            spare.panel,
+            spare.scratch,
+            spare.work,
+        ]
         fields = [state.width, len(records), *(each.ctypes.data for each in self._arrays), spare.work.shape[1]]
         self._arrays += records
         self._words = np.array([*fields, *columns, *columns, *(each.ctypes.data for each in records)], np.int64)

@@ -19,8 +19,8 @@ from .spec import Spec
 
 N_OBS, N_DROPPED, LOG_WEIGHTS, INFINITE = range(4)  # the columns of a tally; the last as in Screen
 _NO_NUMBERS, _NO_IDS = np.empty(0), np.empty(0, np.int32)
-_LARGEST_BUFFER = 1 << 24  # bytes
-_RUN = 24  # rows to gather for each triangle
+_LARGEST_BUFFER = 1 << 25  # bytes
+_RUN = 32  # rows to gather for each triangle
 
 
 @dataclass(frozen=True)
