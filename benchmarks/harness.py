@@ -52,7 +52,8 @@ def bounded(what: str, value: float, limit: float, unit: str, note: str = "") ->
 
 
 def agree(ours: Any, theirs: Any, tolerance: float = 1e-6) -> None:
-    ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
+    ours = np.asarray(ours, float)
+    theirs = np.asarray(theirs, float)
     np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * 1e-3, err_msg="the answers differ")
 
 

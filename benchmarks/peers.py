@@ -30,7 +30,8 @@ def _agree_with_report(con: Any, report: pl.DataFrame, where: str = "true") -> N
 
 
 def _statsmodels(frame: pl.DataFrame) -> Any:
-    x, y = sm.add_constant(frame.drop("y").to_numpy()), frame["y"].to_numpy()
+    x = sm.add_constant(frame.drop("y").to_numpy())
+    y = frame["y"].to_numpy()
 
     def fit() -> Any:
         result = sm.OLS(y, x).fit()
@@ -147,8 +148,10 @@ def residuals(con: Any) -> Iterator[Row]:
     def peer() -> Any:
         # Its own externally studentized residuals refit the model for each row, so the last two are by formula.
         result = fit()
-        influence, df = result.get_influence(), result.df_resid
-        leverage, standardised = influence.hat_matrix_diag, influence.resid_studentized_internal
+        influence = result.get_influence()
+        df = result.df_resid
+        leverage = influence.hat_matrix_diag
+        standardised = influence.resid_studentized_internal
         student = standardised * np.sqrt((df - 1) / (df - standardised**2))
         return leverage, student, standardised**2 * leverage / (1 - leverage) / len(result.params)
 

@@ -70,7 +70,8 @@ def growth(con: Any) -> Iterator[Row]:
 def threads(con: Any) -> Iterator[Row]:
     make(con, 10 * MILLION, 5, "(hash(i * 4099 - 7 - 1) % 100000)::INT AS g")
     con.execute("SET threads = 1")
-    used, start = time.process_time(), time.perf_counter()
+    used = time.process_time()
+    start = time.perf_counter()
     timed_sql(con, f"FROM lm('{formula(5)}', t, group_by := g)", 3)
     yield bounded(
         "cores busy with `threads = 1`", (time.process_time() - used) / (time.perf_counter() - start), 1.05, ""

@@ -1,7 +1,7 @@
 """Long work that can be abandoned.
 
 Neither Ctrl-C nor DuckDB's interrupt reaches into a kernel. So long work runs as a `Task` on another
-thread, which the caller can stop waiting for, and goes in `slices`, between which it obeys its `Leash`.
+thread, which the caller can stop waiting for, and goes in `slices`, between which it obeys its `CancelScope`.
 """
 
 import threading
@@ -21,23 +21,24 @@ class Stopped(Exception):
     """Nobody wants this work any more."""
 
 
-class Leash:
+class CancelScope:
     """Work pauses while its caller is idle, since DuckDB does not say whether a query is gone or only waiting."""
 
     def __init__(self, idle_seconds: Callable[[], float] = float) -> None:
-        self._idle_seconds, self.stopped = idle_seconds, threading.Event()
+        self._idle_seconds = idle_seconds
+        self.stopped = threading.Event()
 
     def run(self, work: Callable[[], T]) -> T:
-        token = _leash.set(self)
+        token = _scope.set(self)
         try:
             self.check()
             return work()
         finally:
-            _leash.reset(token)
+            _scope.reset(token)
 
     @property
     def is_current(self) -> bool:
-        return _leash.get() is self
+        return _scope.get() is self
 
     def check(self) -> None:
         while self._idle_seconds() > PATIENCE and not self.stopped.wait(MOMENT):
@@ -47,12 +48,12 @@ class Leash:
             raise Stopped
 
 
-_leash: ContextVar[Leash | None] = ContextVar("leash", default=None)
+_scope: ContextVar[CancelScope | None] = ContextVar("scope", default=None)
 
 
 def checkpoint() -> None:
-    if leash := _leash.get():
-        leash.check()
+    if scope := _scope.get():
+        scope.check()
 
 
 def slices(count: int, cost: int, multiple: int = 1) -> Iterator[tuple[int, int]]:
@@ -64,14 +65,15 @@ def slices(count: int, cost: int, multiple: int = 1) -> Iterator[tuple[int, int]
 
 
 class Task(Generic[T]):
-    """Starts at once, under the current leash. Brief work is not worth a thread, and is done on the spot.
+    """Starts at once, under the current scope. Brief work is not worth a thread, and is done on the spot.
 
     Its thread is no daemon, because one inside DuckDB at exit aborts the process. Nor is it ever joined:
     a join that Ctrl-C interrupts marks the thread as ended, and the interpreter then does not wait for it.
     """
 
     def __init__(self, work: Callable[[], T], is_brief: bool = False) -> None:
-        self._done, self._failures = threading.Event(), list[BaseException]()
+        self._done = threading.Event()
+        self._failures = list[BaseException]()
         if is_brief:
             self._run(work)
         else:
@@ -97,15 +99,15 @@ class Task(Generic[T]):
         return self._result
 
 
-def with_own_leash(work: Callable[[], T]) -> T:
+def in_own_scope(work: Callable[[], T]) -> T:
     """The tasks that `work` begins stop when it ends, as on Ctrl-C."""
-    leash = Leash()
+    scope = CancelScope()
     try:
-        return leash.run(work)
+        return scope.run(work)
     finally:
-        leash.stopped.set()
+        scope.stopped.set()
 
 
 def interruptibly(work: Callable[[], T], is_brief: bool = False) -> T:
     """For Python's own callers, whose Ctrl-C is not seen during a kernel."""
-    return with_own_leash(lambda: Task(work, is_brief).result())
+    return in_own_scope(lambda: Task(work, is_brief).result())

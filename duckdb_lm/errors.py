@@ -11,21 +11,22 @@ class LmError(ValueError):
 
 def pointing_at(text: str, position: int, problem: str) -> LmError:
     """An error with a caret under one place in `text`."""
-    start, end = max(0, position - CONTEXT), position + CONTEXT
+    start = max(0, position - CONTEXT)
+    end = position + CONTEXT
     before = ("..." if start else "") + text[start:position]
     after = text[position:end] + ("..." if end < len(text) else "")
     line = "".join(" " if c.isspace() else c for c in before + after)
     return LmError(f"{problem}\n  {line}\n  {' ' * len(before)}^")
 
 
-def brief(text: object, limit: int = 80) -> str:
+def shorten(text: object, limit: int = 80) -> str:
     shown = str(text)
     return shown if len(shown) <= limit else shown[: limit - 3] + "..."
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:
     names = list(names)
-    return ", ".join(brief(name, 40) for name in names[:most]) + (", ..." if len(names) > most else "")
+    return ", ".join(shorten(name, 40) for name in names[:most]) + (", ..." if len(names) > most else "")
 
 
 def nearest(name: str, known: Iterable[str], noun: str) -> str:
@@ -33,6 +34,6 @@ def nearest(name: str, known: Iterable[str], noun: str) -> str:
     import difflib
 
     by_lower = {each.lower(): each for each in known}
-    if close := difflib.get_close_matches(brief(name).lower(), by_lower, n=3):
-        return f"Did you mean {' or '.join(brief(by_lower[each]) for each in close)}?"
+    if close := difflib.get_close_matches(shorten(name).lower(), by_lower, n=3):
+        return f"Did you mean {' or '.join(shorten(by_lower[each]) for each in close)}?"
     return f"The {noun} are: {listing(by_lower.values())}." if by_lower else f"There are no {noun}."

@@ -99,7 +99,8 @@ def chain(
     left = counted(operands[0][uses[0].value])
     if left.is_integer and operands[1][0].type == "DATE":
         left = cast(left, "INTEGER")
-    pieces, are_numbers = [left.sql], left.is_number
+    pieces = [left.sql]
+    are_numbers = left.is_number
     for operator, operand, its_use in zip(operators, operands[1:], uses[1:], strict=True):
         right, kind, bits = _step(left, operator, counted(operand[its_use.value]), its_use)
         pieces.append(f"{operator} {right.sql}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from ..errors import LmError, brief, listing, nearest
+from ..errors import LmError, listing, nearest, shorten
 from ..formula.coding import with_dummies
 from ..formula.parser import Formula, Sides, parse, split_sides
 from ..formula.tokens import Span, folded, named, tokenize
@@ -149,7 +149,8 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     expressions = list(map(_with_learnt_scales, draft.expressions)) if request.is_applied else draft.expressions
     typed = iter(zip(expressions, types, collations, strict=True))
     variables: list[Numeric | Factor] = []
-    numbers, levels = {}, {}
+    numbers = {}
+    levels = {}
     for i, (((role, _), variable), (bound, kind, collation)) in enumerate(
         zip(draft.variables.items(), typed, strict=False)
     ):
@@ -229,11 +230,11 @@ def _with_covariates(scan: Scan, draft: _Draft, types: tuple[str, ...], scales: 
 def _number(variable: Variable, role: str, bound: _Expression, kind: str) -> Number:
     if number := as_number(bound.sql, kind):
         return number
-    name = brief(variable.expression.column or variable.expression.text, 60)
-    problem = f"{name} has type {brief(kind, 60)}, which cannot be in a model. Cast it to a number or to text."
+    name = shorten(variable.expression.column or variable.expression.text, 60)
+    problem = f"{name} has type {shorten(kind, 60)}, which cannot be in a model. Cast it to a number or to text."
     if role != "predictor" or variable.transform or variable.is_offset:
         place = {"response": "the response", "weights": "a weight"}.get(role, "this")
-        problem = f"{name} has type {brief(kind, 60)}, but {place} must be a number."
+        problem = f"{name} has type {shorten(kind, 60)}, but {place} must be a number."
         if base(kind) == "VARCHAR":
             problem += (
                 f" If it holds numbers, write CAST({name} AS DOUBLE), which shows any value that it cannot read: mend "
@@ -252,7 +253,7 @@ def check_contrasts(contrasts: Sequence[tuple[str | None, str]], variables: Sequ
     for name, _ in contrasts:
         if name is not None and not any(answers_to(factor, name) for factor in factors):
             advice = nearest(name, (factor.label for factor in factors), "factors")
-            raise LmError(f"contrasts: {brief(name)} is not a factor of the model. {advice}")
+            raise LmError(f"contrasts: {shorten(name)} is not a factor of the model. {advice}")
 
 
 def _factor(variable: Variable, key: Key, request: Request) -> Factor:

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from .quoting import identifier, literal
 from .schema import Asking, Question, Schema, ask_schema, read_schema
 from .sources import Source, lexemes, read_source
@@ -70,7 +70,7 @@ def _reader(path: str, *options: str) -> str:
 
 def _advice(path: str, option: str) -> str:
     """A call for the user to write. It is read as DuckDB gives it, so it needs our options too."""
-    return f"read_csv({literal(brief(path, 200))}, {option}, {_EVERY_ROW}, comment = '', nullstr = {_MISSING})"
+    return f"read_csv({literal(shorten(path, 200))}, {option}, {_EVERY_ROW}, comment = '', nullstr = {_MISSING})"
 
 
 def _is_hidden(path: str) -> Asking[bool]:
@@ -106,17 +106,17 @@ def _columns(path: str) -> Asking[Schema]:
     if len(schema.names) == 1 and re.search(_DELIMITER, schema.names[0]):
         raise _ragged(path)
     if schema.columns == _NO_COLUMNS:
-        raise LmError(f"The file {brief(path, 200)} is empty.")
+        raise LmError(f"The file {shorten(path, 200)} is empty.")
     if not is_glob and all(kind == "VARCHAR" for _, kind in schema.columns):
         rest = yield from _sniff(_reader(path, "skip = 1", "header = false"))
         if len(rest.schema.names) == 1 < len(schema.names):
-            raise LmError(f"The file {brief(path, 200)} has only a header, and no rows.")
+            raise LmError(f"The file {shorten(path, 200)} has only a header, and no rows.")
     if is_glob:  # DuckDB then refuses a file that lacks one of the first file's columns
         first = yield from _sniff(_reader(path, _header(schema)))
         if first.error:
             raise (yield from _unreadable(path, first.error))
         if first.schema.names == ["column0"] and len(schema.names) > 1:
-            raise LmError(f"The first of the files {brief(path, 200)} is empty. Leave it out.")
+            raise LmError(f"The first of the files {shorten(path, 200)} is empty. Leave it out.")
         schema = Schema(tuple(schema.get(name) or (name, "VARCHAR") for name in first.schema.names))
     return schema
 
@@ -137,22 +137,23 @@ def _unreadable(path: str, error: str) -> Asking[LmError]:
     if not error.startswith("Error when sniffing"):
         cause = error.split("Possible")[0].strip()
         if "Expected Number of Columns" in cause:
-            return LmError(f"{_ragged(path)}\n{brief(cause, 300)}")
+            return LmError(f"{_ragged(path)}\n{shorten(cause, 300)}")
         if "utf-8" in cause:
             advice = _advice(path, "encoding = 'latin-1'")
-            return LmError(f"{brief(path, 200)} is not in UTF-8. Save it so, or name its encoding, as in {advice}.")
-        return LmError(brief(cause, 600))
+            return LmError(f"{shorten(path, 200)} is not in UTF-8. Save it so, or name its encoding, as in {advice}.")
+        return LmError(shorten(cause, 600))
     if (yield from _sniff(_reader(path, _EVERY_ROW, "strict_mode = false"))).error:
         return _ragged(path)
     return LmError(
-        f"{brief(path, 200)} mixes line ends (CRLF and LF), or has a stray quote. Save it with one kind of line end, "
+        f"{shorten(path, 200)} mixes line ends (CRLF and LF), or has a stray quote. Save it with one kind of line end, "
         f"or use {_advice(path, 'strict_mode = false')}."
     )
 
 
 def _ragged(path: str) -> LmError:
     return LmError(
-        f"The lines of {brief(path, 200)} do not all have the same number of fields, as with a line of spaces, a total "
+        f"The lines of {shorten(path, 200)} do not all have the same number of fields, as with "
+        "a line of spaces, a total "
         "row, a second header or an unclosed quote. Mend those lines. If they lack only their last fields, use "
         f"{_advice(path, 'null_padding = true')}."
     )
@@ -233,7 +234,7 @@ def _ambiguity(path: str, name: str, kind: str, year: str) -> str:
     """SQL that fails, so that the column is refused only where it is read."""
     option = f"dateformat = '%d/%m/{year}'" if kind == "DATE" else f"timestampformat = '%d/%m/{year} %H:%M:%S'"
     message = (
-        f"The dates in column {brief(name)} are ambiguous: more than one order of day, month and year may fit. "
+        f"The dates in column {shorten(name)} are ambiguous: more than one order of day, month and year may fit. "
         f"Say which, as in {_advice(path, option)}."
     )
     return f"system.main.error({literal(message)})"

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..errors import brief
+from ..errors import shorten
 from ..formula.lookalikes import check_slopes
 from ..formula.syntax import LAG_EXAMPLE, OVER, PANEL_ADVICE, Node, Part, read_expression
 from ..formula.tokens import Span
@@ -257,7 +257,7 @@ class _Translator:
         """The values of something that arithmetic is done on."""
         assert isinstance(part, Node)
         kind = self.values[part][0].type
-        name = brief(part.span.text, 40)
+        name = shorten(part.span.text, 40)
         if kind and base(kind) in ("VARCHAR", "ENUM", "UUID") and part.span.tokens[0].kind != "string":
             raise part.span.error(
                 f"{name} is text, and this needs a number. If it holds numbers, use CAST({name} AS DOUBLE), "
@@ -390,21 +390,25 @@ class _Translator:
         for node in nodes:
             kind = self.values[node][0].type or ""
             if base(kind) == "ENUM" and (labels := list(enum_labels(kind))) != sorted(labels):
-                name = brief(node.span.text, 40)
+                name = shorten(node.span.text, 40)
                 raise span.error(
                     f"This would compare {name} alphabetically, and not in the order of its levels. List the levels, "
                     f"as in {name} IN ('high', 'top'), or for alphabetical order write as.character({name})."
                 )
 
     def _call(self, node: Node) -> Value | Values:
-        span, token = node.span, node.span.tokens[0]
-        name, parts = token.value.lower(), node.parts
+        span = node.span
+        token = node.span.tokens[0]
+        name = token.value.lower()
+        parts = node.parts
         written = identifier(token.value) if token.kind == "quoted" else token.text
         owner, _, method = token.value.rpartition(".")
         if owner and not name.startswith(("as.", "is.")) and self._schema.get(owner):  # x.log()
             receiver = Node("name", span[:1])
             self.values[receiver] = (self._column(span, owner),) * len(Use)
-            name, written, parts = method.lower(), method, [receiver, *([",", *parts] if parts else [])]
+            name = method.lower()
+            written = method
+            parts = [receiver, *([",", *parts] if parts else [])]
         if window := self._held_windows.get(span.key) if node.suffix else None:
             return self._held(window.column, "DOUBLE" if base(window.type or "") in NUMBERS else window.type)
         if OVER in node.suffix:
@@ -421,7 +425,8 @@ class _Translator:
         self.is_windowed = True
         if not self._partition:
             return suffix
-        keys, at = ", ".join(map(identifier, self._partition)), suffix.index(OVER) + 1
+        keys = ", ".join(map(identifier, self._partition))
+        at = suffix.index(OVER) + 1
         has_own = str(suffix[at]).lower() == "partition by"
         return [*suffix[:at], f"PARTITION BY {keys}" + "," * has_own, *suffix[at + has_own :]]
 
@@ -456,7 +461,7 @@ class _Translator:
     def _as_numeric(self, span: Span, argument: Node) -> Value:
         value = self.values[argument][0]
         if base(value.type or "") == "ENUM":
-            name = brief(argument.span.text, 40)
+            name = shorten(argument.span.text, 40)
             raise span.error(
                 f"{name} is a factor, whose number could be its level's position, as in R, or its label. For positions "
                 f"write I(enum_code({name}) + 1), and for labels as.numeric(as.character({name}))."

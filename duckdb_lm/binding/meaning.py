@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..formula.parser import Formula
 from ..formula.tokens import Span, tokenize
 from ..formula.variables import Variable, read_transform
@@ -26,7 +26,7 @@ def refuse_learnt_terms(formula: Formula, weights: str | None, schema: Schema) -
 
 def _learnt(label: str, advice: str) -> LmError:
     return LmError(
-        f"{brief(label)} learns its constants from all the rows, so a rolling fit would use rows outside its "
+        f"{shorten(label)} learns its constants from all the rows, so a rolling fit would use rows outside its "
         f"window. {advice}"
     )
 

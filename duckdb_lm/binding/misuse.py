@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ..errors import brief
+from ..errors import shorten
 from ..formula.syntax import OVER, PANEL_ADVICE, Node
 from ..formula.tokens import Span
 from . import rfunctions
@@ -41,7 +41,7 @@ def check_call(call: Node, whole: Span, schema: Schema, local_names: Collection[
         first = label.split(".")[0]
         is_known = schema.get(label) or schema.get(first) or first.lower() in local_names
         if not is_known and label.lower() not in _OWN_NAMES.get(name, ()):
-            raise argument.error(f"{written}() has no argument {brief(label, 40)} here. {_without_names(label)}")
+            raise argument.error(f"{written}() has no argument {shorten(label, 40)} here. {_without_names(label)}")
 
 
 def _needs_order(name: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
-from ..errors import LmError, brief, nearest
+from ..errors import LmError, nearest, shorten
 from ..formula.lookalikes import stata_spelling
 
 T = TypeVar("T")
@@ -50,8 +50,8 @@ class Schema:
         if self.get(name.partition(".")[2]) and (spelling := stata_spelling(name)):
             gaps = " That counts rows, so first add a row for each missing period." * ("OVER" in spelling)
             advice = f"If that is Stata's notation, write {spelling}.{gaps}"
-            return f"There is no column {brief(name)} in {self.role}. {advice}"
-        message = f"There is no column {brief(name)} in {self.role}. {nearest(name, self.names, 'columns')}"
+            return f"There is no column {shorten(name)} in {self.role}. {advice}"
+        message = f"There is no column {shorten(name)} in {self.role}. {nearest(name, self.names, 'columns')}"
         if len(self.columns) == 1 or any(re.fullmatch(r"column\d+", each) for each in self.names):
             message += (
                 " If it is a CSV file, its header or delimiter was not found, as when a title or another line has "
@@ -73,7 +73,10 @@ def ask_schema(source: str, role: str) -> Asking[Schema]:
 @lru_cache(maxsize=64)
 def read_schema(struct_type: str, role: str) -> Schema:
     """From `STRUCT(a INTEGER, "b c" DECIMAL(5,2))`. duckdb.sqltype would need a connection, which may be busy."""
-    body, fields, depth, start = struct_type[len("STRUCT(") : -1] + ",", [], 0, 0
+    body = struct_type[len("STRUCT(") : -1] + ","
+    fields = []
+    depth = 0
+    start = 0
     for piece in _PIECE.finditer(body):
         depth += {"(": 1, ")": -1}.get(piece[0], 0)
         if piece[0] == "," and depth == 0 and (field := _FIELD.fullmatch(body, start, piece.start())):

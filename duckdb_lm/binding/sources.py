@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import duckdb
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from .quoting import identifier, literal
 
 _PART = r'"(?:[^"]|"")+"|[^."]+'
@@ -58,7 +58,7 @@ def read_source(text: object, argument: str) -> Source:
         raise LmError(f"{argument} is missing. Give the name of a table, a file's path or the text of a query.")
     if not isinstance(text, str) or not text.strip():
         raise LmError(
-            f"{argument} must be the name of a table, a file's path or the text of a query, not {brief(text)}."
+            f"{argument} must be the name of a table, a file's path or the text of a query, not {shorten(text)}."
         )
     is_name = re.fullmatch(rf"(?:{_PART})(?:\.(?:{_PART})){{0,2}}", text) is not None
     is_file = _FILE.fullmatch(text) is not None and not (is_name and '"' in text)
@@ -67,7 +67,7 @@ def read_source(text: object, argument: str) -> Source:
         query = _one_query(text, argument)
         return Source(f"({query}\n)" if _starts_as_query(text) else f"(FROM {query}\n)")
     if not is_file and re.search(r"(?i)\swhere\s.*[<>=]", text) and not text.startswith('"'):
-        raise LmError(f"{argument} is neither a name nor a query. Begin a query with FROM: {brief('FROM ' + text)}")
+        raise LmError(f"{argument} is neither a name nor a query. Begin a query with FROM: {shorten('FROM ' + text)}")
     if is_file:
         return Source(literal(text), not text.startswith("/dev/"), csv_path=text if _CSV.fullmatch(text) else None)
     parts = re.findall(_PART, text) if is_name else [text]
@@ -85,4 +85,4 @@ def _one_query(text: str, argument: str) -> str:
     if is_closed and words and ";" not in words and min(depths) >= 0 and depths[-1] == 0:
         start, word = tokens[-1]
         return text[: start + len(word)]  # less any last semicolon and comment
-    raise LmError(f"{argument} must be a single query with balanced brackets and quotes, not: {brief(text)}")
+    raise LmError(f"{argument} must be a single query with balanced brackets and quotes, not: {shorten(text)}")

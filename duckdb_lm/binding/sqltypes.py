@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..state.spec import DOUBLE_ROUNDING, FLOAT_ROUNDING, INTEGER_ROUNDING, KeyType
 from .schema import enum_labels
 
@@ -106,9 +106,11 @@ class Key:
         if self.type.family not in ("date", "timestamp"):
             return self.cast(sql)
         if self.type.family == "date":
-            largest, finite = 2**31 - 1, f"DATE '1970-01-01' + CAST({sql} AS INTEGER)"
+            largest = 2**31 - 1
+            finite = f"DATE '1970-01-01' + CAST({sql} AS INTEGER)"
         else:
-            largest, finite = 2**63 - 1, f"make_timestamp{'tz' * (self.sql_type != 'TIMESTAMP')}({sql})"
+            largest = 2**63 - 1
+            finite = f"make_timestamp{'tz' * (self.sql_type != 'TIMESTAMP')}({sql})"
         ends = f"WHEN {largest} THEN 'infinity'::{self.sql_type} WHEN -{largest} THEN '-infinity'::{self.sql_type}"
         return f"CASE {sql} {ends} ELSE {finite} END"
 
@@ -119,14 +121,16 @@ def check_unitable(name: str, kinds: Sequence[str]) -> None:
     others = [kind for kind in kinds if kind not in (*texts, '"NULL"')]
     if texts and others:
         raise LmError(
-            f"These models cannot be merged: the key {brief(name)} is {brief(texts[0])} in one and {brief(others[0])} "
+            f"These models cannot be merged: the key {shorten(name)} is {shorten(texts[0])} in one "
+            f"and {shorten(others[0])} "
             "in another. Cast it to one type, and fit again."
         )
 
 
 def as_key(sql: str, kind: str, collation: str = "0000", is_factor: bool = False) -> Key:
     """Equal and ordered as GROUP BY and ORDER BY have it. `collation` answers `collation_question`."""
-    name, text = base(kind), f"CAST({sql} AS VARCHAR)"
+    name = base(kind)
+    text = f"CAST({sql} AS VARCHAR)"
 
     def key(family: str, *columns: str, detail: str = "") -> Key:
         return Key(columns, KeyType(family, detail, enum_labels(kind) if family == "enum" else ()), kind)

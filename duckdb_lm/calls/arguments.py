@@ -9,7 +9,7 @@ from typing import Any
 from ..binding.binder import Request
 from ..catalog.arguments import ARGUMENTS, Argument
 from ..catalog.functions import Function
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..inference.at import Setting
 from ..model.contrasts import contrast_name
 
@@ -59,7 +59,7 @@ def _check_formula(function: Function, found: Mapping[str, Any]) -> None:
 
 def _formula(value: Any, _: Argument) -> str:
     if not isinstance(value, str):
-        raise LmError(f"The formula must be text, such as 'y ~ x', not {brief(value)}.")
+        raise LmError(f"The formula must be text, such as 'y ~ x', not {shorten(value)}.")
     return value
 
 
@@ -74,7 +74,7 @@ def _one_text(value: Any, argument: Argument, wanted: str) -> str:
     if isinstance(value, list | tuple) and len(value) == 1:
         [value] = value
     if not isinstance(value, str) or not value.strip():
-        raise LmError(f"{argument.name} must be {wanted}, not {brief(value) or 'empty'}.")
+        raise LmError(f"{argument.name} must be {wanted}, not {shorten(value) or 'empty'}.")
     return value
 
 
@@ -89,7 +89,7 @@ def _expression(value: Any, argument: Argument) -> str:
 def _names(value: Any, argument: Argument) -> tuple[str, ...]:
     names = tuple(value) if isinstance(value, list | tuple) else (value,)
     if not all(isinstance(name, str) for name in names):
-        raise LmError(f"{argument.name} must be a name or a list of names, not {brief(value)}.")
+        raise LmError(f"{argument.name} must be a name or a list of names, not {shorten(value)}.")
     return names
 
 
@@ -105,7 +105,7 @@ def _is_number(value: Any) -> bool:
 
 def _probability(value: Any, argument: Argument) -> float:
     if not _is_number(value) or not 0 < float(value) < 1:
-        raise LmError(f"{argument.name} must be a number between 0 and 1, such as 0.95, not {brief(value)}.")
+        raise LmError(f"{argument.name} must be a number between 0 and 1, such as 0.95, not {shorten(value)}.")
     return float(value)
 
 
@@ -113,7 +113,7 @@ def _choice(value: Any, argument: Argument) -> str:
     for choice in argument.choices:
         if choice.lower() == str(value).lower():
             return choice
-    raise LmError(f"Unknown {argument.name} '{brief(value)}'. Use one of: {', '.join(argument.choices)}.")
+    raise LmError(f"Unknown {argument.name} '{shorten(value)}'. Use one of: {', '.join(argument.choices)}.")
 
 
 def _anova_type(value: Any, argument: Argument) -> int:
@@ -123,7 +123,7 @@ def _anova_type(value: Any, argument: Argument) -> int:
 
 def _row_count(value: Any, argument: Argument) -> int:
     if not _is_number(value) or not 1 <= float(value) < 2**62 or value != int(value):
-        raise LmError(f"{argument.name} must be a whole number of rows, at least 1, not {brief(value)}.")
+        raise LmError(f"{argument.name} must be a whole number of rows, at least 1, not {shorten(value)}.")
     return int(value)
 
 
@@ -138,26 +138,26 @@ def _span(value: Any, argument: Argument) -> int | str:
         text = f"{value.days} days {value.seconds} seconds {value.microseconds} microseconds"
     if "-" in text or "ago" in text.lower() or not re.search("[1-9]", text):
         raise LmError(
-            f"span must be a number of rows or a positive interval, such as INTERVAL 30 DAY, not {brief(value)}."
+            f"span must be a number of rows or a positive interval, such as INTERVAL 30 DAY, not {shorten(value)}."
         )
     return text
 
 
 def _settings(value: Any, _: Argument) -> tuple[Setting, ...]:
     if not isinstance(value, Mapping):
-        raise LmError(f"at must give a value for each column, as in {{hp: 150}}, not {brief(value)}.")
+        raise LmError(f"at must give a value for each column, as in {{hp: 150}}, not {shorten(value)}.")
     settings = []
     for name, given in value.items():
         is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
         settings.append(Setting(str(name), tuple(given) if is_list else (given,), is_list))
         if not settings[-1].values:
-            raise LmError(f"at: the list for {brief(name)} is empty. Give a value, or leave it out for its mean.")
+            raise LmError(f"at: the list for {shorten(name)} is empty. Give a value, or leave it out for its mean.")
     return tuple(settings)
 
 
 def _text(value: Any, argument: Argument) -> str:
     if not isinstance(value, str):
-        raise LmError(f"{argument.name} must be text, not {brief(value)}.")
+        raise LmError(f"{argument.name} must be text, not {shorten(value)}.")
     return value
 
 

@@ -24,7 +24,8 @@ def _known(values: Array, bits: Array) -> int:
 
 def to_arrow(values: Array, kind: pa.DataType) -> pa.Array:
     """With NULL for NaN."""
-    missing, bits = 0, np.empty((len(values) + 7) // 8, np.uint8)
+    missing = 0
+    bits = np.empty((len(values) + 7) // 8, np.uint8)
     if values.dtype.kind == "f":
         values = values if values.flags.carray else values.copy()
         missing = _known(values, bits)

@@ -13,7 +13,7 @@ from typing import Any
 from ..binding.builtins import builtins, parse_tree, tree_text
 from ..binding.quoting import literal
 from ..binding.schema import Asking, ask_schema
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 
 Tree = dict[str, Any]
 
@@ -103,7 +103,7 @@ def _builds_text(tree: Tree, argument: str, bound: str) -> bool:
 
 
 def _advice(argument: str, expression: str) -> str:
-    shown = brief(expression, 60)
+    shown = shorten(expression, 60)
     problem = f"{argument}: DuckDB computes the bare expression {shown} on the names as text, not on their values."
     if argument == "weights":
         return f"{problem} Give it as a string: weights := {literal(shown)}."

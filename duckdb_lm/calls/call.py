@@ -15,7 +15,7 @@ from ..binding.scan import Scan
 from ..binding.schema import Asking
 from ..binding.sqltypes import Key
 from ..catalog.functions import FUNCTIONS, Function
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..formula.parser import Formula
 from ..kernels.simd import Array
 from ..model.fit import Fit
@@ -73,12 +73,12 @@ class Call:
         for name in names:
             if name.lower() in lowered:
                 raise LmError(
-                    f"{self.function.name} adds a column {brief(name)}, and there already is one of that name. "
+                    f"{self.function.name} adds a column {shorten(name)}, and there already is one of that name. "
                     f"Tell them apart with prefix := '{'new_' if prefix == 'lm_' else 'lm_'}'."
                 )
         for position, name in enumerate(lowered):
             if name in lowered[:position]:
-                raise LmError(f"The result would have two columns named {brief(name)}. Name it only once.")
+                raise LmError(f"The result would have two columns named {shorten(name)}. Name it only once.")
         return names
 
 

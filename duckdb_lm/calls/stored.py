@@ -8,7 +8,7 @@ from ..binding.quoting import identifier, literal
 from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
 from ..binding.sqltypes import as_key
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..formula.tokens import named, tokenize
 from ..model.fit import Fit, recoded
 from ..storage.merger import Merger
@@ -23,7 +23,7 @@ def bind_models(keys: Sequence[str], data: Data, each_row_apart: bool) -> Asking
     name, kind = data.schema.column("fit", "models must be rows of lm_fit or lm_merge")
     if kind != "BLOB":
         raise LmError(
-            f"The fit column of models has type {brief(kind)}, and a stored model is a BLOB from lm_fit or lm_merge."
+            f"The fit column of models has type {shorten(kind)}, and a stored model is a BLOB from lm_fit or lm_merge."
         )
     scan = yield from bind(Request((), tuple(keys)), (), data.source.sql, data.schema)
     scan = replace(scan, extra=(identifier(name),))
@@ -50,7 +50,8 @@ def as_requested(fit: Fit, request: Request) -> Fit:
         model = part.spec.models[0]
         if request.formulas and tokenize(request.formulas[0]).key != model.key:
             raise LmError(
-                f"The stored models' formula is '{brief(model.text, 300)}', not '{brief(request.formulas[0], 300)}'."
+                f"The stored models' formula is '{shorten(model.text, 300)}', not "
+                f"'{shorten(request.formulas[0], 300)}'."
             )
         check_contrasts(request.contrasts, part.spec.variables)
     if request.weights:
@@ -67,7 +68,7 @@ def as_requested(fit: Fit, request: Request) -> Fit:
 def check_weights(fit: Fit, given: str | None) -> None:
     for stored in (part.spec.weights for part in fit.parts):
         if not _is_same(given, stored):
-            shown = f"weights := {literal(brief(stored))}" if stored else "no weights"
+            shown = f"weights := {literal(shorten(stored))}" if stored else "no weights"
             raise LmError(f"The stored models were fitted with {shown}. Give the same here.")
 
 
@@ -80,7 +81,7 @@ def _is_same(given: str | None, stored: str | None) -> bool:
 def check_storable(scan: Scan) -> None:
     for i, key in scan.levels.items():
         if key.type.family == "ranked":
-            label = brief(scan.spec.variables[i].label)
+            label = shorten(scan.spec.variables[i].label)
             raise LmError(
                 f"The order of the levels of {label} cannot be stored. "
                 'Use plain text for it: cast it, or COLLATE "binary".'

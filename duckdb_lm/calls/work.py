@@ -23,7 +23,7 @@ class Consumer(Protocol):
 
 
 class Shortcut(Protocol):
-    """A C function that takes a vector of doubles where DuckDB has it. A consumer's `shortcut` may give a thread one."""
+    """A C function that takes a vector of doubles where it lies. A consumer's `shortcut` may give a thread one."""
 
     address: int  # it takes the state, the addresses of the scan's columns and a count, and returns whether it could
     state: int

@@ -15,7 +15,7 @@ from ..binding.grid import Grid
 from ..binding.scan import Column, Scan
 from ..calls.call import RowFunction
 from ..calls.work import Consumer, Finished, Input, Loop, Passes, Work, advance
-from ..cancel import Leash, Stopped, Task
+from ..cancel import CancelScope, Stopped, Task
 from ..errors import LmError
 from ..kernels.simd import Array
 from ..state.rows import Rows
@@ -61,7 +61,7 @@ class Job:
         self.failure: BaseException | None = None
         self.outcome: Any = None  # what the work returned
         self.is_interrupted = False
-        self._leash = Leash(caller.session.idle_seconds)
+        self._scope = CancelScope(caller.session.idle_seconds)
         self._lock = threading.RLock()
         self._holds = 0
         self._claims: list[Job] | None = None
@@ -121,7 +121,7 @@ class Job:
     def interrupt(self) -> None:
         """From a signal handler, so it takes no lock."""
         self.is_interrupted = True
-        self._leash.stopped.set()
+        self._scope.stopped.set()
         if current := self._pass:
             current.detach()
         for claimed in self._claims or ():
@@ -129,7 +129,7 @@ class Job:
         self.caller.session.interrupt()
 
     def stop(self) -> None:
-        self._leash.stopped.set()
+        self._scope.stopped.set()
         if current := self._pass:
             current.detach()
         self._passes = self._pass = self._ending = self.outcome = None
@@ -139,7 +139,7 @@ class Job:
         """Every call from DuckDB comes through here. A job that fails lets go of its state at once."""
         try:
             with self.caller.session:
-                return self._leash.run(step)
+                return self._scope.run(step)
         except Stopped:
             self.stop()
             if self.failure:  # in another thread
@@ -164,13 +164,13 @@ class Job:
                 self._passes = self.order.work.begin()
                 self._pass = self._pass_of(0, next(self._passes))
             if self._pass is None or self._pass.stage != stage:
-                self._leash.check()
+                self._scope.check()
                 raise LmError(_TANGLED)
             return self._pass
 
     @property
     def is_stopped(self) -> bool:
-        return self._leash.stopped.is_set()
+        return self._scope.stopped.is_set()
 
     def add(self, current: Pass, columns: Sequence[Column], count: int) -> None:
         try:
@@ -186,6 +186,7 @@ class Job:
         if fed is not None:
             current = self.enter(stage)
             self._pass = None
+            assert self._passes
             is_brief = self.order.is_instant or _ends_briefly(current.scan, fed)
             self._ending = Task(partial(self._after, current, fed, self._passes), is_brief)
         if ending := self._ending:
@@ -200,7 +201,7 @@ class Job:
             self.outcome = following.result
             self.caller.report(self.order.function)
         if not isinstance(self.outcome, Delivery):
-            self._leash.check()
+            self._scope.check()
             return self.handle + stage + 1
         step = self.outcome.next()
         if step == DONE or self.order.is_instant:
@@ -242,7 +243,7 @@ class Job:
     @property
     def row_function(self) -> RowFunction:
         if not isinstance(self.outcome, RowFunction):
-            self._leash.check()
+            self._scope.check()
             raise LmError(_TANGLED)
         return self.outcome
 

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ..errors import LmError, brief, nearest, pointing_at
+from ..errors import LmError, nearest, pointing_at, shorten
 from .tokens import DEEPEST, LONGEST
 
 Linear = dict[str | None, float]  # by name; None has the constant
@@ -26,13 +26,18 @@ class Equations:
         for name in names:
             self._names[_squeezed(name).lower()].append(name)
         self._lengths = sorted(set(map(len, self._names)), reverse=True)
-        self._source, self._text, self._places, self._at = "", "", [0], 0
+        self._source = ""
+        self._text = ""
+        self._places = [0]
+        self._at = 0
 
     def read(self, source: str) -> Linear:
         """The left side less the right, which is 0 if there is no equals sign."""
         if len(source) > LONGEST:
             raise LmError(f"A hypothesis has at most {LONGEST:,} characters.")
-        self._source, self._text, self._at = source, _squeezed(source), 0
+        self._source = source
+        self._text = _squeezed(source)
+        self._at = 0
         self._places = [*(i for i, c in enumerate(source) if not c.isspace()), len(source)]
         form = self._sum(0)
         if self._take("==") or self._take("="):
@@ -62,7 +67,8 @@ class Equations:
     def _product(self, depth: int) -> Linear:
         form = self._factor(depth)
         while self._at < len(self._text) and self._text[self._at] not in "+-=),;<>!":
-            at, divides = self._at, self._take("/")
+            at = self._at
+            divides = self._take("/")
             is_power = self._take("^") or self._take("**")
             self._take("*")
             other = self._factor(depth)
@@ -99,7 +105,7 @@ class Equations:
         if not word:
             return self._error("Expected a coefficient or a number.")
         advice = nearest(word, (names[0] for names in self._names.values()), "coefficients")
-        return self._error(f"There is no coefficient {brief(word)}. {advice}")
+        return self._error(f"There is no coefficient {shorten(word)}. {advice}")
 
     def _name(self) -> str | None:
         if quoted := _QUOTED.match(self._text, self._at):
@@ -108,7 +114,8 @@ class Equations:
                 raise self._unknown(word)
             return self._choose(word, quoted.end())
         for length in self._lengths:
-            word, end = self._text[self._at : self._at + length], self._at + length
+            word = self._text[self._at : self._at + length]
+            end = self._at + length
             if (
                 len(word) == length
                 and word.lower() in self._names
@@ -118,15 +125,13 @@ class Equations:
         return None
 
     def _choose(self, word: str, end: int) -> str:
-        candidates, written = (
-            self._names[word.lower()],
-            self._source[self._places[self._at] : self._places[end - 1] + 1],
-        )
+        candidates = self._names[word.lower()]
+        written = self._source[self._places[self._at] : self._places[end - 1] + 1]
         exact = [name for name in candidates if name == written.strip('"`')] or [
             name for name in candidates if _squeezed(name) == word
         ]
         if len(chosen := exact or candidates) > 1:
-            raise self._error(f"More than one coefficient is named {brief(word)}.")
+            raise self._error(f"More than one coefficient is named {shorten(word)}.")
         self._at = end
         return chosen[0]
 

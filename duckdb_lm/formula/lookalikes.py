@@ -1,6 +1,6 @@
 """Refuses notation that reads well here, but not as what its author means."""
 
-from ..errors import brief
+from ..errors import shorten
 from .tokens import Span, Token
 
 _CALLS = {
@@ -33,7 +33,7 @@ def stata_spelling(name: str) -> str | None:
     """Ours for a name such as `i.year`, whose nearest column would give another model."""
     prefix, _, column = name.partition(".")
     spelling = _STATA_PREFIXES.get(prefix.lower())
-    return spelling.format(brief(column, 40)) if spelling and column else None
+    return spelling.format(shorten(column, 40)) if spelling and column else None
 
 
 def check_power(base: Span, exponent: int) -> None:
@@ -41,7 +41,7 @@ def check_power(base: Span, exponent: int) -> None:
     inside = base[1:-1] if base.tokens[0].text == "(" else base
     is_sum = sum(any(map(_is_variable, each.tokens)) for each in inside.split("+")) > 1
     if exponent > 1 and not is_sum and inside.text != ".":
-        power = f"{brief(base.text.replace(':', ' * ') if inside.find(':') else base.text, 60)}^{exponent}"
+        power = f"{shorten(base.text.replace(':', ' * ') if inside.find(':') else base.text, 60)}^{exponent}"
         raise base.error(f"Here ^ crosses terms, and one term crossed with itself is unchanged. Write I({power}).")
 
 
@@ -60,8 +60,8 @@ def check_slopes(span: Span) -> None:
         slopes = (inside if has_intercepts else inside[1:-1]).split(",")
         if not all(slope.tokens and slope.tokens[0].is_name for slope in slopes):
             continue
-        factor = brief(term[:opening].text, 40)
-        terms = " + ".join(f"factor({factor}):{brief(slope.text, 40)}" for slope in slopes)
+        factor = shorten(term[:opening].text, 40)
+        terms = " + ".join(f"factor({factor}):{shorten(slope.text, 40)}" for slope in slopes)
         where = f"end the formula with {terms} | {factor}" if has_intercepts else f"add {terms} to the predictors"
         raise term.error(
             f"Slopes cannot be given in brackets. For a slope in each level, {where}. "

@@ -10,7 +10,7 @@ from functools import reduce
 from math import prod
 from operator import or_
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from .lookalikes import check_calls, check_power, check_slopes
 from .syntax import TYPE_TAIL, WINDOW_ADVICE, phrase_length
 from .tokens import Span, named, tokenize
@@ -143,7 +143,8 @@ def _all(terms: Terms) -> Terms:
 def _power(terms: Terms, exponent: int) -> Terms:
     result = terms
     for _ in range(exponent - 1):
-        before, result = result, _interact(terms, result)
+        before = result
+        result = _interact(terms, result)
         if list(result) == list(before):
             break
     return result
@@ -172,7 +173,8 @@ class _Reader:
         self._at = 0
 
     def whole(self, span: Span) -> Terms:
-        self._span, self._at = span, 0
+        self._span = span
+        self._at = 0
         terms = self._expression(1)
         if self._at < len(span.tokens):
             raise self._unexpected()
@@ -191,7 +193,7 @@ class _Reader:
             "$": "Write the column's name alone.",
         }
         hint = "Join predictors with +, put arithmetic inside I(), and put a name with spaces in double quotes."
-        return self._span.error(f"Unexpected {brief(self._peek(), 30)}. {hints.get(self._peek(), hint)}", self._at)
+        return self._span.error(f"Unexpected {shorten(self._peek(), 30)}. {hints.get(self._peek(), hint)}", self._at)
 
     def _expression(self, weakest: int) -> Terms:
         terms: Terms = {} if weakest == 1 and self._peek() in ("+", "-") else self._operand()
@@ -228,7 +230,8 @@ class _Reader:
         return terms
 
     def _atom(self) -> Terms:
-        span, first = self._span, self._at
+        span = self._span
+        first = self._at
         if first == len(span.tokens):
             raise span.error("Expected a predictor here.", first)
         token = span.tokens[first]

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from .lookalikes import check_calls
 from .tokens import DEEPEST, Span
 
@@ -81,7 +81,8 @@ def read_expression(span: Span) -> list[Node]:
 
 class _Reader:
     def __init__(self, span: Span) -> None:
-        self.span, self.at = span, 0
+        self.span = span
+        self.at = 0
         self.nodes: list[Node] = []
         self._depth = self._cases = 0
         self._calls = [""]  # those still open
@@ -93,7 +94,9 @@ class _Reader:
     def unexpected(self, at: int | None = None) -> LmError:
         self.at = self.at if at is None else at
         word = self._peek()
-        what = f"Unexpected {brief(self.span.tokens[self.at].text, 30)}." if word else "This expression ends too soon."
+        what = (
+            f"Unexpected {shorten(self.span.tokens[self.at].text, 30)}." if word else "This expression ends too soon."
+        )
         hint = _HINTS.get(word, "Check the operators and commas, and put a name with spaces in double quotes.")
         return self.span.error(f"{what} {hint}", self.at)
 
@@ -177,7 +180,8 @@ class _Reader:
             if self._peek() not in _OPERATORS:
                 return self.node("sum", first, terms) if len(terms) > 1 else self.nodes[-1]
             terms.append(self._take())
-            start, factors = self.at, []
+            start = self.at
+            factors = []
 
     def _membership(self, first: int, left: Part) -> Node:
         self.at += 1
@@ -193,9 +197,11 @@ class _Reader:
         return self.node("membership", first, [left], among)
 
     def _signed(self) -> Node:
-        first, depth = self.at, self._depth
+        first = self.at
+        depth = self._depth
         if self._peek() in ("+", "-"):
-            kind, before = "sign", self._take()
+            kind = "sign"
+            before = self._take()
         else:
             base = self._operand()
             if self._peek() not in ("^", "**"):
@@ -246,7 +252,10 @@ class _Reader:
         return [*parts, self._take()]
 
     def _primary(self) -> Node:
-        first, word, kind, following = self.at, self._peek(), self._kind(), self._peek(1)
+        first = self.at
+        word = self._peek()
+        kind = self._kind()
+        following = self._peek(1)
         if word == "(" and following in ("select", "with", "from", "values") and self._peek(2) not in (")", "+", "/"):
             return self.node("sql", first, [self._take_brackets()])
         if word in ("(", "[", "{"):

@@ -93,7 +93,8 @@ class Span:
 
     def find(self, symbol: str) -> list[int]:
         """Where a symbol stands outside all brackets."""
-        places, i = [], 0
+        places = []
+        i = 0
         while i < len(self.tokens):
             if self.tokens[i].text == symbol:
                 places.append(i)

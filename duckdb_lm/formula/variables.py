@@ -94,7 +94,8 @@ def read_transform(span: Span) -> tuple[Span, Transform]:
 def _arguments(call: Span, *names: str) -> dict[str, Span]:
     """Matches arguments by name and then by position. Only the first is required."""
     usage = f"{call.tokens[0].text}() takes: {', '.join(names)}."
-    given, unnamed = {}, []
+    given = {}
+    unnamed = []
     for position, argument in enumerate(call[2:-1].split(",")):
         tokens = argument.tokens
         if not tokens:

@@ -39,7 +39,8 @@ def anova_table(block: Block, type: int) -> Table:
     elif type == 3:
         _last(block, df, squares)
     df_residual, length = block.residual()
-    df[:, -1], squares[:, -1] = df_residual, _scaled(block, length[:, None])[:, 0] ** 2
+    df[:, -1] = df_residual
+    squares[:, -1] = _scaled(block, length[:, None])[:, 0] ** 2
     keep = None
     if type == 1:
         keep = df > 0
@@ -90,7 +91,8 @@ def _robust_table(block: Block, kind: int) -> Table:
         )
         unit_root = turn @ unit_root
         is_undefined = is_undefined | ~is_same_model
-    every, terms = tested.design.models[0], tested.design.terms
+    every = tested.design.models[0]
+    terms = tested.design.terms
     df, f = np.full((2, len(beta), len(terms) + 1), np.nan)
     for t, (columns, relatives) in enumerate(zip(terms, _relatives(tested), strict=True)):
         given = [j for k in sorted(relatives) if kind == 2 and every[k] is not columns for j in every[k].range]
@@ -109,13 +111,16 @@ def _scaled(block: Block, lengths: Array) -> Array:
 
 def _marginal(block: Block, df: Array, squares: Array) -> None:
     """Type II: each term after all those that do not contain it."""
-    every, terms = block.design.models[0], block.design.terms
+    every = block.design.models[0]
+    terms = block.design.terms
     beta, root = block.solution.plain()
     deficient = np.flatnonzero(block.solution.is_deficient)
     for t, (columns, relatives) in enumerate(zip(terms, _relatives(block), strict=True)):
         groups: Array | slice = slice(None)
         if len(relatives) == 1:  # the term may as well come last, and at full rank that is its Wald test
-            df[:, t], squares[:, t], groups = columns.width, _wald(block, beta, root, columns), deficient
+            df[:, t] = columns.width
+            squares[:, t] = _wald(block, beta, root, columns)
+            groups = deficient
             if not len(deficient):
                 continue
         before = [j for position, other in enumerate(every) if position not in relatives for j in other.range]
@@ -138,5 +143,7 @@ def _last(block: Block, df: Array, squares: Array) -> None:
     block.refuse(is_aliased, "Type III tests are undefined here, since some coefficients are aliased. Use type := 2.")
     beta, root = block.solution.plain()
     for t, columns in enumerate(block.design.terms):
-        df[:, t], squares[:, t] = columns.width, _wald(block, beta, root, columns)
-    df[is_aliased], squares[is_aliased] = np.nan, np.nan
+        df[:, t] = columns.width
+        squares[:, t] = _wald(block, beta, root, columns)
+    df[is_aliased] = np.nan
+    squares[is_aliased] = np.nan

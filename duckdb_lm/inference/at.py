@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..kernels.simd import Array
 from ..model.names import Text
 
@@ -44,14 +44,14 @@ class Setting(NamedTuple):
     def sql_type(self) -> str:
         kinds = set(map(_sql_type, self.values))
         if len(kinds) > 1:
-            raise LmError(f"at: the values of {brief(self.name)} have several types: {', '.join(sorted(kinds))}.")
+            raise LmError(f"at: the values of {shorten(self.name)} have several types: {', '.join(sorted(kinds))}.")
         return kinds.pop()
 
     def numbers(self, unit: str) -> Array:
         kind = self.sql_type
         if kind != "DOUBLE" and kind not in _TAKES[unit]:
             wanted = next(iter(_TAKES[unit]), "number")
-            raise LmError(f"at: {brief(self.name)} needs a {wanted}, and this is a {kind}. Cast it.")
+            raise LmError(f"at: {shorten(self.name)} needs a {wanted}, and this is a {kind}. Cast it.")
         values = np.array([self._number(value) for value in self.values])
         return values / 86400 if unit == "days" and kind != "DOUBLE" else values
 
@@ -66,7 +66,8 @@ class Setting(NamedTuple):
             return value.total_seconds()
         if not isinstance(value, Real | Decimal) or not math.isfinite(value):
             raise LmError(
-                f"at: {brief(self.name)} needs a finite number or time, or a list of them, not {brief(repr(value))}."
+                f"at: {shorten(self.name)} needs a finite number or time, or a list of them, "
+                f"not {shorten(repr(value))}."
             )
         return float(value)
 

@@ -17,7 +17,8 @@ from .table import Table
 def coefficient_table(block: Block, level: float) -> Table:
     shown = slice(block.first_shown, None)
     found = coefficients(block).pick(shown)
-    value, error = found.value, found.std_error
+    value = found.value
+    error = found.std_error
     names = coefficient_names(block).pick(shown)
     return Table(
         value.shape[1], [names, value, error, *t_test(value, error, found.df), *interval(value, error, found.df, level)]
@@ -46,7 +47,8 @@ def _column_names(variable: Numeric) -> list[str]:
 
 def covariance_table(block: Block) -> Table:
     shown = slice(block.first_shown, None)
-    found, names = coefficients(block).pick(shown), coefficient_names(block).pick(shown)
+    found = coefficients(block).pick(shown)
+    names = coefficient_names(block).pick(shown)
     groups, p = found.value.shape
     error = found.std_error
     unit = found.root / np.where(error == 0, 1.0, error)[:, None, :]

@@ -13,7 +13,8 @@ from .table import Table
 
 
 def comparison_table(block: Block) -> Table:
-    models, design = block.spec.models, block.design
+    models = block.spec.models
+    design = block.design
     columns = [[j for term in terms for j in term.range] for terms in design.models]
     responses = range(design.width - len(models), design.width)
     residuals = [
@@ -22,7 +23,8 @@ def comparison_table(block: Block) -> Table:
     df, length = (np.column_stack(each) for each in zip(*residuals, strict=True))
 
     def is_within(small: int, large: int) -> Array:
-        a, b = models[small], models[large]
+        a = models[small]
+        b = models[large]
         if set(a.terms) <= set(b.terms) and a.intercept <= b.intercept and a.offsets == b.offsets:
             return np.ones(len(df), bool)
         both_df, both_length = block.residual(

@@ -96,9 +96,10 @@ def estimate(block: Block, rows: Array) -> tuple[Estimates, Array]:
     of what rounding allows. Both are linear in the rows.
     """
     solution = block.solution
-    z, aliased = solution.vectors[:, :-1] @ rows, solution.aliased[:, :, None]
+    z = solution.vectors[:, :-1] @ rows
+    aliased = solution.aliased[:, :, None]
     unit_root = np.where(aliased, 0.0, z)
-    slack = ROUNDING_SLACK / np.sqrt(block.part.census.means[block.groups, :1]) + column_norms(unit_root)
+    slack = ROUNDING_SLACK / np.sqrt(block.part.index.means[block.groups, :1]) + column_norms(unit_root)
     allowed = solution.limits * slack.max(axis=1, keepdims=True) + 1e-300
     if aliased.any():  # z has rounding of its own, even where a column of zeros allows none
         allowed += 1e-12 * (np.abs(solution.vectors[:, :-1]) @ np.abs(rows)).max(axis=2)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..formula.equations import Equations
 from ..kernels.simd import Array
 from ..model.block import Block, Bucket
@@ -30,13 +30,13 @@ def read_hypothesis(fit: Fit, given: Any) -> Hypothesis | None:
     else:
         texts = [given] if isinstance(given, str) else given
         if not isinstance(texts, list | tuple) or not texts or not all(isinstance(text, str) for text in texts):
-            raise LmError(f"hypothesis must be an equation or a list of them, such as 'x = z', not {brief(given)}.")
+            raise LmError(f"hypothesis must be an equation or a list of them, such as 'x = z', not {shorten(given)}.")
         if (known := _known_names(fit)) is None:
             return None
         forms = list(map(Equations(known).read, texts))
         names = list(dict.fromkeys(name for form in forms for name in form if name is not None))
         if shared := [name for name in names if known[name]]:
-            raise LmError(f"More than one coefficient is named {brief(shared[0])}. Rename a column or a level.")
+            raise LmError(f"More than one coefficient is named {shorten(shared[0])}. Rename a column or a level.")
         matrix = np.array([[form.get(name, 0.0) for name in names] for form in forms])
         found = Hypothesis(names, matrix, np.array([-form.get(None, 0.0) for form in forms]))
     scaled = found.matrix / np.maximum(np.abs(found.matrix).max(axis=0), 1e-300)
@@ -79,7 +79,8 @@ def _known_names(fit: Fit) -> dict[str, bool] | None:
 
 def hypothesis_table(block: Block, hypothesis: Hypothesis, level: float) -> Table:
     beta, unit_root = block.solution.plain()
-    k, p = len(hypothesis.matrix), beta.shape[1]
+    k = len(hypothesis.matrix)
+    p = beta.shape[1]
     if hypothesis.names is None:
         width = hypothesis.matrix.shape[1]
         is_testable = np.full(len(beta), width == p - block.first_shown)
@@ -88,7 +89,8 @@ def hypothesis_table(block: Block, hypothesis: Hypothesis, level: float) -> Tabl
     else:
         names, pattern = name_patterns(block)
         chosen = names[:, :, None] == np.array(hypothesis.names, object)
-        is_testable, weights = chosen.any(axis=1).all(axis=1)[pattern], chosen @ hypothesis.matrix.T
+        is_testable = chosen.any(axis=1).all(axis=1)[pattern]
+        weights = chosen @ hypothesis.matrix.T
         weights = weights[pattern] if len(weights) > 1 else weights
     uses_aliased = np.asarray((block.solution.aliased & weights.any(axis=2)).any(axis=1))
     block.refuse(uses_aliased, "The hypothesis names an aliased coefficient, which has no estimate.")
@@ -103,8 +105,10 @@ def hypothesis_table(block: Block, hypothesis: Hypothesis, level: float) -> Tabl
     else:
         unit = block.unit[:, 0]
         scaled = wald(value / unit[:, None], unit_root)
-        squares, f = scaled * unit * unit, scaled / k / (block.sigma() / unit) ** 2
-    f, df = f[:, None], np.where(value[:, :1] == value[:, :1], float(k), np.nan)
+        squares = scaled * unit * unit
+        f = scaled / k / (block.sigma() / unit) ** 2
+    f = f[:, None]
+    df = np.where(value[:, :1] == value[:, :1], float(k), np.nan)
     single = (
         [value, found.std_error, *interval(value, found.std_error, found.df, level)]
         if k == 1

@@ -14,7 +14,8 @@ from .table import Table
 
 
 def inflation_table(block: Block) -> Table:
-    terms, first = block.design.terms, int(block.spec.models[0].intercept)
+    terms = block.design.terms
+    first = int(block.spec.models[0].intercept)
     is_aliased = block.solution.is_deficient
     block.refuse(
         is_aliased, "Variance inflation is infinite here, since some coefficients are aliased. Drop those terms."
@@ -42,7 +43,8 @@ def _log_determinant(root: Array) -> Array:
 
 def _between_levels(block: Block) -> Array:
     """A triangle of the plain columns' scatter between the levels of an absorbed factor."""
-    starts, width = block.expansion.level_starts, block.design.width
+    starts = block.expansion.level_starts
+    width = block.design.width
     triangle = stacked_triangles(
         block.level_gaps(), np.repeat(np.arange(len(starts) - 1), np.diff(starts)), len(starts) - 1
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from ..errors import LmError, brief, nearest
+from ..errors import LmError, nearest, shorten
 from ..kernels.simd import Array
 from ..kernels.student import two_sided
 from ..kernels.tukey import range_critical, range_tail
@@ -42,10 +42,10 @@ def _factors(spec: Spec, names: Sequence[str]) -> list[int]:
             advice = nearest(name, (spec.factor(f).label for f in range(spec.coded)), "factors")
             if any(answers_to(variable, name) for variable in spec.variables):
                 advice = (
-                    f"Give a list of its values in at, or write factor({brief(name)}) among the formula's terms if "
+                    f"Give a list of its values in at, or write factor({shorten(name)}) among the formula's terms if "
                     "they are categories."
                 )
-            raise LmError(f"{brief(name)} is not a factor among the model's terms. {advice}")
+            raise LmError(f"{shorten(name)} is not a factor among the model's terms. {advice}")
         return found[0]
 
     return [position(name) for name in names]
@@ -53,8 +53,11 @@ def _factors(spec: Spec, names: Sequence[str]) -> list[int]:
 
 def _held_columns(block: Block, reference: ReferenceGrid) -> tuple[Array, Array]:
     """What the held variables put into each shifted column [group, column, combination], and the offsets' sum."""
-    spec, groups, shape = block.spec, block.groups, reference.shape(block.groups)
-    terms, offsets = block.design.models[0], spec.models[0].offsets
+    spec = block.spec
+    groups = block.groups
+    shape = reference.shape(block.groups)
+    terms = block.design.models[0]
+    offsets = spec.models[0].offsets
     used = {*(i for columns in terms for i in columns.term.variables), *offsets}
     numerics = {i: reference.numeric(i, groups) for i in spec.numerics if i in used}
     products = list(spec.products)
@@ -78,7 +81,8 @@ def _held_codings(block: Block, reference: ReferenceGrid, columns: Columns) -> A
     """What a term's computed factors, if it has any, put into each of its columns at each point."""
     if reference.values.keys().isdisjoint(columns.codings):
         return None
-    shape, parts = reference.shape(block.groups), []
+    shape = reference.shape(block.groups)
+    parts = []
     for i in columns.term.variables:
         if i in block.spec.numerics:
             parts.append(np.ones((1, block.spec.numerics[i].width)))
@@ -92,7 +96,8 @@ def _held_codings(block: Block, reference: ReferenceGrid, columns: Columns) -> A
 
 def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -> tuple[Estimates, Array, list[Text]]:
     """The means, their distances from being estimable, and their labels. The first factor varies fastest."""
-    spec, design = block.spec, block.design
+    spec = block.spec
+    design = block.design
     sizes = [design.counts[f] for f in factors]
     count = math.prod(sizes)
     if (total := count * reference.combinations) * design.width > MOST_NUMBERS:
@@ -125,7 +130,8 @@ def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -
 
 def _over_levels(block: Block, rows: Array) -> tuple[Estimates, Array]:
     """Averages over the levels of an absorbed factor. Their own means are independent of the slopes."""
-    (weight, mean), starts = block.level_means(), block.expansion.level_starts[:-1]
+    (weight, mean) = block.level_means()
+    starts = block.expansion.level_starts[:-1]
     levels = block.absorbed_df[:, None] + 1
     average = np.add.reduceat(mean, starts) / levels
     found, distance = estimate(block, rows - average[:, :-1, None])
@@ -141,7 +147,8 @@ def means_table(block: Block, factors: Sequence[str], at: At, reference: Referen
         raise LmError("Means over an absorbed factor have no robust errors. Use factor() for it, or lm_pairs.")
     found, distance, labels = _means(block, _factors(block.spec, factors), at, reference)
     value = np.where((np.abs(distance) <= 1).all(axis=1), found.value, np.nan)
-    error, df = replace(found, value=value).std_error, np.where(value == value, found.df[:, None], np.nan)
+    error = replace(found, value=value).std_error
+    df = np.where(value == value, found.df[:, None], np.nan)
     return Table(value.shape[1], [*labels, value, error, df, *interval(value, error, found.df, level)])
 
 
@@ -160,7 +167,8 @@ def pairs_table(
         is_estimable &= np.abs(distance[:, column, second] - distance[:, column, first]) <= 2
     value = np.where(is_estimable, found.value[:, second] - found.value[:, first], np.nan)
     error = np.where(is_estimable, found.pair_errors(k), np.nan)
-    t, df = value / error, np.where(is_estimable, found.df[:, None], np.nan)
+    t = value / error
+    df = np.where(is_estimable, found.df[:, None], np.nan)
     p, critical = _adjusted(t, found.df, is_estimable, k, adjust, 1 - level)
     names = [*(label.pick(first) for label in labels[1:]), labels[0].pick(first), labels[0].pick(second)]
     return Table(len(first), [*names, value, error, df, t, p, value - critical * error, value + critical * error])
@@ -169,11 +177,13 @@ def pairs_table(
 def _adjusted(t: Array, df: Array, is_estimable: Array, k: int, adjust: str, tail: float) -> tuple[Array, Array]:
     """P-values and critical t. The pairs of k levels are a family, in which only the estimable ones count."""
     size = k * (k - 1) // 2
-    families, df = t.reshape(-1, size), np.repeat(df, t.shape[1] // size)
+    families = t.reshape(-1, size)
+    df = np.repeat(df, t.shape[1] // size)
     pairs = np.ones(len(df), int) if adjust == "none" else is_estimable.reshape(-1, size).sum(axis=1)
     p, critical = np.full((2, *families.shape), np.nan)
     for count in np.unique(pairs[pairs > 0]).tolist():
-        chosen, method = pairs == count, _tukey if adjust == "tukey" and count > 1 else _bonferroni
+        chosen = pairs == count
+        method = _tukey if adjust == "tukey" and count > 1 else _bonferroni
         p[chosen], critical[chosen] = method(families[chosen], df[chosen], count, tail)
     return p.reshape(t.shape), critical.reshape(t.shape)
 

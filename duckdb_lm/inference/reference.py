@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..errors import LmError, brief, nearest
+from ..errors import LmError, nearest, shorten
 from ..formula.tokens import folded, tokenize
 from ..kernels.simd import Array
 from ..model.fit import Part
@@ -53,7 +53,7 @@ class ReferenceGrid:
             )
 
     def _label(self, i: int) -> str:
-        return brief(self._spec.variables[i].label)
+        return shorten(self._spec.variables[i].label)
 
     def _readers(self, keys: Sequence[str]) -> list[int]:
         return [i for i, reads in self._reads.items() if not set(keys).isdisjoint(reads.keys)]
@@ -62,7 +62,7 @@ class ReferenceGrid:
         key = self._covariate_named(setting.name)
         if key is not None and not self._has_format_1:
             if key in self._set_covariates:
-                raise LmError(f"at sets {brief(setting.name)} twice.")
+                raise LmError(f"at sets {shorten(setting.name)} twice.")
             self._set_covariates[key] = setting.numbers(UNITS[self._spec.covariate_types[key]])[places]
             return
         i = self._variable_named(setting.name)
@@ -83,32 +83,33 @@ class ReferenceGrid:
         found = sorted((v.label.lower() != name.lower(), i) for i, v in usable.items() if answers_to(v, name))
         if not found:
             if any(isinstance(each, Factor) and answers_to(each, name) for each in spec.variables):
-                raise LmError(f"at: {brief(name)} is a factor. Name it among the factors, for a row at each level.")
+                raise LmError(f"at: {shorten(name)} is a factor. Name it among the factors, for a row at each level.")
             known = [variable.label for variable in usable.values()]
             if self._has_format_1:
                 advice = nearest(name, known, "variables")
                 raise LmError(f"at: a model in format 1 has only its variables, as the formula writes them. {advice}")
             known += [key for key in spec.covariate_types if self._readers([key])]
             advice = nearest(name, known, "numeric variables")
-            raise LmError(f"at: {brief(name)} is not a numeric column or variable of the model. {advice}")
+            raise LmError(f"at: {shorten(name)} is not a numeric column or variable of the model. {advice}")
         i = found[0][1]
         for other in self._readers(self._reads[i].keys):
             if other != i:
                 column = next(key for key in self._reads[i].keys if key in self._reads[other].keys)
-                advice = f"Set the column, as in at := {{'{brief(column)}': 1}}."
+                advice = f"Set the column, as in at := {{'{shorten(column)}': 1}}."
                 if self._has_format_1:
                     advice = "A model in format 1 cannot compute one from the other. Fit it again with lm_fit."
                 elif column not in spec.covariate_types:
                     advice = f"To set both, {_INSTEAD}."
                 raise LmError(
                     f"at: {self._label(i)} cannot be set alone, since {self._label(other)} also uses "
-                    f"{brief(column)}. {advice}"
+                    f"{shorten(column)}. {advice}"
                 )
         return i
 
     def _to_compute(self, shown: Sequence[int]) -> list[int]:
         """The variables that the formula's SQL must compute from the covariates."""
-        spec, computed = self._spec, []
+        spec = self._spec
+        computed = []
         free = {i for i in self._reads if isinstance(spec.variables[i], Factor) and not self._is_held(i)} | set(shown)
         for i, reads in self._reads.items():
             is_set = not self._set_covariates.keys().isdisjoint(reads.keys)
@@ -125,14 +126,15 @@ class ReferenceGrid:
             for key in self._reads[i].keys:
                 if key not in spec.covariate_types:
                     raise LmError(
-                        f"{self._label(i)} is computed from {brief(key)}, which is not a number and has no mean. "
+                        f"{self._label(i)} is computed from {shorten(key)}, which is not a number and has no mean. "
                         f"Write it as an interaction with a factor, or {_INSTEAD}."
                     )
         return computed
 
     def _is_held(self, i: int) -> bool:
         """Whether a factor has the level that its columns give it, as the condition I(x > 0) has in emmeans."""
-        factor, reads = self._spec.variables[i], self._reads[i]
+        factor = self._spec.variables[i]
+        reads = self._reads[i]
         assert isinstance(factor, Factor)
         if i == self._spec.absorbed:
             return False
@@ -153,9 +155,9 @@ class ReferenceGrid:
                     continue
                 advice = f"To choose its values, {_INSTEAD}."
                 if has_mean and i != self._spec.absorbed:
-                    advice = f"Give its values in place of the factor, as in at := {{'{brief(key)}': [1, 2]}}."
+                    advice = f"Give its values in place of the factor, as in at := {{'{shorten(key)}': [1, 2]}}."
                 raise LmError(
-                    f"The factor {self._label(i)} and {self._label(other)} both use {brief(key)}, so means cannot "
+                    f"The factor {self._label(i)} and {self._label(other)} both use {shorten(key)}, so means cannot "
                     f"{'vary' if i in shown else 'average over'} one and hold the other. {advice}"
                 )
 
@@ -164,7 +166,8 @@ class ReferenceGrid:
 
         Covariates that meet in no term can share a bit, so thirty dummies need two points and not 2³⁰.
         """
-        spec, model = self._spec, self._spec.models[0]
+        spec = self._spec
+        model = self._spec.models[0]
         groups = self.groups[self._has_means[self.groups]]
         unset = (key for key in spec.covariate_types if key not in self._set_covariates)
         partners: dict[str, set[str]] = {k: set() for k in unset if self.part.averages.has_two_values(k, groups).any()}
@@ -223,7 +226,7 @@ class ReferenceGrid:
     def _at_weighted_mean(self, i: int, groups: Array) -> list[Array]:
         """All that a model in format 1 can give."""
         variable = self._spec.numerics[i]
-        mean = self.part.census.means[groups, 1 + self._spec.product_of(((i, 0),))]
+        mean = self.part.index.means[groups, 1 + self._spec.product_of(((i, 0),))]
         if variable.width == 1:
             return [mean]
         assert variable.transform

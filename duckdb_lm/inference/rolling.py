@@ -33,9 +33,12 @@ class Recorder:
     """Finds the terms of each whole group, and keeps the rows."""
 
     def __init__(self, accumulator: Accumulator, memory_limit: float) -> None:
-        self._accumulator, self._memory_limit, self._lock = accumulator, memory_limit, threading.Lock()
+        self._accumulator = accumulator
+        self._memory_limit = memory_limit
+        self._lock = threading.Lock()
         self.batches: list[Rows] = []
-        self._count, self.row_cost = 0, accumulator.row_cost
+        self._count = 0
+        self.row_cost = accumulator.row_cost
 
     def add(self, rows: Rows) -> None:
         self._accumulator.add(_without_values(rows))
@@ -79,26 +82,34 @@ class _Columns:
 class Rolling:
     def __init__(self, projector: Projector, batches: list[Rows], window: Window, memory_limit: float) -> None:
         fit = projector.fit
-        self._intercept, self._columns = int(projector.part.spec.models[0].intercept), projector.columns
+        self._intercept = int(projector.part.spec.models[0].intercept)
+        self._columns = projector.columns
         self._names, self._firsts = all_names(fit)
         self._width = max(self._intercept, int(projector.columns.max()))
-        count, m = sum(rows.count for rows in batches), self._width + 1 - self._intercept
+        count = sum(rows.count for rows in batches)
+        m = self._width + 1 - self._intercept
         check_memory(16 * count * m, memory_limit, f"{count:,} rows of rolling windows")
-        orders, no_times = [rows.order for rows in batches if rows.order], np.empty((0, 2), np.int64)
+        orders = [rows.order for rows in batches if rows.order]
+        no_times = np.empty((0, 2), np.int64)
         empty = np.empty(0, np.int32), np.empty((0, m)), np.empty(0), np.empty(0, bool), no_times
         parts = [self._numbers(projector, batches.pop(0)) for _ in range(len(batches))]
         group, rows, roots, is_infinite, times = (np.concatenate(each) for each in zip(empty, *parts, strict=True))
         del parts
         timeline = Timeline(window, np.argsort(fit.order).astype(np.int32)[group], orders, times)
         group, rows, roots = (each.take(timeline.sort, axis=0) for each in (group, rows, roots))
-        self.groups, self.orders, self._rows, self._roots = group, timeline.values, rows, roots
-        self._lows, self._highs = timeline.lows, timeline.highs
+        self.groups = group
+        self.orders = timeline.values
+        self._rows = rows
+        self._roots = roots
+        self._lows = timeline.lows
+        self._highs = timeline.highs
         is_infinite = is_infinite[timeline.sort]
         self._n = self._in_windows((roots > 0) | is_infinite).astype(float)
         self._is_spoilt = self._in_windows(is_infinite) > 0
         self._least = window.min_obs or window.rows
         is_long = (self._highs - self._lows).max(initial=0) > 2 * windows.BLOCK
-        self._blocks, spare = np.zeros((count // windows.BLOCK * is_long, 1 + 2 * m + packed_size(m))), Workspace(m)
+        self._blocks = np.zeros((count // windows.BLOCK * is_long, 1 + 2 * m + packed_size(m)))
+        spare = Workspace(m)
         windows.summarise(rows, roots, self._blocks, spare.panel, spare.scratch)
         self._kinds, self._kind_of = _column_kinds(fit, self._width)
         self.chunk_rows = chunk_size(count, m + 1)
@@ -183,7 +194,8 @@ class Rolling:
             value[chosen], error[chosen], df[chosen], r_squared[chosen] = found
         if p == 0:
             value = error = np.full((len(n), 1), np.nan)
-        is_fitted, index = columns[:, None] >= 0, np.arange(max(p, 1))
+        is_fitted = columns[:, None] >= 0
+        index = np.arange(max(p, 1))
         names = Text(self._firsts[groups, None] + index * is_fitted, self._names)
         keep = index < np.where(is_fitted, columns[:, None], 1)
         numbers = [value, error, *t_test(value, error, df), r_squared[:, None]]

@@ -10,7 +10,7 @@ from ..model.design import NO_SPANS, Design, Entries
 
 def rotation(source: Block, target: Block) -> tuple[Array, Array]:
     """Matrices that take coordinates in one basis to the other, and whether both span the same model."""
-    both = target.part.census.expand(target.groups, _side_by_side(source.design, target.design)).triangle
+    both = target.part.index.expand(target.groups, _side_by_side(source.design, target.design)).triangle
     old = _basis(source, both[:, :, : source.design.width])
     new = _basis(target, both[:, :, source.design.width :])
     turn = new.transpose(0, 2, 1) @ old

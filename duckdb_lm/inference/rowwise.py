@@ -33,13 +33,18 @@ def _spread(scales: Array, group: Array, out: Array) -> None:
 def _diagnose(results: Array, out: Array) -> None:
     """Each row's sigma, residual degrees of freedom, rank and weight come in the last four rows of `out`."""
     for i in range(out.shape[1]):
-        sigma, df, rank, weight = out[2, i], out[3, i], out[4, i], out[5, i] if out[5, i] > 0.0 else math.nan
+        sigma = out[2, i]
+        df = out[3, i]
+        rank = out[4, i]
+        weight = out[5, i] if out[5, i] > 0.0 else math.nan
         leverage = results[2, i] * weight
         rest = math.nan if leverage > NEARLY_ONE else 1.0 - leverage
         standardised = results[1, i] / sigma * math.sqrt(weight / rest)
         square = standardised * standardised
-        out[0, i], out[1, i] = results[0, i], results[1, i]
-        out[2, i], out[3, i] = 1.0 if abs(leverage - 1.0) < 1.0 - NEARLY_ONE else leverage, standardised
+        out[0, i] = results[0, i]
+        out[1, i] = results[1, i]
+        out[2, i] = 1.0 if abs(leverage - 1.0) < 1.0 - NEARLY_ONE else leverage
+        out[3, i] = standardised
         out[4, i] = standardised * math.sqrt((df - 1.0 if df > 1.0 else math.nan) / max(df - square, 0.0))
         out[5, i] = square * leverage / (rest * rank)
 
@@ -49,7 +54,8 @@ def residuals(projector: Projector) -> Callable[[Rows], Array]:
 
 
 def _residual_columns(projector: Projector, rows: Rows) -> Array:
-    found, out = projector.project(rows), np.empty((6, rows.count))
+    found = projector.project(rows)
+    out = np.empty((6, rows.count))
     _spread(projector.scales, found.group, out[2:])
     out[5] = 1.0 if rows.weights is None else rows.weights
     _diagnose(found.results, out)
@@ -60,20 +66,30 @@ def _residual_columns(projector: Projector, rows: Rows) -> Array:
 def _intervals(results: Array, out: Array) -> None:
     """Each row's sigma and critical t come in the first two rows of `out`."""
     for i in range(out.shape[1]):
-        sigma, critical, leverage = out[0, i], out[1, i], results[2, i]
-        predicted, error = results[0, i] + results[3, i], sigma * math.sqrt(leverage) + results[3, i]
-        narrow, wide = critical * error, critical * sigma * math.sqrt(1.0 + leverage)
-        out[0, i], out[1, i], out[2, i], out[3, i] = predicted, error, predicted - narrow, predicted + narrow
-        out[4, i], out[5, i] = predicted - wide, predicted + wide
+        sigma = out[0, i]
+        critical = out[1, i]
+        leverage = results[2, i]
+        predicted = results[0, i] + results[3, i]
+        error = sigma * math.sqrt(leverage) + results[3, i]
+        narrow = critical * error
+        wide = critical * sigma * math.sqrt(1.0 + leverage)
+        out[0, i] = predicted
+        out[1, i] = error
+        out[2, i] = predicted - narrow
+        out[3, i] = predicted + narrow
+        out[4, i] = predicted - wide
+        out[5, i] = predicted + wide
 
 
 class Prediction:
     def __init__(self, projector: Projector, level: float) -> None:
         sigma, df, _ = projector.scales.T
-        self._projector, self._scales = projector, np.column_stack([sigma, t_critical(df, 1 - level)])
+        self._projector = projector
+        self._scales = np.column_stack([sigma, t_critical(df, 1 - level)])
 
     def __call__(self, rows: Rows) -> Array:
-        found, out = self._projector.project(rows), np.empty((6, rows.count))
+        found = self._projector.project(rows)
+        out = np.empty((6, rows.count))
         _spread(self._scales, found.group, out)
         _intervals(found.results, out)
         return out
@@ -85,11 +101,14 @@ def _robust_intervals(
 ) -> None:
     """Each row's sigma, critical t and `score_noise` come in the first three rows of `out`."""
     for i in range(out.shape[1]):
-        sigma, critical, noise = out[0, i], out[1, i], out[2, i]
+        sigma = out[0, i]
+        critical = out[1, i]
+        noise = out[2, i]
         predicted = results[0, i] + results[3, i]
         error = math.nan
         if predicted == predicted and noise == noise:
-            entry, width = starts[group[i]], widths[group[i]]
+            entry = starts[group[i]]
+            width = widths[group[i]]
             unit = sigma if sigma > 0.0 else 1.0  # keeps the squares in range
             squares = 0.0
             for j in range(width):
@@ -101,10 +120,14 @@ def _robust_intervals(
             error = unit * math.sqrt(squares)
             if error < noise * math.sqrt(results[2, i]):
                 error = math.nan
-        narrow, wide = critical * error, critical * math.hypot(sigma, error)
-        out[0, i], out[1, i] = predicted, error
-        out[2, i], out[3, i] = predicted - narrow, predicted + narrow
-        out[4, i], out[5, i] = predicted - wide, predicted + wide
+        narrow = critical * error
+        wide = critical * math.hypot(sigma, error)
+        out[0, i] = predicted
+        out[1, i] = error
+        out[2, i] = predicted - narrow
+        out[3, i] = predicted + narrow
+        out[4, i] = predicted - wide
+        out[5, i] = predicted + wide
 
 
 class RobustPrediction:

@@ -31,13 +31,15 @@ def information(block: Block, df: Array, length: Array) -> list[Array]:
     """The log-likelihood, AIC and BIC, from the residuals' degrees of freedom and length."""
     n = block.n
     log_length = np.log(np.where(length > 0, length, np.nan))
-    log_lik = (block.tally[:, LOG_WEIGHTS] - n * (np.log(2 * np.pi / n) + 1 + 2 * log_length)) / 2
+    log_lik = (block.totals[:, LOG_WEIGHTS] - n * (np.log(2 * np.pi / n) + 1 + 2 * log_length)) / 2
     parameters = n - df + 1
     return [log_lik, 2 * parameters - 2 * log_lik, np.log(n) * parameters - 2 * log_lik]
 
 
 def summary_table(block: Block) -> Table:
-    n, intercept, sigma = block.n, block.spec.models[0].intercept, block.sigma()
+    n = block.n
+    intercept = block.spec.models[0].intercept
+    sigma = block.sigma()
     df, length = block.residual()
     rank = n - df
     df_model = rank - intercept
@@ -47,11 +49,12 @@ def summary_table(block: Block) -> Table:
     if block.fit.sandwich:
         f, df_tested = _slopes_wald(block)
     else:
-        f, df_tested = np.where(df_model > 0, (whole / sigma) ** 2 / df_model, np.nan), df_model
+        f = np.where(df_model > 0, (whole / sigma) ** 2 / df_model, np.nan)
+        df_tested = df_model
     p = f_tail(f[:, None], df_tested[:, None], error_df(block))[:, 0]
     within_r_squared = share(within, length) if block.first_shown else np.full(len(n), np.nan)
     status = np.where(df == 0, 2, block.solution.is_deficient)
-    numbers = [n, block.tally[:, N_DROPPED], rank, df_model, df, sigma, r_squared, adjusted, f, p, length**2]
+    numbers = [n, block.totals[:, N_DROPPED], rank, df_model, df, sigma, r_squared, adjusted, f, p, length**2]
     numbers += [*information(block, df, length), within_r_squared]
     return Table(1, [*(each[:, None] for each in numbers), _status(status)])
 
@@ -68,9 +71,10 @@ def _slopes_wald(block: Block) -> tuple[Array, Array]:
 
 
 def unfitted_summary(part: Part, groups: Array) -> Table:
-    tally, is_infinite = part.census.tally[groups], part.is_infinite[groups]
-    n = np.where(is_infinite, np.nan, tally[:, N_OBS])
-    return Table(1, [n[:, None], tally[:, [N_DROPPED]], *[np.array([np.nan])] * 13, _status(3 + is_infinite)])
+    totals = part.index.totals[groups]
+    is_infinite = part.is_infinite[groups]
+    n = np.where(is_infinite, np.nan, totals[:, N_OBS])
+    return Table(1, [n[:, None], totals[:, [N_DROPPED]], *[np.array([np.nan])] * 13, _status(3 + is_infinite)])
 
 
 def _status(codes: Array) -> Text:

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..state.keys import Levels
 from ..state.matching import is_text
 
@@ -44,9 +44,10 @@ def check_order(name: str, levels: Levels) -> None:
     if levels.type.family == "enum" and texts != sorted(texts):  # someone chose this order
         return
     if pair := _misplaced(texts):
-        column = brief(name, 40)
+        column = shorten(name, 40)
         raise LmError(
-            f"order_by: {column} is text, which puts '{brief(pair[0], 40)}' before '{brief(pair[1], 40)}', and that "
+            f"order_by: {column} is text, which puts '{shorten(pair[0], 40)}' before "
+            f"'{shorten(pair[1], 40)}', and that "
             "may not be the order of the dates or numbers that it spells. Convert it in the data's query, as in "
             f"strptime({column}, '%d/%m/%Y') with its own format, or {column}::DOUBLE."
         )

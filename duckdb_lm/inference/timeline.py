@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..kernels.hashtable import Strings
 from ..kernels.simd import Array, kernel
 from ..kernels.update import order_by
@@ -32,11 +32,13 @@ def _windows(group: Array, key: Array, is_dated: Array, times: Array, rows: int,
             first = i
         while high < len(key) and group[high] == group[i] and key[high] == key[i]:
             high += 1
-        low, beyond = max(first, high - rows) if rows else first, high if len(times) else 0
+        low = max(first, high - rows) if rows else first
+        beyond = high if len(times) else 0
         while low < beyond:
             middle = (low + beyond) >> 1
             low, beyond = (low, middle) if times[middle, 0] > times[i, 1] else (middle + 1, beyond)
-        lows[i], highs[i] = low if is_dated[i] else high, high
+        lows[i] = low if is_dated[i] else high
+        highs[i] = high
 
 
 class Timeline:
@@ -54,7 +56,9 @@ class Timeline:
         self.sort = np.argsort(key)
         if group_place.any():
             self.sort = self.sort[order_by(group_place[self.sort], int(group_place.max()) + 1)[0]]
-        group, key, ids = group_place[self.sort], key[self.sort], None if ids is None else ids[self.sort]
+        group = group_place[self.sort]
+        key = key[self.sort]
+        ids = None if ids is None else ids[self.sort]
         is_dated = np.ones(len(key), bool) if ids is None else ids != levels.numbering.null
         self.values = pa.array(key) if ids is None else levels.values().take(ids)
         self.lows, self.highs = np.empty((2, len(key)), np.int64)
@@ -63,7 +67,7 @@ class Timeline:
         if window.rows and len(ties := np.flatnonzero((self.highs[1:] == self.highs[:-1]) & is_dated[1:])):
             tied = levels.add(KeyColumn(Strings.of_rows(key[ties[:1]])))[0] if ids is None else ids[ties[0]]
             raise LmError(
-                f"Several rows have {brief(window.order_by)} = {brief(levels.labels()[tied])}, so the last "
+                f"Several rows have {shorten(window.order_by)} = {shorten(levels.labels()[tied])}, so the last "
                 f"{window.rows:,} rows are ambiguous. Order by a unique column, give span as an interval, or add "
                 "group_by."
             )

@@ -15,7 +15,7 @@ from ..calls.arguments import read_arguments, request_of
 from ..calls.fitting import bind_input
 from ..calls.work import Data
 from ..catalog.functions import FUNCTIONS
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..python.data import Connection, Relation, as_data, relation_of
 from ..python.fitted import Fitted
 from ..python.model import LinearModel, Names, load
@@ -96,7 +96,8 @@ def _checked(request: Request, columns: Columns, con: Connection) -> Scan:
         )
     for i in scan.spec.learnt:
         raise LmError(
-            f"This fit cannot be merged across partitions: {brief(scan.spec.variables[i].label)} would learn different "
+            "This fit cannot be merged across partitions: "
+            f"{shorten(scan.spec.variables[i].label)} would learn different "
             "constants in each. Use poly(x, k, raw = TRUE), or give scale() its center and scale."
         )
     Fitted.of(request, data, con, may_be_empty=True).table("lm_fit")
@@ -120,7 +121,9 @@ class _Task:
                 try:
                     rows.project(sql).fetchall()
                 except duckdb.CatalogException as error:
-                    raise refusal(f"lack something that yours has ({brief(str(error).splitlines()[0], 200)})") from None
+                    raise refusal(
+                        f"lack something that yours has ({shorten(str(error).splitlines()[0], 200)})"
+                    ) from None
 
     def fit(self, partition: Any) -> pa.Table:
         with self._connect() as con:

@@ -14,7 +14,7 @@ import dask
 from ..binding.enums import label_of
 from ..binding.quoting import identifier, literal
 from ..binding.sqltypes import base
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..python.data import Connection, Relation, columns_of
 from ..python.frames import category_labels, enum_of, read_frame
 
@@ -32,7 +32,7 @@ def find_files(data: Any, con: Connection) -> list[str]:
             pattern = join(_pattern_of(path), "**", "*.parquet")
         found = con.execute("SELECT file FROM glob(?) ORDER BY file", [pattern]).fetchall()
         if not found:
-            raise LmError(f"No Parquet files match {brief(path, 200)}.")
+            raise LmError(f"No Parquet files match {shorten(path, 200)}.")
         files += [file for (file,) in found]
     return files
 
@@ -86,7 +86,7 @@ def _pooled(dtypes: list[Any], name: str) -> Any:
         return first
     if not all(each.is_monotonic_increasing for each in (first, *others)):
         raise LmError(
-            f"The partitions have different categories for {brief(name)}, so their order is not known. "
+            f"The partitions have different categories for {shorten(name)}, so their order is not known. "
             "Give it with astype(pandas.CategoricalDtype([...]))."
         )
     return first.append(others).unique().sort_values()

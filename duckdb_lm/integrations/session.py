@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 
 from ..binding.quoting import identifier, literal
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..python.data import Connection
 
 # The settings that change an expression's value, or the values that are read from a file or a frame.
@@ -89,15 +89,15 @@ def _check_portable(nodes: list[dict[str, Any]], columns: list[str], con: Connec
     own = con.execute("SELECT lower(function_name) FROM duckdb_functions() WHERE NOT internal").fetchall()
     for node in nodes:
         if node.get("type") == "BASE_TABLE":
-            raise refusal(f"cannot see the table {brief(node['table_name'])}")
+            raise refusal(f"cannot see the table {shorten(node['table_name'])}")
         function = node.get("function_name", "").lower()
         if (function,) in own and node.get("catalog") != "system":
-            raise refusal(f"do not have your macro or function {brief(function)}()")
+            raise refusal(f"do not have your macro or function {shorten(function)}()")
         is_age_today = function == "age" and len(node["arguments"]) == 1
         word = ".".join(node.get("column_names", [])).lower()  # current_date is parsed as a column
         name = function or ("" if word in map(str.lower, columns) else word)
         if is_age_today or _LOCAL.fullmatch(name):
-            raise refusal(f"would each have their own value of {brief(name)}")
+            raise refusal(f"would each have their own value of {shorten(name)}")
 
 
 def _variables(con: Connection) -> list[str]:
@@ -110,6 +110,6 @@ def _variables(con: Connection) -> list[str]:
             value = f"TRY_CAST({value} AS {kind})"
         [(is_kept,)] = con.execute(f"SELECT {value} IS NOT DISTINCT FROM {variable}").fetchall()
         if not is_kept:
-            raise refusal(f"cannot be sent the variable {brief(name)}, whose type is {brief(kind)}")
+            raise refusal(f"cannot be sent the variable {shorten(name)}, whose type is {shorten(kind)}")
         statements.append(f"SET VARIABLE {identifier(name)} = {value}")
     return statements

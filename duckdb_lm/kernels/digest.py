@@ -18,7 +18,7 @@ _SALT = np.uint64(0x9E3779B97F4A7C15)
 
 @inlined
 def digest(columns: Pointer, width: int, count: int) -> int:
-    """Of columns of 64-bit words, by their addresses. The products are of 32 bits, which every processor has in SIMD."""
+    """Of columns of 64-bit words, by their addresses. Every processor has SIMD products of 32 bits."""
     total = np.uint64(0)
     for j in range(width):
         left = words_at(columns[j])

@@ -42,22 +42,31 @@ def expand(
     A row of `slots` is: first feature, product, strides. With `level_starts`, the last factor is
     absorbed: rows are centred in its `level_means`.
     """
-    m, c, x = means.shape[1] >> 1, shift.shape[1], start(panel)
+    m = means.shape[1] >> 1
+    c = shift.shape[1]
+    x = start(panel)
     first_cell = first_triangle = 0
     for g in range(len(packed)):
-        r, cells = start(packed[g]), cell_counts[g]
-        rows, count = min(last, cells + m * triangle_counts[g]), 0
+        r = start(packed[g])
+        cells = cell_counts[g]
+        rows = min(last, cells + m * triangle_counts[g])
+        count = 0
         for i in range(first, rows):
             row = at(x, count * WIDTH)
             for base in range(0, c, WIDTH):
                 store(at(row, base * PANEL), splat(0.0))
             if i < cells:
-                place, j, codes = first_cell + i, 0, cell_codes
+                place = first_cell + i
+                j = 0
+                codes = cell_codes
                 fetch(means, cell_order[min(place + AHEAD, len(cell_order) - 1)])
                 source = at(start(means), cell_order[place] * means.shape[1] + 1)
                 root = math.sqrt(source[-1])
             else:
-                place, j, codes, root = first_triangle + (i - cells) // m, (i - cells) % m, triangle_codes, 1.0
+                place = first_triangle + (i - cells) // m
+                j = (i - cells) % m
+                codes = triangle_codes
+                root = 1.0
                 if j == 0:
                     fetch(triangles, triangle_order[min(place + AHEAD, len(triangle_order) - 1)])
                 source = row_of(at(start(triangles), triangle_order[place] * triangles.shape[1]), m, j)
@@ -86,7 +95,8 @@ def expand(
             if count == PANEL or i == rows - 1:
                 fold(r, c, x, STRIDE, count, start(scratch))
                 count = 0
-        first_cell, first_triangle = first_cell + cells, first_triangle + triangle_counts[g]
+        first_cell = first_cell + cells
+        first_triangle = first_triangle + triangle_counts[g]
 
 
 @kernel

@@ -13,7 +13,8 @@ _ALL_VALID = np.empty(0, np.uint8)
 _CHUNK = 128
 _SMALL = 1 << 22  # integers below this are also looked up in a plain array
 _MASKS = np.array([(1 << 8 * max(0, size)) - 1 for size in range(-8, 9)], np.uint64)  # of size + 8
-_MARK_BITS, _MARK = np.uint64(5), np.uint64(31)
+_MARK_BITS = np.uint64(5)
+_MARK = np.uint64(31)
 
 
 @dataclass(frozen=True)
@@ -81,35 +82,49 @@ def _number(
 
     A slot holds a string itself if it fits in two words and else its hash, then its number and length.
     """
-    mask, drop = np.uint64(len(slots) - 1), np.uint64(64 - int(np.log2(len(slots))))
-    stored, fixed, large = np.int64(store.ctypes.data), len(offsets) == 0, len(slots) > 1 << 12
+    mask = np.uint64(len(slots) - 1)
+    drop = np.uint64(64 - int(np.log2(len(slots))))
+    stored = np.int64(store.ctypes.data)
+    fixed = len(offsets) == 0
+    large = len(slots) > 1 << 12
     for chunk in range(first, len(ids), _CHUNK):
         stop = min(len(ids), chunk + _CHUNK)
         for i in range(chunk, stop):
             begin = address + (i * width if fixed else offsets[i])
             length = width if fixed else offsets[i + 1] - offsets[i]
             if width == 8:
-                head, tail, kind = word_at(begin), np.uint64(0), 8
+                head = word_at(begin)
+                tail = np.uint64(0)
+                kind = 8
             elif length <= 16 and begin + 16 <= end:
                 masks = _MASKS[np.uint64(min(length, 8) + 8)], _MASKS[np.uint64(length)]
-                head, tail, kind = word_at(begin) & masks[0], word_at(begin + 8) & masks[1], length
+                head = word_at(begin) & masks[0]
+                tail = word_at(begin + 8) & masks[1]
+                kind = length
             else:
-                head, tail, kind = (
-                    word_within(begin, length, end),
-                    word_within(begin + 8, length - 8, end),
-                    min(length, _LONG),
-                )
+                head = word_within(begin, length, end)
+                tail = word_within(begin + 8, length - 8, end)
+                kind = min(length, _LONG)
                 for byte in range(16, length, 8):
                     tail = mix(tail, word_within(begin + byte, length - byte, end))
             if len(valid) and not valid[i]:
-                head, tail, kind = np.uint64(0), np.uint64(0), _NULL
-            slot, k = mix(head, tail) >> drop, np.uint64(i - chunk)
-            words[k, 0], words[k, 1], words[k, 2], words[k, 3] = head, tail, kind + 1, slot
+                head = np.uint64(0)
+                tail = np.uint64(0)
+                kind = _NULL
+            slot = mix(head, tail) >> drop
+            k = np.uint64(i - chunk)
+            words[k, 0] = head
+            words[k, 1] = tail
+            words[k, 2] = kind + 1
+            words[k, 3] = slot
             if large:
                 prefetch(at(start(slots), 3 * np.int64(slot)))
         for i in range(chunk, stop):
             k = np.uint64(i - chunk)
-            head, tail, mark, slot = words[k, 0], words[k, 1], words[k, 2], words[k, 3]
+            head = words[k, 0]
+            tail = words[k, 1]
+            mark = words[k, 2]
+            slot = words[k, 3]
             if _holds(slots, slot, head, tail, mark) and mark != _LONG + 1:
                 ids[np.uint64(i)] = slots[slot, 2] >> _MARK_BITS
                 continue
@@ -131,8 +146,12 @@ def _number(
                     return i, size
                 for byte in range(length):
                     store[bounds[size] + byte] = word_within(begin + byte, 1, end)
-                found, firsts[size], bounds[size + 1] = np.int64(size), i, bounds[size] + length
-                slots[slot, 0], slots[slot, 1], slots[slot, 2] = head, tail, np.uint64(size) << _MARK_BITS | mark
+                found = np.int64(size)
+                firsts[size] = i
+                bounds[size + 1] = bounds[size] + length
+                slots[slot, 0] = head
+                slots[slot, 1] = tail
+                slots[slot, 2] = np.uint64(size) << _MARK_BITS | mark
                 size += 1
             ids[i] = found
     return len(ids), size
@@ -140,13 +159,16 @@ def _number(
 
 @kernel
 def _rehash(old: Array, slots: Array) -> None:
-    mask, drop = np.uint64(len(slots) - 1), np.uint64(64 - int(np.log2(len(slots))))
+    mask = np.uint64(len(slots) - 1)
+    drop = np.uint64(64 - int(np.log2(len(slots))))
     for i in range(len(old)):
         if old[i, 2]:
             slot = mix(old[i, 0], old[i, 1]) >> drop
             while slots[slot, 2]:
                 slot = (slot + np.uint64(1)) & mask
-            slots[slot, 0], slots[slot, 1], slots[slot, 2] = old[i, 0], old[i, 1], old[i, 2]
+            slots[slot, 0] = old[i, 0]
+            slots[slot, 1] = old[i, 1]
+            slots[slot, 2] = old[i, 2]
 
 
 @kernel
@@ -188,7 +210,8 @@ class Numbering:
         return self._slots.nbytes + int(self._bounds[self.size]) + 12 * self.size
 
     def add(self, strings: Strings) -> Array:
-        before, (ids, missed) = self.size, self._recall(strings)
+        before = self.size
+        (ids, missed) = self._recall(strings)
         if missed is None:
             ids = self._run(strings, True)
         elif len(missed):
@@ -216,7 +239,8 @@ class Numbering:
 
     def _remember(self) -> None:
         if self._small is not None and self.size > self._remembered:
-            ids, self._remembered = np.arange(self._remembered, self.size, dtype=np.int32), self.size
+            ids = np.arange(self._remembered, self.size, dtype=np.int32)
+            self._remembered = self.size
             ids = ids[ids != self.null]
             values = self.contents()[0].view(np.uint64)[ids]
             if (largest := int(values.max(initial=0))) >= _SMALL:
@@ -230,9 +254,11 @@ class Numbering:
         return self._store[: self._bounds[self.size]], self._bounds[: self.size + 1]
 
     def _run(self, strings: Strings, grow: bool) -> Array:
-        ids, words = np.empty(strings.count, np.int32), np.empty((_CHUNK, 4), np.uint64)
+        ids = np.empty(strings.count, np.int32)
+        words = np.empty((_CHUNK, 4), np.uint64)
         data = strings.data if len(strings.data) >= 8 else np.concatenate([strings.data, np.zeros(8, np.uint8)])
-        address, done = data.ctypes.data, 0
+        address = data.ctypes.data
+        done = 0
         while True:
             done, self.size = _number(
                 address, address + len(data), strings.width, strings.offsets, strings.valid, done, grow,

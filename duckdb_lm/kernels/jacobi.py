@@ -23,12 +23,19 @@ def add_points(x: Array, group_of: Array, records: Array) -> None:
             records[g, 1] = x[i]
         records[g, 0] += 1.0
         # The new point's row: its diagonal, its link to the row above, and its link to row k.
-        diagonal, above, link, bulge = x[i] - records[g, 1], 1.0, 0.0, records[g, 2 + size]
+        diagonal = x[i] - records[g, 1]
+        above = 1.0
+        link = 0.0
+        bulge = records[g, 2 + size]
         for k in range(size):
             radius = length(above, bulge)
             cosine, sine = (above / radius, bulge / radius) if radius > 0.0 else (1.0, 0.0)
-            old, below = records[g, 2 + k], records[g, 3 + size + k] if k + 1 < size else 0.0
+            old = records[g, 2 + k]
+            below = records[g, 3 + size + k] if k + 1 < size else 0.0
             moved = cosine * (cosine * (diagonal - old) + 2.0 * sine * link)
             above = cosine * sine * (old - diagonal) + (cosine * cosine - sine * sine) * link
-            records[g, 2 + k], records[g, 2 + size + k] = old + moved, radius
-            diagonal, bulge, link = diagonal - moved, sine * below, cosine * below
+            records[g, 2 + k] = old + moved
+            records[g, 2 + size + k] = radius
+            diagonal = diagonal - moved
+            bulge = sine * below
+            link = cosine * below

@@ -48,9 +48,12 @@ def _moments(x: Pointer, roots: Pointer, about: float, count: int) -> tuple[floa
     """The weighted sums of x - about, and of its squares."""
     a = b = c = d = splat(0.0)
     for i in range(0, count, 2 * WIDTH):
-        even, odd = _weighted(x, roots, i, splat(about)), _weighted(x, roots, i + WIDTH, splat(about))
-        a, b = times_plus(load(at(roots, i)), even, a), times_plus(load(at(roots, i + WIDTH)), odd, b)
-        c, d = times_plus(even, even, c), times_plus(odd, odd, d)
+        even = _weighted(x, roots, i, splat(about))
+        odd = _weighted(x, roots, i + WIDTH, splat(about))
+        a = times_plus(load(at(roots, i)), even, a)
+        b = times_plus(load(at(roots, i + WIDTH)), odd, b)
+        c = times_plus(even, even, c)
+        d = times_plus(odd, odd, d)
     return total(add(a, b)), total(add(c, d))
 
 
@@ -74,8 +77,10 @@ def _reflect(x: Pointer, v: Pointer, factor: float, following: Pointer, count: i
     """Adds factor * v to x, and returns x times the next column to be eliminated, which may be x itself."""
     a = b = c = d = splat(0.0)
     for i in range(0, count, STEP):
-        a, b = _step(x, v, factor, following, i, a), _step(x, v, factor, following, i + 8, b)
-        c, d = _step(x, v, factor, following, i + 16, c), _step(x, v, factor, following, i + 24, d)
+        a = _step(x, v, factor, following, i, a)
+        b = _step(x, v, factor, following, i + 8, b)
+        c = _step(x, v, factor, following, i + 16, c)
+        d = _step(x, v, factor, following, i + 24, d)
     return _sum(a, b, c, d)
 
 
@@ -97,8 +102,10 @@ def absorb_run(
     columns: Array, chosen: Array, first: int, count: int, roots: Pointer, mean: Pointer, r: Pointer, work: Pointer
 ) -> bool:
     """Changes nothing, and returns False, if the squares are out of range."""
-    m, highs = len(columns), at(work, WIDEST * _PITCH)
-    lows, dots = at(highs, WIDEST), at(highs, 2 * WIDEST)
+    m = len(columns)
+    highs = at(work, WIDEST * _PITCH)
+    lows = at(highs, WIDEST)
+    dots = at(highs, 2 * WIDEST)
     weight = _weight(roots, count)
     for j in range(m):
         x = _column(columns, chosen, first, work, j)
@@ -106,7 +113,8 @@ def absorb_run(
             x[i] = doubles_at(columns[j])[chosen[first + i]]
         highs[j] = mean[1 + j] if mean[0] >= weight else x[0] + _moments(x, roots, x[0], count)[0] / weight
         rest, squares = _moments(x, roots, highs[j], count)
-        lows[j], gap = rest / weight, (highs[j] - mean[1 + j]) * (mean[0] > 0.0)
+        lows[j] = rest / weight
+        gap = (highs[j] - mean[1 + j]) * (mean[0] > 0.0)
         if not 1e-200 < squares + weight * gap * gap < 1e200 and not (gap == 0.0 and _all_equal(x, highs[j], count)):
             return False
     share = math.sqrt(mean[0] / (mean[0] + weight))
@@ -115,7 +123,8 @@ def absorb_run(
         store(at(lows, base), sub(mul(splat(share), pool(mean, m, base, weight, load(at(highs, base)), low)), low))
     mean[0] += weight
     for j in range(m):
-        x, target = _column(columns, chosen, first, work, j), at(work, j * _PITCH)
+        x = _column(columns, chosen, first, work, j)
+        target = at(work, j * _PITCH)
         even = odd = splat(0.0)
         for i in range(0, count, WIDTH):
             value = plus(_weighted(x, roots, i, splat(highs[j])), lows[j], load(at(roots, i)))
@@ -123,13 +132,15 @@ def absorb_run(
             even, odd = odd, times_plus(value, load(at(work, i)), even)
         dots[j] = total(add(even, odd))
     for j in range(m):
-        old, v = row_of(r, m, j), at(work, j * _PITCH)
+        old = row_of(r, m, j)
+        v = at(work, j * _PITCH)
         diagonal = length(old[j], math.sqrt(dots[j]))
         kept, gain, spread = (
             (old[j] / diagonal, 1.0 / diagonal, -1.0 / (old[j] + diagonal)) if dots[j] else (1.0, 0.0, 0.0)
         )
         old[j] = diagonal
         for k in range(j + 1, m):
-            before, old[k] = old[k], kept * old[k] + gain * dots[k]
+            before = old[k]
+            old[k] = kept * old[k] + gain * dots[k]
             dots[k] = _reflect(at(work, k * _PITCH), v, spread * (before + old[k]), at(v, _PITCH), count)
     return True

@@ -42,7 +42,8 @@ SPARE = 2 * _FEW * WIDTH
 def _place_features(slots: Array, codes: Array, i: int, entry: Array, first: int, places: Array) -> int:
     """Finds the table row of a row's feature in each slot. Returns where the table's features end."""
     for s in range(len(slots)):
-        feature, size = 0, 1
+        feature = 0
+        size = 1
         for f in range(slots.shape[1] - 1):
             if slots[s, 1 + f]:
                 feature += size * codes[i, f]
@@ -67,7 +68,8 @@ def _excess(sums: Pointer, limits: Pointer, count: int) -> float:
 @inlined
 def _eight_rows(i: int, table: Pointer, p: int, constants: int, count: int, places: Array, spare: Pointer) -> Lanes:
     """`project`'s sums with a row in each lane. Leaves z and the fitted values in `spare`; returns the leverages."""
-    values, squares = at(spare, _FEW * WIDTH), splat(0.0)
+    values = at(spare, _FEW * WIDTH)
+    squares = splat(0.0)
     for s in range(count):
         column = at(doubles_at(places[np.uint64(count + s)]), i)
         store(at(values, s * WIDTH), splat(1.0) if s < constants else sub(load(column), splat(table[s])))
@@ -109,32 +111,41 @@ def project(
     response last, then others that must also be finite. `results` receives the fitted value, residual,
     leverage, and 0 for an estimable row. All are NaN for a negative group or code, or a value that is not finite.
     """
-    count, header, previous, end = len(slots), (len(slots) + WIDTH) & -WIDTH, -1, 0
-    rows, spare, response = len(group_of), start(lanes), doubles_at(columns[products - 1])
-    fitted_of, residual_of, leverage_of, flag_of = (
-        start(results[0]),
-        start(results[1]),
-        start(results[2]),
-        start(results[3]),
-    )
+    count = len(slots)
+    header = (len(slots) + WIDTH) & -WIDTH
+    previous = -1
+    end = 0
+    rows = len(group_of)
+    spare = start(lanes)
+    response = doubles_at(columns[products - 1])
+    fitted_of = start(results[0])
+    residual_of = start(results[1])
+    leverage_of = start(results[2])
+    flag_of = start(results[3])
     for i in range(0, rows, WIDTH):
         store_part(at(flag_of, i), poison(columns, i, rows), (0, rows - i))
     constants = 0  # these slots come first
     for s in range(count):
         constants += slots[s, 0] < 0
         places[count + s] = columns[max(0, slots[s, 0])]
-    table, width, p, has_aliased = start(tables), 0, 0, False
+    table = start(tables)
+    width = 0
+    p = 0
+    has_aliased = False
     for k in range(_FEW):
         places[2 * count + k] = np.int64(lanes.ctypes.data) + 8 * WIDTH * k
-    may_run, following = codes.shape[1] == 0 and count < _FEW, 0
+    may_run = codes.shape[1] == 0 and count < _FEW
+    following = 0
     while following < rows:
-        i, run = following, 0
+        i = following
+        run = 0
         if may_run and previous >= 0 and not has_aliased and i + WIDTH <= rows:
             for k in range(WIDTH):
                 run += (group_of[np.uint64(i + k)] == previous) & (flag_of[i + k] == 0.0)
         if run == WIDTH:
             store(at(leverage_of, i), _eight_rows(i, table, p, constants, count, places, spare))
-            fits, shift = load(at(spare, p * WIDTH)), splat(table[count])
+            fits = load(at(spare, p * WIDTH))
+            shift = splat(table[count])
             store(at(fitted_of, i), add(fits, shift))
             store(at(residual_of, i), sub(sub(load(at(response, i)), shift), fits))
             for base in range(0, min(p, len(z) * WIDTH), WIDTH):
@@ -145,18 +156,24 @@ def project(
         following += 1
         if tables.size > CACHED and i + 2 * AHEAD < rows:
             _fetch_table(group_of, codes, i, directory, tables, absorbs, end)
-        g, is_known = group_of[np.uint64(i)], flag_of[i] == 0.0
+        g = group_of[np.uint64(i)]
+        is_known = flag_of[i] == 0.0
         for f in range(codes.shape[1]):
             is_known &= codes[i, f] >= 0
         if not is_known or g < 0 or (g != previous and directory[g, TABLE] < 0):
             fitted_of[i] = residual_of[i] = leverage_of[i] = flag_of[i] = math.nan
             continue
         if g != previous or slots.shape[1] > 1:
-            table, width, p = at(start(tables), directory[g, TABLE]), directory[g, ROW_WIDTH], directory[g, COLUMNS]
+            table = at(start(tables), directory[g, TABLE])
+            width = directory[g, ROW_WIDTH]
+            p = directory[g, COLUMNS]
             has_aliased = directory[g, HAS_ALIASED] != 0
-            previous, end = g, _place_features(slots, codes, i, directory[g], header + width, places)
+            previous = g
+            end = _place_features(slots, codes, i, directory[g], header + width, places)
         level = at(table, end + codes[i, -1] * width) if absorbs else table
-        squares, excess, fitted = splat(0.0), 0.0, 0.0
+        squares = splat(0.0)
+        excess = 0.0
+        fitted = 0.0
         for base in range(0, p + 1, WIDTH):
             sums = mul(splat(-1.0), load(at(level, base))) if absorbs else splat(0.0)
             for s in range(constants):
@@ -174,7 +191,8 @@ def project(
             if base < len(z) * WIDTH:
                 store(at(start(z), base * z.shape[1] + i * WIDTH), sums)
         leverage = total(squares) + (level[p + 1] if absorbs else 0.0)
-        fitted_of[i], residual_of[i] = fitted + table[count], (response[i] - table[count]) - fitted
+        fitted_of[i] = fitted + table[count]
+        residual_of[i] = (response[i] - table[count]) - fitted
         leverage_of[i] = leverage
         if excess and not excess <= table[header + p] + math.sqrt(leverage):
             flag_of[i] = math.nan

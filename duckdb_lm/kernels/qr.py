@@ -32,7 +32,11 @@ PANEL = 128  # rows; a tile of them is 8 KB, so several stay in the first-level 
 STRIDE = PANEL * WIDTH  # between the tiles of a panel
 SCRATCH = WIDTH * (2 * WIDTH + 3)
 # Where the reflectors of one tile wait in scratch for the tiles to its right.
-_DOTS, _STEPS, _KEEP, _GAIN, _SPREAD = 0, 64, 128, 136, 144
+_DOTS = 0
+_STEPS = 64
+_KEEP = 128
+_GAIN = 136
+_SPREAD = 144
 
 
 def packed_size(m: int) -> int:
@@ -61,11 +65,14 @@ def rotate(r: Pointer, m: int, row: Pointer, stride: int) -> None:
             continue
         old = row_of(r, m, j)
         diagonal = length(old[j], entry)
-        cosine, sine = old[j] / diagonal, entry / diagonal
+        cosine = old[j] / diagonal
+        sine = entry / diagonal
         for tile in range(first, (m + 7) >> 3):
             base = tile * WIDTH
-            low, high = j + 1 - base, m - base
-            upper, lower = load_part(at(old, base), low, high), load(at(row, tile * stride))
+            low = j + 1 - base
+            high = m - base
+            upper = load_part(at(old, base), low, high)
+            lower = load(at(row, tile * stride))
             store_part(at(old, base), plus(mul(splat(cosine), upper), sine, lower), (low, high))
             store(at(row, tile * stride), plus(mul(splat(cosine), lower), -sine, upper))
         old[j] = diagonal
@@ -123,20 +130,26 @@ def _reflect_tile(r: Pointer, m: int, base: int, x: Pointer, count: int, scratch
             factor = _rescale(x, count, j)
             dots = _dots(x, count, j)
         step = splat(0.0)
-        kept, gain, spread = 1.0, 0.0, 0.0
+        kept = 1.0
+        gain = 0.0
+        spread = 0.0
         if lane(dots, j) != 0.0:
             active = True
             old = at(row_of(r, m, base + j), base)
             size = math.sqrt(lane(dots, j)) / factor
             diagonal = length(old[j], size)
-            kept, gain, spread = old[j] / diagonal, 1.0 / (diagonal * factor), -1.0 / ((old[j] + diagonal) * factor)
+            kept = old[j] / diagonal
+            gain = 1.0 / (diagonal * factor)
+            spread = -1.0 / ((old[j] + diagonal) * factor)
             before = load_part(old, j + 1, width)
             after = plus(mul(splat(kept), before), gain, dots)
             store_part(old, after, (j + 1, width))
             old[j] = diagonal
             step = keep(mul(splat(spread), add(before, after)), j + 1, width)
         store(at(scratch, _DOTS + j * WIDTH), dots)
-        scratch[_KEEP + j], scratch[_GAIN + j], scratch[_SPREAD + j] = kept, gain, spread
+        scratch[_KEEP + j] = kept
+        scratch[_GAIN + j] = gain
+        scratch[_SPREAD + j] = spread
         if j + 1 < width:
             next_step = lane(step, j + 1)
             even = odd = splat(0.0)
@@ -156,7 +169,8 @@ def _apply_tile(
     """Applies the eight reflections in tile v to the tile x that starts at column `later`, in two sweeps."""
     g0 = g1 = g2 = g3 = g4 = g5 = g6 = g7 = splat(0.0)
     for i in range(0, count * WIDTH, WIDTH):
-        row, w = load(at(x, i)), at(v, i)
+        row = load(at(x, i))
+        w = at(v, i)
         g0, g1, g2, g3 = plus(g0, w[0], row), plus(g1, w[1], row), plus(g2, w[2], row), plus(g3, w[3], row)
         g4, g5, g6, g7 = plus(g4, w[4], row), plus(g5, w[5], row), plus(g6, w[6], row), plus(g7, w[7], row)
     steps = at(scratch, _STEPS)
@@ -211,13 +225,17 @@ def pool(mean: Pointer, m: int, base: int, weight: float, high: Lanes, low: Lane
     second apart need the second part. The lighter side moves, so the heavier keeps its digits.
     The caller adds the weight, after the last tile.
     """
-    highs, lows, width = at(mean, 1 + base), at(mean, 1 + m + base), m - base
-    old_high, old_low = load_part(highs, 0, width), load_part(lows, 0, width)
+    highs = at(mean, 1 + base)
+    lows = at(mean, 1 + m + base)
+    width = m - base
+    old_high = load_part(highs, 0, width)
+    old_low = load_part(lows, 0, width)
     gap = add(sub(high, old_high), sub(low, old_low))
     if weight > mean[0]:
         low = plus(low, -mean[0] / (mean[0] + weight), gap)
     else:
-        high, low = old_high, plus(old_low, weight / (mean[0] + weight), gap)
+        high = old_high
+        low = plus(old_low, weight / (mean[0] + weight), gap)
     rounded = add(high, low)
     store_part(highs, rounded, (0, width))
     store_part(lows, sub(low, sub(rounded, high)), (0, width))
@@ -243,7 +261,8 @@ def centre(mean: Pointer, m: int, rows: Pointer, stride: int, count: int, roots:
     share = math.sqrt(mean[0] / (mean[0] + weight))
     for base in range(0, m, WIDTH):
         x = at(rows, (base >> 3) * stride)
-        high, low = load(x), splat(0.0)
+        high = load(x)
+        low = splat(0.0)
         if count > 1:
             # A second sweep finds what the first lost to rounding. A heavier mean serves as the origin at
             # once: however far off it is, that gap also counts in the scatter.
@@ -273,7 +292,8 @@ def join(mean: Pointer, m: int, other: Pointer, row: Pointer, stride: int) -> No
     for base in range(0, m, WIDTH):
         gap = splat(0.0)
         if weight > 0.0:
-            high, low = load_part(at(other, 1 + base), 0, m - base), load_part(at(other, 1 + m + base), 0, m - base)
+            high = load_part(at(other, 1 + base), 0, m - base)
+            low = load_part(at(other, 1 + m + base), 0, m - base)
             gap = pool(mean, m, base, weight, high, low)
         store(at(row, (base >> 3) * stride), mul(splat(root), gap))
     mean[0] += weight

@@ -49,4 +49,4 @@ def _take(state: int, sources: int, count: int) -> int:
 
 @cache
 def shortcut_address() -> int:
-    return int(cached_cfunc(types.int64(*[types.int64] * 3), **CFUNC_OPTIONS)(_take).address)
+    return cached_cfunc(types.int64(*[types.int64] * 3), **CFUNC_OPTIONS)(_take).address or 0

@@ -26,7 +26,8 @@ Lanes = Any
 
 WIDTH = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_I32 = ir.IntType(32)
+_I64 = ir.IntType(64)
 _DOUBLES = types.CPointer(types.float64)
 # Without numba's runtime, passing an array costs no atomic reference count.
 CFUNC_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
@@ -124,7 +125,8 @@ def _wide(builder: Any, pointer: Any) -> Any:
 
 
 def _load_part(builder: Any, pointer: Any, low: Any, high: Any) -> Any:
-    mask, zero = _between(builder, low, high), ir.Constant(_VECTOR, None)
+    mask = _between(builder, low, high)
+    zero = ir.Constant(_VECTOR, None)
     return _call(builder, "llvm.masked.load.v8f64.p0", _VECTOR, _wide(builder, pointer), _I32(8), mask, zero)
 
 
@@ -156,7 +158,8 @@ def _total(builder: Any, value: Any) -> Any:
 
 def _transpose_eight(builder: Any, addresses: Any, target: Any, where: Any) -> None:
     row, width = cgutils.unpack_tuple(builder, where)
-    table, vectors = builder.bitcast(addresses, _I64.as_pointer()), []
+    table = builder.bitcast(addresses, _I64.as_pointer())
+    vectors = []
     for j in map(_I64, range(WIDTH)):
         present = builder.icmp_signed("<", j, width)
         address = builder.load(builder.gep(table, [builder.select(present, j, _I64(0))]))

@@ -106,7 +106,9 @@ def _triangulate(matrices: Array, first: int, last: int, packed: Array, panel: A
 def triangulate(matrices: Array) -> Array:
     """The triangle R of each matrix."""
     groups, rows, m = matrices.shape
-    matrices, packed, spare = for_kernel(matrices), np.zeros((groups, packed_size(m))), Workspace(m)
+    matrices = for_kernel(matrices)
+    packed = np.zeros((groups, packed_size(m)))
+    spare = Workspace(m)
     for first, last in slices(rows, 2 * packed.size, PANEL):
         _triangulate(matrices, first, last, packed, spare.panel, spare.scratch)
     return unpacked(packed, m)
@@ -131,10 +133,12 @@ def _drop(r: Pointer, size: int, j: int) -> None:
         if row[k] != 0.0:
             below = at(r, k * size)
             diagonal = length(below[k], row[k])
-            cosine, sine = below[k] / diagonal, row[k] / diagonal
+            cosine = below[k] / diagonal
+            sine = row[k] / diagonal
             for i in range(k + 1, size):
                 below[i], row[i] = cosine * below[i] + sine * row[i], cosine * row[i] - sine * below[i]
-            below[k], row[k] = diagonal, 0.0
+            below[k] = diagonal
+            row[k] = 0.0
 
 
 @kernel
@@ -159,13 +163,15 @@ def _solve(
     groups, size, _ = triangles.shape
     p = size - 1
     for g in range(groups):
-        r, v = at(start(triangles), g * size * size), at(start(vectors), g * size * p)
+        r = at(start(triangles), g * size * size)
+        v = at(start(vectors), g * size * p)
         for j in range(first, last):
             vector = at(v, j * p)
             scale = norms[g, j] if norms[g, j] > 0.0 else 1.0  # keeps c in range when scales differ by 1e300
             for k in range(j - 1, -1, -1):
                 if not aliased[g, k]:
-                    row, near = at(r, k * size), min(j, k + 1 + WIDTH)
+                    row = at(r, k * size)
+                    near = min(j, k + 1 + WIDTH)
                     rest = row[j] / scale
                     if near < j:
                         rest += _dot(at(row, near), at(vector, near), j - near)

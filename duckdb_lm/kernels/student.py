@@ -37,10 +37,12 @@ def _gamma_ratio(a: float) -> float:
 def _expansion(a: float, start: float) -> float:
     """The integral from `start` of exp(-(a - 1/4) s) (2 sinh(s/2)) ** -0.5, as incomplete gamma functions."""
     rate = a - 0.25
-    z, inverse = rate * start, 1.0 / rate
+    z = rate * start
+    inverse = 1.0 / rate
     root = math.sqrt(z)
     gamma = total = _ROOT_PI * math.erfc(root)
-    edge, order = math.exp(-z) * root * inverse, 0.5
+    edge = math.exp(-z) * root * inverse
+    order = 0.5
     for coefficient in _SERIES:
         for _ in range(2):
             gamma = order * inverse * gamma + edge
@@ -55,16 +57,26 @@ def _expansion(a: float, start: float) -> float:
 @inlined
 def _fraction(a: float, b: float, x: float) -> float:
     """The continued fraction of I_x(a, b), cleared of divisions and rescaled once a step."""
-    older_top, older_bottom, top, bottom = 0.0, 1.0, 1.0, 1.0
+    older_top = 0.0
+    older_bottom = 1.0
+    top = 1.0
+    bottom = 1.0
     for k in range(500):
         previous = top
         even = a + 2 * k
-        down, up = (even + 1) * (even + 2), even * (even + 1)
-        odd_part, even_part = -(a + k) * (a + b + k) * x, (k + 1) * (b - k - 1) * x * up
-        older_top, older_bottom = up * top + odd_part * older_top, up * bottom + odd_part * older_bottom
-        top, bottom = down * older_top + even_part * top, down * older_bottom + even_part * bottom
+        down = (even + 1) * (even + 2)
+        up = even * (even + 1)
+        odd_part = -(a + k) * (a + b + k) * x
+        even_part = (k + 1) * (b - k - 1) * x * up
+        older_top = up * top + odd_part * older_top
+        older_bottom = up * bottom + odd_part * older_bottom
+        top = down * older_top + even_part * top
+        bottom = down * older_bottom + even_part * bottom
         scale = 1.0 / bottom
-        older_top, older_bottom, top, bottom = older_top * down * scale, older_bottom * down * scale, top * scale, 1.0
+        older_top = older_top * down * scale
+        older_bottom = older_bottom * down * scale
+        top = top * scale
+        bottom = 1.0
         if abs(top - previous) <= 1e-14 * top:
             break
     return top / a
@@ -72,7 +84,8 @@ def _fraction(a: float, b: float, x: float) -> float:
 
 @kernel
 def _tails(t: Array, df: Array, p: Array) -> None:
-    a, constant = -1.0, 0.0
+    a = -1.0
+    constant = 0.0
     for g in range(t.shape[0]):
         if df[g] / 2 != a:
             a = df[g] / 2
@@ -82,7 +95,8 @@ def _tails(t: Array, df: Array, p: Array) -> None:
             if not (df[g] > 0.0 and ratio < math.inf):
                 p[g, j] = 0.0 if df[g] > 0.0 and ratio == math.inf else math.nan
                 continue
-            logarithm, x = math.log1p(ratio), 1.0 / (1.0 + ratio)
+            logarithm = math.log1p(ratio)
+            x = 1.0 / (1.0 + ratio)
             if a >= 8.0 and logarithm < 1.0:
                 p[g, j] = min(1.0, constant * _expansion(a, logarithm))
                 continue

@@ -42,21 +42,25 @@ def _tail(table: Array, k: float, q: float, df: float) -> float:
         if a < 100
         else math.log(a / (2 * math.pi)) / 2 - (1 - 1 / (30 * a * a)) / (12 * a)
     )
-    step, middle = min(0.7 / math.sqrt(2 * df), 0.25 / (1 + math.log(k))), -math.log1p(q * q / (2 * df)) / 2
+    step = min(0.7 / math.sqrt(2 * df), 0.25 / (1 + math.log(k)))
+    middle = -math.log1p(q * q / (2 * df)) / 2
     total = 0.0
     for direction in (1, -1):
         u = middle + min(direction, 0) * step
-        s, ratio = math.exp(u), math.exp(direction * step)
+        s = math.exp(u)
+        ratio = math.exp(direction * step)
         while q * s * _PER_UNIT < len(table):
             place = q * s * _PER_UNIT
-            piece, log_q = int(place), 0.0
+            piece = int(place)
+            log_q = 0.0
             for power in range(_ORDER - 1, -1, -1):
                 log_q = log_q * (place - piece) + table[piece, power]
             term = math.exp(scale + log_q + df * (u - (s * s - 1 if df < 1e4 else math.expm1(2 * u)) / 2))
             total += term
             if term <= 1e-11 * total:
                 break
-            u, s = u + direction * step, s * ratio
+            u = u + direction * step
+            s = s * ratio
     return min(1.0, 2 * step * total)
 
 
@@ -80,7 +84,8 @@ def range_critical(tail: float, k: float, df: Array, low: Array, high: Array) ->
     def miss(log_q: Array) -> Array:
         return np.asarray(np.log(range_tail(np.exp(log_q)[:, None], k, df)[:, 0] / tail))
 
-    before, now = np.log(low), np.log(high)
+    before = np.log(low)
+    now = np.log(high)
     missed_before = miss(before)
     for _ in range(50):
         missed = miss(now)
@@ -88,5 +93,7 @@ def range_critical(tail: float, k: float, df: Array, low: Array, high: Array) ->
         change = np.divide(missed * (now - before), missed - missed_before, out=np.zeros(len(df)), where=is_open)
         if not (np.abs(change) > 1e-11).any():
             break
-        before, missed_before, now = now, missed, now - change
+        before = now
+        missed_before = missed
+        now = now - change
     return np.asarray(np.exp(now))

@@ -58,7 +58,8 @@ def poison(columns: Array, first: int, count: int) -> Lanes:
 @kernel
 def all_finite(columns: Array, count: int) -> bool:
     """This is the first touch of a batch, and memory delivers several columns at once faster than one."""
-    sums, whole = splat(0.0), count & -32
+    sums = splat(0.0)
+    whole = count & -32
     for base in range(0, len(columns), WIDTH):
         for i in range(0, whole, 32):
             for address in columns[base : base + WIDTH]:
@@ -75,7 +76,8 @@ def _transpose(columns: Array, chosen: Array, first: int, count: int, rows: Poin
     m = len(columns)
     whole = 0 if len(chosen) else count & -WIDTH
     for base in range(0, m, WIDTH):
-        target, width = at(rows, (base >> 3) * stride), min(WIDTH, m - base)
+        target = at(rows, (base >> 3) * stride)
+        width = min(WIDTH, m - base)
         for i in range(0, whole, WIDTH):
             transpose_eight(at(start(columns), base), at(target, i * WIDTH), (first + i, width))
         for i in range(whole, count):
@@ -93,7 +95,8 @@ def transpose(columns: Array, chosen: Array, first: int, count: int, rows: Array
 @inlined
 def _run_length(ids: Array, first: int) -> int:
     """Of equal ids, in whole steps of the narrow kernel."""
-    size, ahead = 0, ids[first:]
+    size = 0
+    ahead = ids[first:]
     while size < narrow.LONGEST and size + narrow.STEP <= len(ahead):
         differences = 0
         for i in range(narrow.STEP):
@@ -110,7 +113,10 @@ def absorb_columns(
     means: Array, triangles: Array, panel: Array, scratch: Array, work: Array,
 ) -> None:  # fmt: skip
     """Centres each row in its cell and folds what remains into its triangle, in the order given."""
-    m, x, done, size = len(columns), start(panel), 0, 0
+    m = len(columns)
+    x = start(panel)
+    done = 0
+    size = 0
     while done + size < len(cell_of):
         done += size
         run_roots = at(start(roots), done) if len(roots) else start(_ONES)
@@ -123,7 +129,9 @@ def absorb_columns(
         _transpose(columns, chosen, done, size, x, STRIDE)
         first = folded = 0
         while first < size:
-            cell, triangle, last = cell_of[done + first], triangle_of[done + first], first + 1
+            cell = cell_of[done + first]
+            triangle = triangle_of[done + first]
+            last = first + 1
             while last < size and cell_of[done + last] == cell:
                 last += 1
             if means.size > CACHED and done + last + AHEAD < len(cell_of):
@@ -156,12 +164,14 @@ def _order_by(ids: Array, ends: Array, order: Array) -> None:
     for i in range(len(ids)):
         each = np.uint32(ids[i])
         place = ends[each]
-        order[np.uint32(place)], ends[each] = i, place + 1
+        order[np.uint32(place)] = i
+        ends[each] = place + 1
 
 
 def order_by(ids: Array, distinct: int) -> tuple[Array, Array]:
     """A stable counting sort of 32-bit ids: the order, and the bounds of each id's run in it."""
-    bounds, order = np.zeros(distinct + 2, np.int32), np.empty(len(ids), np.int32)
+    bounds = np.zeros(distinct + 2, np.int32)
+    order = np.empty(len(ids), np.int32)
     _order_by(for_kernel(ids, np.int32), bounds[1:], order)
     return order, bounds[:-1]
 
@@ -171,7 +181,9 @@ def _absorb_rows(
     rows: Array, roots: Array, cell_of: Array, order: Array, bounds: Array, m: int,
     means: Array, triangles: Array, panel: Array, scratch: Array,
 ) -> None:  # fmt: skip
-    x, source, run_roots = start(panel), start(rows), at(start(scratch), SCRATCH)
+    x = start(panel)
+    source = start(rows)
+    run_roots = at(start(scratch), SCRATCH)
     shared = len(cell_of) > 0  # otherwise each triangle has one cell, of the same number
     for triangle in range(len(bounds) - 1):
         ahead = triangle + AHEAD
@@ -235,7 +247,8 @@ def merge_means(
             fetch(means, cell_of[i + AHEAD])
             if len(triangles):
                 fetch(triangles, triangle_of[i + AHEAD])
-        mean, other = at(start(means), cell_of[i] * means.shape[1]), at(start(others), i * others.shape[1])
+        mean = at(start(means), cell_of[i] * means.shape[1])
+        other = at(start(others), i * others.shape[1])
         join(mean, m, other, start(panel), STRIDE)
         if len(triangles):
             rotate(at(start(triangles), triangle_of[i] * triangles.shape[1]), m, start(panel), STRIDE)
@@ -253,7 +266,8 @@ def merge_triangles(
             fetch(triangles, triangle_of[i + AHEAD])
             if len(means):
                 fetch(means, triangle_of[i + AHEAD])
-        r, other = at(start(triangles), triangle_of[i] * size), at(start(others), i * size)
+        r = at(start(triangles), triangle_of[i] * size)
+        other = at(start(others), i * size)
         gaps = 0
         if len(means):
             mean = at(start(means), triangle_of[i] * means.shape[1])

@@ -20,7 +20,8 @@ BLOCK = 8192
 def _add_rows(
     summary: Pointer, m: int, rows: Pointer, roots: Pointer, first: int, last: int, panel: Pointer, scratch: Pointer
 ) -> None:
-    count, own_roots = 0, at(scratch, SCRATCH)
+    count = 0
+    own_roots = at(scratch, SCRATCH)
     for i in range(first, last):
         if roots[i] > 0.0:
             for base in range(0, m, WIDTH):
@@ -66,13 +67,19 @@ def slide(
     rows: Array, roots: Array, blocks: Array, lows: Array, highs: Array, out: Array, panel: Array, scratch: Array
 ) -> None:
     """Summarises rows [lows[i], highs[i]) into out[i], which is zero. `out` has one spare summary at its end."""
-    m, x, w, spare, extra, right = rows.shape[1], start(rows), start(roots), start(panel), start(scratch), out[-1]
+    m = rows.shape[1]
+    x = start(rows)
+    w = start(roots)
+    spare = start(panel)
+    extra = start(scratch)
+    right = out[-1]
     first = 0
     while first < len(lows):
         last = first
         while last + 1 < len(lows) and lows[last] <= lows[last + 1] <= highs[first] and highs[last + 1] >= highs[last]:
             last += 1
-        core, done = start(out[last]), lows[last]
+        core = start(out[last])
+        done = lows[last]
         for b in range(-(-done // BLOCK), min(len(blocks), highs[first] // BLOCK)):
             _add_rows(core, m, x, w, done, b * BLOCK, spare, extra)
             _add_summary(core, m, start(blocks[b]), spare, extra)
@@ -95,11 +102,13 @@ def square_up(summaries: Array, intercept: int, squares: Array, shift: Array, pa
     m = c - intercept
     for i in range(len(squares)):
         summary = start(summaries[i])
-        root, r = math.sqrt(summary[0]), at(summary, 1 + 2 * m)
+        root = math.sqrt(summary[0])
+        r = at(summary, 1 + 2 * m)
         if intercept:
             squares[i, 0, 0] = root
             for j in range(m):
-                shift[i, j + 1], squares[i, 0, j + 1] = summary[1 + j], root * summary[1 + m + j]
+                shift[i, j + 1] = summary[1 + j]
+                squares[i, 0, j + 1] = root * summary[1 + m + j]
                 for k in range(j, m):
                     squares[i, j + 1, k + 1] = row_of(r, m, j)[k]
         else:

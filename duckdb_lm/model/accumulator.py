@@ -20,12 +20,12 @@ from ..state.spec import KeyType, Spec
 from ..state.state import State
 from ..state.textcheck import check_keys, check_text
 from ..state.transforms import is_degenerate, record_size
-from .census import Census
 from .compaction import bounded
 from .design import check_size
 from .fit import Fit, Part
+from .index import GroupIndex
 
-_SHARED_BUDGET = 3 << 28  # bytes of state, over all threads, past which fewer threads keep one
+_BUDGET = 3 << 28  # bytes of state, over all threads, past which fewer threads keep one
 
 
 class Learner:
@@ -34,7 +34,9 @@ class Learner:
     row_cost = 1
 
     def __init__(self, spec: Spec, kinds: Sequence[KeyType]) -> None:
-        self.spec, self.kinds, self.groups = spec, kinds, Groups(kinds)
+        self.spec = spec
+        self.kinds = kinds
+        self.groups = Groups(kinds)
         self.records = {i: np.zeros((1, record_size(transform))) for i, transform in spec.learnt.items()}
         self._lock = threading.Lock()
 
@@ -63,15 +65,16 @@ class Learner:
         return {i: grown(records, len(self.groups))[own] for i, records in self.records.items()}
 
 
-class _Share:
+class _Partial:
     """One thread's part of the state."""
 
     def __init__(self, spec: Spec, kinds: Sequence[KeyType]) -> None:
-        self.groups, self.state = Groups(kinds), State(spec)
+        self.groups = Groups(kinds)
+        self.state = State(spec)
         self.averages = Averages.empty(list(spec.covariate_types))
         self.nbytes = self.checked_levels = self.checked_cells = 0
 
-    def include(self, other: "_Share") -> None:
+    def include(self, other: "_Partial") -> None:
         group_of = self.groups.include(other.groups)
         other.state.groups = len(other.groups)
         self.state.merge(other.state.piece(), group_of, len(self.groups))
@@ -83,98 +86,106 @@ class Accumulator:
     def __init__(
         self, spec: Spec, kinds: Sequence[KeyType], memory_limit: float, learner: Learner | None, from_csv: bool
     ) -> None:
-        self._spec, self._kinds, self._memory_limit = spec, kinds, memory_limit
-        self._learner, self._from_csv, self.row_cost = learner, from_csv, len(spec.products) ** 2
-        self._shares: list[_Share] = []
-        self._idle: list[_Share] = []
+        self._spec = spec
+        self._kinds = kinds
+        self._memory_limit = memory_limit
+        self._learner = learner
+        self._from_csv = from_csv
+        self.row_cost = len(spec.products) ** 2
+        self._partials: list[_Partial] = []
+        self._idle: list[_Partial] = []
         self._changed = threading.Condition()
 
     def add(self, rows: Rows) -> None:
         mask = screen(rows, self._spec)
         constants = self._learner.for_rows(rows) if self._learner else {}
         columns = products(self._spec, rows.numbers, constants, rows.count)
-        share = self._take()
+        own = self._take()
         try:
-            group = share.groups.add(rows.keys, rows.count)
-            cell = share.state.admit(rows, group, len(share.groups), mask)
-            if self._kinds or self._spec.factors or not share.nbytes:  # otherwise the state never grows
-                self._check_limits(share)
-            share.state.add(columns, rows.weights, group, cell, mask)
-            share.averages.add(rows.covariates, group, len(share.groups), mask.complete)
-            share.state = bounded(share.state)
+            group = own.groups.add(rows.keys, rows.count)
+            cell = own.state.admit(rows, group, len(own.groups), mask)
+            if self._kinds or self._spec.factors or not own.nbytes:  # otherwise the state never grows
+                self._check_limits(own)
+            own.state.add(columns, rows.weights, group, cell, mask)
+            own.averages.add(rows.covariates, group, len(own.groups), mask.complete)
+            own.state = bounded(own.state)
         finally:
-            self._give_back(share)
+            self._give_back(own)
 
     def shortcut(self, numbers: Mapping[int, int], covariates: Sequence[int]) -> StateShortcut | None:
         """From the places in the scan of the numeric variables and the covariates."""
         if self._kinds or (variables := plain_columns(self._spec)) is None:
             return None
-        share = _Share(self._spec, self._kinds)
+        own = _Partial(self._spec, self._kinds)
         columns = [*(numbers[i] for i in variables), *covariates]
-        return StateShortcut(share.state, share.averages, columns, partial(self._take_in, share))
+        return StateShortcut(own.state, own.averages, columns, partial(self._take_in, own))
 
-    def _take_in(self, other: _Share) -> None:
-        share = self._take()
+    def _take_in(self, other: _Partial) -> None:
+        own = self._take()
         try:
-            share.include(other)
+            own.include(other)
         finally:
-            self._give_back(share)
+            self._give_back(own)
 
-    def _give_back(self, share: _Share) -> None:
+    def _give_back(self, own: _Partial) -> None:
         with self._changed:
-            self._idle.append(share)
+            self._idle.append(own)
             self._changed.notify_all()
 
     def finish(self) -> Fit:
-        shares = sorted(self._shares, key=lambda share: share.nbytes) or [_Share(self._spec, self._kinds)]
-        self._shares, self._idle, whole = [], [], shares.pop()
-        while shares:
-            whole.include(shares.pop())
-            self._shares = [whole]
+        partials = sorted(self._partials, key=lambda own: own.nbytes) or [_Partial(self._spec, self._kinds)]
+        self._partials = []
+        self._idle = []
+        whole = partials.pop()
+        while partials:
+            whole.include(partials.pop())
+            self._partials = [whole]
             self._check_limits(whole)
-        self._shares = []
+        self._partials = []
         check_text(whole.state, self._from_csv)
         check_absorbed(whole.state)
         for key in whole.groups.keys if self._from_csv else ():
             check_keys("group_by", key)
         constants = self._learner.for_groups(whole.groups) if self._learner else {}
         whole.averages.reserve(len(whole.groups))
-        part = Part(Census(whole.state, len(whole.groups)), self._spec, constants, whole.averages)
+        part = Part(GroupIndex(whole.state, len(whole.groups)), self._spec, constants, whole.averages)
         fit = Fit(whole.groups, whole.groups.order(), [part], is_single=not self._kinds)
         fit.check_size(self._memory_limit)
         return fit
 
-    def _take(self) -> _Share:
-        """A share that no other thread has. When they grow large, two become one and a thread waits its turn."""
+    def _take(self) -> _Partial:
+        """A partial state that no other thread has. When they grow large, two become one and "
+        "a thread waits its turn."""
         with self._changed:
             while not self._idle:
-                if not self._shares or not self._is_crowded(1):
-                    self._shares.append(_Share(self._spec, self._kinds))
-                    return self._shares[-1]
+                if not self._partials or not self._is_crowded(1):
+                    self._partials.append(_Partial(self._spec, self._kinds))
+                    return self._partials[-1]
                 self._changed.wait()
-            if len(self._shares) > 1 and self._is_crowded(0):
-                while len(self._idle) < 2 <= len(self._shares) or not self._idle:
+            if len(self._partials) > 1 and self._is_crowded(0):
+                while len(self._idle) < 2 <= len(self._partials) or not self._idle:
                     self._changed.wait()
                 if len(self._idle) > 1:
-                    self._shares.remove(retired := self._idle.pop())
+                    self._partials.remove(retired := self._idle.pop())
                     self._idle[-1].include(retired)
                     self._changed.notify_all()
             return self._idle.pop()
 
     def _is_crowded(self, more: int) -> bool:
-        """Two shares may always run, if they fit in the memory limit."""
-        count = len(self._shares) + more
-        size = count * max(share.nbytes for share in self._shares)
-        return COPIES * size > self._memory_limit or (count > 2 and size > _SHARED_BUDGET)
+        """Two partials may always run, if they fit in the memory limit."""
+        count = len(self._partials) + more
+        size = count * max(own.nbytes for own in self._partials)
+        return COPIES * size > self._memory_limit or (count > 2 and size > _BUDGET)
 
-    def _check_limits(self, share: _Share) -> None:
-        state = share.state
-        share.nbytes = state.nbytes + share.groups.nbytes + share.averages.nbytes
+    def _check_limits(self, own: _Partial) -> None:
+        state = own.state
+        own.nbytes = state.nbytes + own.groups.nbytes + own.averages.nbytes
         seen = sum(len(levels) for levels in state.levels[: self._spec.coded])
-        if seen > 64 and (seen > 1.1 * share.checked_levels or state.cell_count > 2 * share.checked_cells):
-            share.checked_levels, share.checked_cells = seen, state.cell_count
+        if seen > 64 and (seen > 1.1 * own.checked_levels or state.cell_count > 2 * own.checked_cells):
+            own.checked_levels = seen
+            own.checked_cells = state.cell_count
             self._check_columns(state)
-        check_state(share.nbytes, self._memory_limit, f"{state.groups:,} groups and {state.cell_count:,} cells")
+        check_state(own.nbytes, self._memory_limit, f"{state.groups:,} groups and {state.cell_count:,} cells")
 
     def _check_columns(self, state: State) -> None:
         """Of the group with the most cells. The others wait for the end of the scan."""

@@ -12,9 +12,9 @@ from ..kernels.simd import Array
 from ..kernels.solve import column_norms
 from ..state.spec import Spec
 from ..state.state import N_OBS
-from .census import Expansion
 from .design import Design, model_design
 from .fit import Fit, Part
+from .index import Expansion
 from .system import Solution, System
 
 
@@ -22,8 +22,11 @@ class Bucket:
     """Groups that share a design."""
 
     def __init__(self, fit: Fit, part: Part, groups: Array, counts: tuple[int, ...]) -> None:
-        self.fit, self.part, self.groups, self.spec = fit, part, groups, part.spec
-        for problem in filter(None, (factor.problem for factor in part.census.factors)):
+        self.fit = fit
+        self.part = part
+        self.groups = groups
+        self.spec = part.spec
+        for problem in filter(None, (factor.problem for factor in part.index.factors)):
             raise LmError(problem)
         self.design: Design = model_design(part.spec, counts)
 
@@ -42,7 +45,7 @@ class Bucket:
 
     def levels(self, factor: int) -> Array:
         """The numbers of each group's levels of a coded factor."""
-        return self.part.census.factors[factor].of(self.groups, self.design.counts[factor])
+        return self.part.index.factors[factor].of(self.groups, self.design.counts[factor])
 
 
 class Block(Bucket):
@@ -50,19 +53,21 @@ class Block(Bucket):
 
     def __init__(self, fit: Fit, part: Part, groups: Array, counts: tuple[int, ...]) -> None:
         super().__init__(fit, part, groups, counts)
-        self.tally = part.census.tally.take(groups, axis=0)
-        self.n = self.tally[:, N_OBS]
+        self.totals = part.index.totals.take(groups, axis=0)
+        self.n = self.totals[:, N_OBS]
         self.absorbed_df = np.zeros(len(groups))  # parameters that are not columns
-        self.expansion = part.census.expand(groups, self.design)
+        self.expansion = part.index.expand(groups, self.design)
         hidden = None if self.spec.absorbed is None else self._restore_intercept(self.expansion)
-        triangle, shift = self.expansion.triangle, self.expansion.shift
+        triangle = self.expansion.triangle
+        shift = self.expansion.shift
         design = self.design
         self.system = System(triangle, shift, design.spans, design.rounding(), self.n, hidden, design.floats())
         self._solution: Solution | None = None
 
     def _restore_intercept(self, expansion: Expansion) -> Array:
         """Fills the empty first row with the overall means. Returns each column's length between the levels."""
-        starts, (weight, mean) = expansion.level_starts, self.level_means()
+        starts = expansion.level_starts
+        (weight, mean) = self.level_means()
         total = np.add.reduceat(weight, starts[:-1])
         overall = np.add.reduceat(weight * mean, starts[:-1]) / total
         expansion.triangle[:, 0] = np.sqrt(total) * overall
@@ -74,7 +79,8 @@ class Block(Bucket):
 
     def level_gaps(self) -> Array:
         """For each absorbed level, the row that its mean adds to the scatter about the overall mean."""
-        (weight, mean), first_rows = self.level_means(), self.expansion.triangle[:, 0]
+        (weight, mean) = self.level_means()
+        first_rows = self.expansion.triangle[:, 0]
         return np.asarray(
             np.sqrt(weight)
             * (mean - np.repeat(first_rows / first_rows[:, :1], np.diff(self.expansion.level_starts), axis=0))
@@ -118,12 +124,12 @@ class Block(Bucket):
 
 def have_same_rows(one: Fit, other: Fit) -> bool:
     """As far as the counts, means and lengths of every model's columns and residuals show."""
-    if not np.array_equal(*(fit.parts[0].census.tally[fit.order, N_OBS] for fit in (one, other))):
+    if not np.array_equal(*(fit.parts[0].index.totals[fit.order, N_OBS] for fit in (one, other))):
         return False
     for mine, theirs in zip_longest(Block.each(one), Block.each(other)):
         if not mine or not theirs or mine.system.triangle.shape != theirs.system.triangle.shape:
             return False
-        root = np.sqrt(mine.part.census.means[mine.groups, :1])
+        root = np.sqrt(mine.part.index.means[mine.groups, :1])
         (a, b), (c, d) = ((column_norms(each.system.triangle), each.system.shift * root) for each in (mine, theirs))
         length = a if mine.system.hidden is None else a + mine.system.hidden
         if (np.abs(a - c) + np.abs(b - d) > 1e-9 * length + 1e-13 * np.abs(b)).any():

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..kernels.simd import Array
 from ..state.state import Dense, Piece, State
-from .census import Census
 from .design import feature_count, feature_design
+from .index import GroupIndex
 
 _BUDGET = 1 << 24  # bytes of state that are not worth compacting
 
@@ -24,24 +24,25 @@ def bounded(state: State) -> State:
 
 
 def _compacted(state: State) -> State:
-    spec, census = state.spec, Census(state, state.groups, in_model_order=False)
-    piece = census.piece
+    spec = state.spec
+    index = GroupIndex(state, state.groups, in_model_order=False)
+    piece = index.piece
     sizes = (
-        census.cells_in_groups() * (piece.means.shape[1] + 6) + census.triangles_in_groups() * piece.triangles.shape[1]
+        index.cells_in_groups() * (piece.means.shape[1] + 6) + index.triangles_in_groups() * piece.triangles.shape[1]
     )
     for dense in piece.dense:
         sizes[dense.group] += dense.triangle.size
     is_folded = np.zeros(state.groups, bool)
     folded: list[Dense] = []
     candidates = np.flatnonzero(sizes > 2048)
-    for counts, positions in census.buckets(candidates):
+    for counts, positions in index.buckets(candidates):
         groups = candidates[positions]
         groups = groups[sizes[groups] > 2 * feature_count(spec, counts) ** 2]
         if len(groups):
             is_folded[groups] = True
-            triangles = census.expand(groups, feature_design(spec, counts)).triangle
-            levels = [factor.of(groups, count) for factor, count in zip(census.factors, counts, strict=True)]
-            folded += map(Dense, groups.tolist(), zip(*levels, strict=True), census.means[groups], triangles)
+            triangles = index.expand(groups, feature_design(spec, counts)).triangle
+            levels = [factor.of(groups, count) for factor, count in zip(index.factors, counts, strict=True)]
+            folded += map(Dense, groups.tolist(), zip(*levels, strict=True), index.means[groups], triangles)
     if not folded:
         return state
     result = State(spec)
@@ -58,7 +59,7 @@ def _without(piece: Piece, is_folded: Array, folded: list[Dense]) -> Piece:
     triangle_cells = (np.cumsum(stays, dtype=np.int32) - 1)[piece.triangle_cells[kept]]
     cells = np.concatenate([piece.cells[stays], markers])
     dense = [*(each for each in piece.dense if not is_folded[each.group]), *folded]
-    return Piece(piece.tally, piece.levels, cells, means, triangle_cells, piece.triangles[kept], dense)
+    return Piece(piece.totals, piece.levels, cells, means, triangle_cells, piece.triangles[kept], dense)
 
 
 def _markers(dense: Dense) -> Array:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..kernels.simd import Array
 
 NAMES = ("treatment", "sum", "helmert", "poly", "sas", "none")
@@ -28,7 +28,7 @@ class Coding(NamedTuple):
 def contrast_name(given: object) -> str:
     name = str(given).lower().removeprefix("contr.")
     if name not in NAMES:
-        raise LmError(f"Unknown contrasts '{brief(given)}'. Use one of: {', '.join(NAMES)}.")
+        raise LmError(f"Unknown contrasts '{shorten(given)}'. Use one of: {', '.join(NAMES)}.")
     return name
 
 

@@ -129,18 +129,22 @@ def feature_count(spec: Spec, counts: Sequence[int]) -> int:
 
 
 def _slot_table(spec: Spec, counts: tuple[int, ...]) -> Array:
-    table, first = np.zeros((len(spec.slots), 2 + len(counts)), np.int64), 0
+    table = np.zeros((len(spec.slots), 2 + len(counts)), np.int64)
+    first = 0
     for row, slot in zip(table, spec.slots, strict=True):
-        row[:2], size = (first, slot.product), 1
+        row[:2] = (first, slot.product)
+        size = 1
         for f in slot.factors:
-            row[2 + f], size = size, size * counts[f]
+            row[2 + f] = size
+            size = size * counts[f]
         first += size
     return table
 
 
 def feature_design(spec: Spec, counts: tuple[int, ...]) -> Design:
     """Every feature as a column of its own."""
-    slots, total = _slot_table(spec, counts), feature_count(spec, counts)
+    slots = _slot_table(spec, counts)
+    total = feature_count(spec, counts)
     products = np.repeat(slots[:, 1], np.diff(slots[:, 0], append=total))
     entries = Entries(np.arange(total + 1), np.arange(total), np.ones(total))
     return Design(spec, counts, slots, entries, products, products != CONSTANT, NO_SPANS)
@@ -149,12 +153,15 @@ def feature_design(spec: Spec, counts: tuple[int, ...]) -> Design:
 @lru_cache(maxsize=64)
 def model_design(spec: Spec, counts: tuple[int, ...]) -> Design:
     check_size(spec, counts)
-    slots, models, first = _slot_table(spec, counts), [], 0
+    slots = _slot_table(spec, counts)
+    models = []
+    first = 0
     for model in spec.models:
         models.append(_place_terms(spec, model, counts, first))
         first += sum(columns.width for columns in models[-1])
     products = np.full(first + len(models), CONSTANT)
-    entries, spans = [], []
+    entries = []
+    spans = []
     for response, (model, terms) in enumerate(zip(spec.models, models, strict=True), first):
         constants: list[Columns] = []
         for columns in terms:
@@ -197,9 +204,11 @@ def _place_terms(spec: Spec, model: Model, counts: tuple[int, ...], first: int) 
 
 def _pieces(spec: Spec, columns: Columns) -> list[tuple[int, int, dict[int, int]]]:
     """For each product of a term: its number, its first column, and each variable's stride in columns."""
-    strides, size = {}, 1
+    strides = {}
+    size = 1
     for i in columns.term.variables:  # the first varies fastest
-        strides[i], size = size, size * (columns.codings[i].width if i in columns.codings else spec.numerics[i].width)
+        strides[i] = size
+        size = size * (columns.codings[i].width if i in columns.codings else spec.numerics[i].width)
     return [
         (spec.product_of(parts), columns.first + sum(strides[i] * k for i, k in parts), strides)
         for parts in spec.parts(columns.term)
@@ -221,7 +230,9 @@ def _all_columns(columns: Columns, strides: dict[int, int]) -> Array:
 def _kronecker(
     spec: Spec, columns: Columns, feature_strides: Array, strides: dict[int, int]
 ) -> tuple[Array, Array, Array]:
-    feature, column, value = np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones(1)
+    feature = np.zeros(1, np.int64)
+    column = np.zeros(1, np.int64)
+    value = np.ones(1)
     for i, each in columns.codings.items():
         feature = _outer(feature, each.level * feature_strides[spec.factors.index(i)])
         column = _outer(column, each.column * strides[i])
@@ -243,7 +254,8 @@ def _span(
     if not any(set(earlier.codings) == set(factors) for earlier in useful) or math.prod(sizes) > MOST_COLUMNS:
         return None
     grid = dict(zip(factors, np.indices(sizes).reshape(len(sizes), -1), strict=True))
-    basis, wanted = np.hstack([_on_grid(earlier, grid) for earlier in useful]), _on_grid(target, grid)
+    basis = np.hstack([_on_grid(earlier, grid) for earlier in useful])
+    wanted = _on_grid(target, grid)
     amounts = np.linalg.lstsq(basis, wanted)[0]
     if np.abs(basis @ amounts - wanted).max() > 1e-9:
         return None

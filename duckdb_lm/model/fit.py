@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..kernels.qr import packed_size
 from ..kernels.simd import Array
 from ..kernels.solve import unpacked
@@ -16,8 +16,8 @@ from ..state.keys import Groups
 from ..state.memory import check_memory
 from ..state.spec import Factor, Spec
 from ..state.state import INFINITE, N_DROPPED, N_OBS
-from .census import Census
 from .design import check_size
+from .index import GroupIndex
 
 _MOST_NUMBERS = 1 << 20  # in the triangles of one chunk
 _SQUARES = 5  # arrays the size of the triangle that a solution holds at once
@@ -44,18 +44,18 @@ class Sandwich:
 class Part:
     """The groups that share a specification. Only stored models have more than one part."""
 
-    census: Census
-    spec: Spec  # the census's, perhaps with other contrasts
+    index: GroupIndex
+    spec: Spec  # the indexed state's, perhaps with other contrasts
     constants: dict[int, Array] = field(default_factory=dict)  # what poly() and scale() learnt, by variable and group
     averages: Averages = field(default_factory=Averages)
 
     @cached_property
     def is_infinite(self) -> Array:
-        return np.asarray((self.census.tally[:, INFINITE] > 0) | ~np.isfinite(self.census.means.sum(axis=1)))
+        return np.asarray((self.index.totals[:, INFINITE] > 0) | ~np.isfinite(self.index.means.sum(axis=1)))
 
     @cached_property
     def is_fitted(self) -> Array:
-        return np.asarray((self.census.tally[:, N_OBS] > 0) & ~self.is_infinite)
+        return np.asarray((self.index.totals[:, N_OBS] > 0) & ~self.is_infinite)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Fit:
     def is_small(self) -> bool:
         """Whether any of its tables takes only a moment."""
         return len(self.order) <= 64 and all(
-            len(part.census.piece.cells) <= 4096 and _width_bound(part) <= 32 for part in self.parts
+            len(part.index.piece.cells) <= 4096 and _width_bound(part) <= 32 for part in self.parts
         )
 
     def chunks(self) -> list[Array]:
@@ -88,17 +88,17 @@ class Fit:
             if not is_fitted.all():
                 yield part, positions[~is_fitted], None
                 positions = positions[is_fitted]
-            for counts, chosen in part.census.buckets(chunk[positions]):
+            for counts, chosen in part.index.buckets(chunk[positions]):
                 yield part, positions[chosen], counts
 
     def check_size(self, memory_limit: float) -> None:
         for part in self.parts:
-            counts = part.census.counts[:, : part.spec.coded]
+            counts = part.index.counts[:, : part.spec.coded]
             try:
                 width = check_size(part.spec, counts.max(axis=0, initial=0).tolist())
                 check_memory(_SQUARES * 8 * width**2, memory_limit, "")
             except LmError:  # no one group need have the most levels of every factor
-                buckets = part.census.buckets(np.arange(len(counts)))
+                buckets = part.index.buckets(np.arange(len(counts)))
                 width = max((check_size(part.spec, each) for each, _ in buckets), default=0)
                 check_memory(_SQUARES * 8 * width**2, memory_limit, f"solving {width:,} columns")
 
@@ -107,17 +107,18 @@ class Fit:
         part = self.parts[0]
         if not self.is_single or part.is_fitted[0]:
             return
-        tally = part.census.tally[0]
+        totals = part.index.totals[0]
         if part.is_infinite[0]:
             names = ["A product of variables", *(variable.label for variable in part.spec.variables), "The weight"]
             raise LmError(
-                f"{brief(names[int(tally[INFINITE])])} has an infinite value, as log(0) or a division by zero gives. "
+                f"{shorten(names[int(totals[INFINITE])])} has an infinite value, as log(0) or "
+                "a division by zero gives. "
                 "Filter those rows out, or make the value NULL."
             )
         cause = "the data is empty, or every weight is zero" if part.spec.weights else "the data is empty"
-        if tally[N_DROPPED]:
+        if totals[N_DROPPED]:
             cause = (
-                f"{tally[N_DROPPED]:,.0f} have a NULL or NaN in some variable, as the log of a negative number gives"
+                f"{totals[N_DROPPED]:,.0f} have a NULL or NaN in some variable, as the log of a negative number gives"
             )
             cause += ", and any others have a weight of zero" if part.spec.weights else ""
         raise LmError(f"There are no usable rows to fit: {cause}.")
@@ -129,7 +130,7 @@ def chunk_size(models: int, width: int) -> int:
 
 
 def _width_bound(part: Part) -> int:
-    most = part.census.counts.max(axis=0, initial=1)
+    most = part.index.counts.max(axis=0, initial=1)
     return int(
         min(
             5000, sum(np.prod(most[list(slot.factors)], dtype=float) if slot.factors else 1 for slot in part.spec.slots)

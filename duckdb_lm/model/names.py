@@ -33,7 +33,8 @@ def name_patterns(block: Bucket) -> tuple[Array, Array]:
     firsts: Array = np.zeros(1, np.int32)
     if levels and len(block.groups) > 1:
         distinct = Numbering()
-        pattern, firsts = distinct.add(Strings.of_rows(np.hstack(levels))), distinct.introduced
+        pattern = distinct.add(Strings.of_rows(np.hstack(levels)))
+        firsts = distinct.introduced
     labels = {
         block.spec.factors[f]: level_labels(block, f).take(ids[firsts].ravel()).to_numpy(False).reshape(len(firsts), -1)
         for f, ids in enumerate(levels)
@@ -52,7 +53,9 @@ def coefficient_names(block: Bucket) -> Text:
 
 def all_names(fit: Fit) -> tuple[pa.Array, Array]:
     """Every group's coefficient names, and where each group's begin. A group with no fit has one NULL."""
-    values, firsts, size = [pa.nulls(1, pa.string())], np.zeros(len(fit.groups) + 1, np.int64), 1
+    values = [pa.nulls(1, pa.string())]
+    firsts = np.zeros(len(fit.groups) + 1, np.int64)
+    size = 1
     for bucket in Bucket.each(fit):
         names, pattern = name_patterns(bucket)
         firsts[bucket.groups] = size + pattern * names.shape[1]
@@ -62,7 +65,7 @@ def all_names(fit: Fit) -> tuple[pa.Array, Array]:
 
 
 def level_labels(block: Bucket, factor: int) -> pa.Array:
-    return block.part.census.factors[factor].labels
+    return block.part.index.factors[factor].labels
 
 
 def _term_names(block: Bucket, columns: Columns, labels: dict[int, Array]) -> Array | str:

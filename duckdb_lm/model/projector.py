@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..kernels import features, projection
 from ..kernels.hashtable import grown
 from ..kernels.projection import COLUMNS, COUNTS, HAS_ALIASED, ROW_WIDTH, SPARE, TABLE
@@ -44,17 +44,22 @@ class Projector:
             )
             raise LmError(f"To be applied to rows, stored models must be alike. These {problem}.")
         [self.part] = fit.parts
-        self.fit, self._scanned, self._kinds, self._plain = fit, scanned, kinds, plain
-        spec, census = self.part.spec, self.part.census
+        self.fit = fit
+        self._scanned = scanned
+        self._kinds = kinds
+        self._plain = plain
+        spec = self.part.spec
+        index = self.part.index
         self._source = _match_variables(spec, scanned)
         slots = list(spec.slots)[:-1]  # the last is the response
         self._slots = np.array([[s.product, *(f in s.factors for f in range(spec.coded))] for s in slots], np.int64)
         count = len(fit.groups) + 1  # the last entry answers for group -1
         self._directory = np.full((count, COUNTS + spec.coded), -1, np.int64)
-        self._directory[:-1, COUNTS:] = census.counts[:, : spec.coded]
+        self._directory[:-1, COUNTS:] = index.counts[:, : spec.coded]
         self.own_rank, self.response_size = np.full((2, count), np.nan)  # an absorbed factor counts as one column
         self.scales = np.full((count, 3), np.nan)  # sigma, residual degrees of freedom and rank
-        tables, size = [], 0
+        tables = []
+        size = 0
         for block in Block.each(fit):
             check_memory(8 * (size + len(block.design.entries.bounds) * block.design.width), memory_limit, "its rows")
             starts, table = self._tabulate(block)
@@ -71,15 +76,20 @@ class Projector:
 
     def _tabulate(self, block: Block) -> tuple[Array, Array]:
         """The tables of `projection.project`, end to end, and where each starts."""
-        design, count, p = block.design, len(block.groups), block.design.width - 1
-        width, header = WIDTH * tiles(p + 1 + block.first_shown), WIDTH * tiles(len(self._slots) + 1)
+        design = block.design
+        count = len(block.groups)
+        p = block.design.width - 1
+        width = WIDTH * tiles(p + 1 + block.first_shown)
+        header = WIDTH * tiles(len(self._slots) + 1)
         bounds = design.entries.bounds[:-1]
-        tables, basis = np.zeros((count, header + width * len(bounds))), np.zeros((count, p, width))
+        tables = np.zeros((count, header + width * len(bounds)))
+        basis = np.zeros((count, p, width))
         has_aliased = np.zeros(count, bool)
         if self._plain:
             basis[:, :, :p] = np.eye(p)
         else:
-            solution, means = block.solution, self.part.census.means[block.groups]
+            solution = block.solution
+            means = self.part.index.means[block.groups]
             basis[:, :, : p + 1] = solution.vectors.transpose(0, 2, 1)
             is_shifted = np.zeros(len(bounds), bool)
             is_shifted[design.entries.features[design.is_shifted[design.entries.columns]]] = True
@@ -107,15 +117,16 @@ class Projector:
         return _with_levels(block, basis, starts, tables)
 
     def project(self, rows: Rows, with_z: bool = False) -> Projection:
-        spec, census = self.part.spec, self.part.census
+        spec = self.part.spec
+        index = self.part.index
         group = self.fit.groups.find(rows.keys, self._kinds, rows.count)
         if rows.cluster and len(rows.cluster.identity.valid):
             group[rows.cluster.identity.valid == 0] = -1
         codes = np.empty((rows.count, len(spec.factors)), np.int32)
-        for f, (i, factor) in enumerate(zip(spec.factors, census.factors, strict=True)):
+        for f, (i, factor) in enumerate(zip(spec.factors, index.factors, strict=True)):
             scanned = self._scanned.variables[self._source[i]]
             assert isinstance(scanned, Factor)
-            level = factor.levels.find(rows.levels[self._source[i]], scanned.type, brief(scanned.label))
+            level = factor.levels.find(rows.levels[self._source[i]], scanned.type, shorten(scanned.label))
             codes[:, f] = factor.codes(group, level)
         numbers = {i: rows.numbers[self._source[i]] for i in spec.numerics if i in self._source}
         constants = {i: _for_rows(records, group) for i, records in self.part.constants.items()}
@@ -140,7 +151,8 @@ def _for_rows(records: Array, group: Array) -> Array:
 
 def _with_levels(block: Block, basis: Array, starts: Array, tables: Array) -> tuple[Array, Array]:
     """Follows each group's table with the projected means of its absorbed levels."""
-    (weight, mean), first = block.level_means(), block.expansion.level_starts
+    (weight, mean) = block.level_means()
+    first = block.expansion.level_starts
     _, p, width = basis.shape
     owner = np.repeat(np.arange(len(tables)), np.diff(first))
     levels = np.zeros((len(mean), width))
@@ -153,7 +165,8 @@ def _with_levels(block: Block, basis: Array, starts: Array, tables: Array) -> tu
     starts = starts + first[:-1] * width
     is_table = np.zeros(len(joined), bool)
     is_table[(starts[:, None] // WIDTH + np.arange(tables.shape[1] // WIDTH)).ravel()] = True
-    joined[is_table], joined[~is_table] = tables.reshape(-1, WIDTH), levels.reshape(-1, WIDTH)
+    joined[is_table] = tables.reshape(-1, WIDTH)
+    joined[~is_table] = levels.reshape(-1, WIDTH)
     return starts, joined.ravel()
 
 
@@ -161,22 +174,23 @@ def _match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
     """Where each of the fit's variables is among those read now, which may come from another table."""
     if fitted.variables == scanned.variables:
         return {i: i for i in range(len(fitted.variables))}
-    response, found = fitted.models[0].response, {}
+    response = fitted.models[0].response
+    found = {}
     places = {v.key: i for i, v in enumerate(scanned.variables) if i != scanned.models[0].response}
     for i, variable in enumerate(fitted.variables):
         place = scanned.models[0].response if i == response else places.get(variable.key)
         if isinstance(variable, Numeric) and (variable.unit == "unused" or (place is None and i == response)):
             continue
         if place is None:
-            raise LmError(f"The rows have no column {brief(variable.label)}, which the model needs.")
+            raise LmError(f"The rows have no column {shorten(variable.label)}, which the model needs.")
         if not _are_alike(variable, scanned.variables[place]):
             raise LmError(
-                f"{brief(variable.label)} was {_kind(variable)} in the fit, but here it is "
+                f"{shorten(variable.label)} was {_kind(variable)} in the fit, but here it is "
                 f"{_kind(scanned.variables[place])}. Cast it to the type that it had."
             )
         if types := changed_count(variable, scanned.variables[place]):
             raise LmError(
-                f"What {brief(variable.label)} counts was {types[0]} in the fit, but here it is {types[1]}. "
+                f"What {shorten(variable.label)} counts was {types[0]} in the fit, but here it is {types[1]}. "
                 "Cast its columns to the types that they had."
             )
         found[i] = place

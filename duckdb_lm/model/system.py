@@ -31,7 +31,8 @@ class System:
     def plain(self, columns: Sequence[int] | Array, triangle: Array | None = None) -> Array:
         """Some columns with their shifts undone."""
         triangle = self.triangle if triangle is None else triangle
-        result, (spanning, shifted, amount) = triangle.take(columns, axis=2), self.spans
+        result = triangle.take(columns, axis=2)
+        (spanning, shifted, amount) = self.spans
         for position, column in enumerate(columns):
             if len(chosen := np.flatnonzero(shifted == column)):
                 rows = slice(spanning[chosen].max() + 1)  # the rest of those columns is zero
@@ -50,8 +51,10 @@ class System:
         place[columns] = np.arange(len(columns))
         is_lost = np.bincount(shifted[place[spanning] >= place[shifted]], minlength=len(place)) > 0
         lost = np.flatnonzero(is_lost[columns])
-        matrix, shift = self.triangle[:, :, columns], self.shift[:, columns]
-        matrix[:, :, lost], shift[:, lost] = self.plain(np.take(columns, lost)), 0.0
+        matrix = self.triangle[:, :, columns]
+        shift = self.shift[:, columns]
+        matrix[:, :, lost] = self.plain(np.take(columns, lost))
+        shift[:, lost] = 0.0
         kept = (place[shifted] < len(columns)) & ~is_lost[shifted]
         spans = Spans(place[spanning[kept]], place[shifted[kept]], amount[kept])
         hidden = None if self.hidden is None else self.hidden[:, columns]
@@ -107,7 +110,8 @@ class System:
         limits = np.where((codings > 0) & np.logical_not(is_off_centre) | (self.rounding == 0), _PRINTED * norms, 0.0)
         if floors is not None:
             limits = np.maximum(limits, floors)
-        triangle, aliased = self.triangle.copy(), np.zeros((groups, size - 1), bool)
+        triangle = self.triangle.copy()
+        aliased = np.zeros((groups, size - 1), bool)
         vectors = np.zeros((groups, size, size - 1))
         solve(triangle, norms, sizes, arithmetic, rounding, is_power, caps, limits, aliased, vectors)
         return Solution(self, triangle, aliased, limits[:, :-1], vectors, size - 1 - aliased.sum(axis=1))
@@ -133,7 +137,8 @@ class Solution:
     def shifted_coefficients(self) -> Array:
         """Of the plain response on the shifted columns."""
         spanning, shifted, amount = self.system.spans
-        beta, chosen = self.vectors[:, -1].copy(), shifted == self.aliased.shape[1]
+        beta = self.vectors[:, -1].copy()
+        chosen = shifted == self.aliased.shape[1]
         beta[:, spanning[chosen]] += self.system.shift[:, -1:] * amount[chosen]
         return beta
 

@@ -139,11 +139,13 @@ def _f_test_df(model: "LinearModel", summary: Row, coefficients: list[Row]) -> t
 
 
 def _notes(summary: Row, errors: str, test_df: tuple[int, int]) -> list[str]:
-    df, is_robust = summary["df_residual"], errors != "classical"
+    df = summary["df_residual"]
+    is_robust = errors != "classical"
     notes = [f"Standard errors: robust, {errors}"] * is_robust
     notes += [f"Residual standard error: {_number(summary['sigma'])} on {df} degrees of freedom", *_deleted(summary)]
     if summary["df_model"] > 0:
-        r_squared, adjusted = _number(summary["r_squared"]), _number(summary["adj_r_squared"])
+        r_squared = _number(summary["r_squared"])
+        adjusted = _number(summary["adj_r_squared"])
         notes.append(f"Multiple R-squared: {r_squared},  Adjusted R-squared: {adjusted}")
         if summary["within_r_squared"] is not None:
             notes.append(f"Within R-squared: {_number(summary['within_r_squared'])}")

@@ -129,7 +129,10 @@ class Fitted:
 
     def _call(self, name: str, given: dict[str, Any]) -> Call:
         function = FUNCTIONS[name]
-        given |= {"formula": self.request.formulas[0]} if "data" in given else {"models": self.models}
+        if "data" in given:  # it is fitted afresh
+            given["formula"] = self.request.formulas[0]
+        else:
+            given["models"] = self.models
         arguments = read_arguments(function, given)
         se = self.se
         if given.get("se") is not None:

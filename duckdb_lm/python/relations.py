@@ -9,7 +9,7 @@ from ..binding.quoting import identifier
 from ..calls.arrays import to_arrow
 from ..calls.call import Call, Keys
 from ..calls.results import Result, arrow_types
-from ..cancel import with_own_leash
+from ..cancel import in_own_scope
 from ..model.fit import Fit
 from ..model.names import all_names
 from .data import Connection, Relation
@@ -17,7 +17,7 @@ from .data import Connection, Relation
 
 def result_relation(con: Connection, call: Call, result: Result, leading: Keys) -> Relation:
     names = call.column_names(name for name, _ in leading)
-    chunks = with_own_leash(lambda: [task.result() for task in result.tasks(call.limits.threads)])
+    chunks = in_own_scope(lambda: [task.result() for task in result.tasks(call.limits.threads)])
     kinds = [pa.null()] * len(leading) + arrow_types(call.function)
     columns = list(zip(*chunks, strict=True)) or [(pa.nulls(0, kind),) for kind in kinds]
     restoring = [(name, key.restore) for name, key in leading]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from .state import State
 
 
@@ -18,7 +18,7 @@ def check_absorbed(state: State) -> None:
     values = levels.labels().cast("float64").fill_null(0).to_numpy() if is_decimal else levels.words()
     is_used = np.bincount(state.cells()[:, -1], minlength=len(levels)) > 0
     if (is_fraction := is_used & (values != np.floor(values))).any():
-        name = brief(factor.label, 40)
+        name = shorten(factor.label, 40)
         raise LmError(
             f"{name} has fractional values such as {values[is_fraction.argmax()]}, and | gives each its own "
             f"intercept. For a slope, put {name} before the |. If its values are categories, write | factor({name})."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..kernels.hashtable import Numbering, Strings, grown
 from ..kernels.simd import Array
 from .matching import Form, common_form, have_same_bytes, type_name
@@ -32,7 +32,8 @@ def validity(array: pa.Array) -> Array:
 
 def strings_of(array: pa.Array) -> Strings:
     """The bytes of an Arrow array of text, blobs or fixed-width values. Integers widen to 64 bits."""
-    kind, count = array.type, len(array)
+    kind = array.type
+    count = len(array)
     if pa.types.is_primitive(kind):
         values = np.frombuffer(array.buffers()[1] or b"", f"i{kind.byte_width}", count, array.offset * kind.byte_width)
         return Strings(values.astype(np.int64, copy=False).view(np.uint8), count, 8, valid=validity(array))
@@ -77,7 +78,8 @@ class Levels:
     def _labels_at(self, column: KeyColumn, rows: Array) -> pa.Array:
         if column.labels is not None:
             return column.labels.take(rows).cast(pa.large_string())
-        codes, valid = column.identity.data.view(np.int64), column.identity.valid
+        codes = column.identity.data.view(np.int64)
+        valid = column.identity.valid
         names = [self.type.labels[codes[row]] if not len(valid) or valid[row] else None for row in rows]
         return pa.array(names, pa.large_string())
 
@@ -89,7 +91,7 @@ class Levels:
         ids = theirs.add(column)
         if theirs._is_null().all() or self._is_null().all():  # NULL has every type
             return np.where(theirs._is_null(), self.numbering.null, -1).astype(np.int32)[ids]
-        problem = f"{name} was {brief(type_name(self.type))} in the fit, but here it is {brief(type_name(kind))}"
+        problem = f"{name} was {shorten(type_name(self.type))} in the fit, but here it is {shorten(type_name(kind))}"
         advice = "Cast it to the type that it had."
         if (form := common_form(self.type, kind)) is None:
             raise LmError(f"{problem}. {advice}")
@@ -97,9 +99,9 @@ class Levels:
             known = self._numbers_by_form(kind, form)
             found = np.array([known.get(each, -1) for each in theirs._forms(form)], np.int32)
         except ValueError as text:
-            raise LmError(f"{problem}, and the text '{brief(text, 40)}' cannot be matched. {advice}") from None
+            raise LmError(f"{problem}, and the text '{shorten(text, 40)}' cannot be matched. {advice}") from None
         if (is_ambiguous := found == _AMBIGUOUS).any():
-            value = brief(theirs.labels()[is_ambiguous.argmax()], 40)
+            value = shorten(theirs.labels()[is_ambiguous.argmax()], 40)
             raise LmError(f"{problem}, so that '{value}' equals several of the fit's values. {advice}")
         return np.asarray(found[ids])
 

@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from ..errors import brief
+from ..errors import shorten
 from .spec import Factor, KeyType, Numeric
 
 Form = Callable[[str, KeyType], str]  # of a label and its type; raises ValueError if it has no such form
@@ -179,7 +179,7 @@ def merged_variable(a: Numeric | Factor, b: Numeric | Factor) -> Numeric | Facto
 
 def variable_difference(a: Numeric | Factor, b: Numeric | Factor) -> str:
     """Why two variables of one name do not merge."""
-    problem = f"they differ in the kind, type or contrasts of the variable {brief(a.label)}"
+    problem = f"they differ in the kind, type or contrasts of the variable {shorten(a.label)}"
     if types := changed_count(a, b):
         return f"{problem}, whose argument is {types[0]} in one and {types[1]} in another. Cast it, and fit again"
     if variable_type(a) == variable_type(b):

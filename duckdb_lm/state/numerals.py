@@ -7,7 +7,7 @@ The advice is always a plain CAST, which stops at a value that it cannot read. t
 
 import re
 
-from ..errors import brief, listing
+from ..errors import listing, shorten
 
 # These patterns are for Arrow, whose syntax is RE2's.
 _DIGITS = r"(\d[\d.,'’\x{a0}\x{202f}]*|\d{1,3}( \d{3})+([.,]\d+)?|[.,]\d+)([eE][-+−]?\d+)?"
@@ -61,7 +61,7 @@ def cast_advice(name: str, numbers: list[str], markers: list[str]) -> str:
 
 
 def quoted(text: str) -> str:
-    return "'" + brief(text, 40).replace("'", "''") + "'"
+    return "'" + shorten(text, 40).replace("'", "''") + "'"
 
 
 def _replaced(text: str, old: str, new: str) -> str:

@@ -13,7 +13,9 @@ from typing import NamedTuple
 from ..formula.variables import Transform
 
 # The relative rounding that a value of each type may carry.
-INTEGER_ROUNDING, DOUBLE_ROUNDING, FLOAT_ROUNDING = 2.0**-52, 2.0**-47, 2.0**-23
+INTEGER_ROUNDING = 2.0**-52
+DOUBLE_ROUNDING = 2.0**-47
+FLOAT_ROUNDING = 2.0**-23
 CONSTANT = -1  # in place of a product
 
 _WORDS = ("integer", "boolean", "real", "date", "timestamp", "enum")

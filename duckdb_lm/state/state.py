@@ -17,8 +17,9 @@ from .keys import Combinations, KeyColumn, Levels
 from .rows import Rows, Screen, addresses
 from .spec import Spec
 
-N_OBS, N_DROPPED, LOG_WEIGHTS, INFINITE = range(4)  # the columns of a tally; the last as in Screen
-_NO_NUMBERS, _NO_IDS = np.empty(0), np.empty(0, np.int32)
+N_OBS, N_DROPPED, LOG_WEIGHTS, INFINITE = range(4)  # the columns of a totals; the last as in Screen
+_NO_NUMBERS = np.empty(0)
+_NO_IDS = np.empty(0, np.int32)
 _LARGEST_BUFFER = 1 << 25  # bytes
 _RUN = 32  # rows to gather for each triangle
 
@@ -37,7 +38,7 @@ class Dense:
 class Piece:
     """A state as plain tables, which is how states travel and merge."""
 
-    tally: Array
+    totals: Array
     levels: list[KeyColumn]
     cells: Array  # the group and each factor's level
     means: Array
@@ -57,7 +58,7 @@ class State:
         self._cells = Combinations(1 + len(spec.factors))
         self._triangle_keys = Combinations(1 + len(spec.slope_factors))
         self._triangle_of = _NO_IDS  # by cell
-        self._tally = np.zeros((0, 4))
+        self._totals = np.zeros((0, 4))
         self._means = np.zeros((0, 1 + 2 * self.width))
         self._triangles = np.zeros((0, packed_size(self.width)))
         self._spare = update.Workspace(self.width)
@@ -97,15 +98,16 @@ class State:
         self._make_room()
         chosen = _NO_IDS
         if screen.usable is not None and screen.complete is not None:
-            update.add_at(self._tally, N_DROPPED, group[~screen.complete], _NO_NUMBERS)
+            update.add_at(self._totals, N_DROPPED, group[~screen.complete], _NO_NUMBERS)
             if screen.infinite is not None:
-                self._tally[group[screen.infinite > 0], INFINITE] = screen.infinite[screen.infinite > 0]
+                self._totals[group[screen.infinite > 0], INFINITE] = screen.infinite[screen.infinite > 0]
             chosen = np.flatnonzero(screen.usable).astype(np.int32)
-            group, weights = group[chosen], None if weights is None else weights[chosen]
+            group = group[chosen]
+            weights = None if weights is None else weights[chosen]
             cell = cell[screen.usable[screen.complete]] if self.levels else group
         if weights is not None and len(weights):  # without weights, the mean records count the rows
-            update.add_at(self._tally, N_OBS, group, _NO_NUMBERS)
-            update.add_at(self._tally, LOG_WEIGHTS, group, np.log(weights))
+            update.add_at(self._totals, N_OBS, group, _NO_NUMBERS)
+            update.add_at(self._totals, LOG_WEIGHTS, group, np.log(weights))
         self._stage(addresses(columns), chosen, _NO_NUMBERS if weights is None else np.sqrt(weights), cell)
 
     def merge(self, piece: Piece, group_of: Array, groups: int) -> None:
@@ -115,10 +117,11 @@ class State:
         cell = self._number([ids[part] for ids, part in zip([group_of, *level_of], piece.cells.T, strict=True)])
         self._make_room()
         for column in (N_OBS, N_DROPPED, LOG_WEIGHTS):
-            update.add_at(self._tally, column, group_of, np.ascontiguousarray(piece.tally[:, column]))
-        infinite = np.flatnonzero(piece.tally[:, INFINITE])
-        self._tally[group_of[infinite], INFINITE] = piece.tally[infinite, INFINITE]
-        triangle, spare = self._triangles_of(cell), self._spare
+            update.add_at(self._totals, column, group_of, np.ascontiguousarray(piece.totals[:, column]))
+        infinite = np.flatnonzero(piece.totals[:, INFINITE])
+        self._totals[group_of[infinite], INFINITE] = piece.totals[infinite, INFINITE]
+        triangle = self._triangles_of(cell)
+        spare = self._spare
         update.merge_triangles(
             piece.triangles, piece.means, triangle[piece.triangle_cells], self.width,
             self._triangles, self._means[:0] if self.levels else self._means, spare.panel, spare.scratch,
@@ -158,10 +161,11 @@ class State:
         if self.levels and not self.spec.slope_factors:  # a group with no complete row has a triangle but no cell
             present = np.bincount(self.cells()[:, 0], minlength=self.groups) > 0
             if not present.all():
-                triangle_cells, triangles = triangle_cells[present], triangles[present]
+                triangle_cells = triangle_cells[present]
+                triangles = triangles[present]
         columns = [levels.column() for levels in self.levels]
         means = self._means[: self.cell_count]
-        return Piece(self._tally[: self.groups], columns, self.cells(), means, triangle_cells, triangles, self.dense)
+        return Piece(self._totals[: self.groups], columns, self.cells(), means, triangle_cells, triangles, self.dense)
 
     def _number(self, parts: list[Array]) -> Array:
         before = self._cells.numbering.size
@@ -183,13 +187,14 @@ class State:
         )
 
     def _make_room(self) -> None:
-        self._tally = grown(self._tally, self.groups)
+        self._totals = grown(self._totals, self.groups)
         self._means = grown(self._means, self.cell_count)
         self._triangles = grown(self._triangles, self.triangle_count)
 
     def _reserve(self, capacity: int) -> None:
         self._rows = tiled(self.width, capacity)
-        self._roots, self._waiting_cells = np.empty(capacity), np.empty(capacity, np.int32)
+        self._roots = np.empty(capacity)
+        self._waiting_cells = np.empty(capacity, np.int32)
 
     def _stage(self, columns: Array, chosen: Array, roots: Array, cell: Array) -> None:
         """Rows of long runs are absorbed now. Scattered ones wait until each triangle has a panel's worth."""
@@ -218,12 +223,14 @@ class State:
         first = 0
         while first < len(cell):
             count = min(len(cell) - first, len(self._roots) - self._waiting)
-            source, target = slice(first, first + count), slice(self._waiting, self._waiting + count)
+            source = slice(first, first + count)
+            target = slice(self._waiting, self._waiting + count)
             update.transpose(columns, chosen, first, count, self._rows, self._waiting)
             self._waiting_cells[target] = cell[source]
             if len(roots):
                 self._roots[target] = roots[source]
-            first, self._waiting = first + count, self._waiting + count
+            first = first + count
+            self._waiting = self._waiting + count
             if self._waiting == len(self._roots):
                 self._flush()
 

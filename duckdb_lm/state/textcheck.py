@@ -6,7 +6,7 @@ import unicodedata
 import numpy as np
 import pyarrow as pa
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..kernels.hashtable import grown
 from ..kernels.simd import Array
 from .keys import Levels
@@ -29,7 +29,7 @@ def check_text(state: State, from_csv: bool) -> None:
         is_absorbed = f >= state.spec.coded
         if factor.type.family != "text" or not (factor.is_column or (is_absorbed and factor.key == factor.argument)):
             continue
-        name = brief(factor.label, 40)
+        name = shorten(factor.label, 40)
         labels = state.levels[f].labels()
         if from_csv and 0 < len(labels) == labels.null_count:
             raise LmError(f"The column {name} is empty: every value is missing. Leave it out of the formula.")
@@ -68,11 +68,11 @@ def _check_dates(name: str, labels: pa.Array, rows: Array) -> None:
     keep = f"or write factor({name}) if its values are categories."
     if not dates.all():
         raise LmError(
-            f"{name} is text, but most values are dates (one is '{brief(labels[(~dates).argmax()], 40)}'). "
+            f"{name} is text, but most values are dates (one is '{shorten(labels[(~dates).argmax()], 40)}'). "
             f"Mend that value, or take out its line if it is no observation; {keep}"
         )
     raise LmError(
-        f"{name} was read as text, but holds dates such as '{brief(labels[0], 40)}'. Give their own format "
+        f"{name} was read as text, but holds dates such as '{shorten(labels[0], 40)}'. Give their own format "
         f"to strptime({name}, ...) or to read_csv()'s dateformat, as '%m/%d/%Y' is for 12/31/2024; {keep}"
     )
 
@@ -96,7 +96,7 @@ def _check_measurements(name: str, labels: pa.Array, rows: Array) -> None:
     if is_other.any():
         advice = f"Mend such values, with nullif() if they mean missing. Then: {advice}"
     raise LmError(
-        f"{name} is text, but its values are mostly numbers (one value is '{brief(shown, 40)}'). "
+        f"{name} is text, but its values are mostly numbers (one value is '{shorten(shown, 40)}'). "
         f"{advice} Or write factor({name}) if its values are categories."
     )
 
@@ -124,7 +124,7 @@ def _spelt_twice(labels: pa.Array) -> tuple[str, str] | None:
 
 def _difference(name: str, first: str, second: str) -> tuple[str, str]:
     """How two spellings differ, and an expression that makes them one."""
-    shown = f"such as '{brief(first, 40)}' and '{brief(second, 40)}'"
+    shown = f"such as '{shorten(first, 40)}' and '{shorten(second, 40)}'"
     if _folded(first) != _folded(second):  # such as full-width letters, which no SQL function folds
         return f"differ only in Unicode form, {shown}", f"replace({name}, {quoted(second)}, {quoted(first)})"
     causes = []

@@ -25,7 +25,8 @@ def write_averages(averages: Averages, groups: Array, n_obs: Array) -> tuple[Arr
 
 
 def read_averages(keys: Sequence[str], means: Array, details: Array, detail_counts: Array, n_obs: Array) -> Averages:
-    index, given = details[:, 0], details[:, 1:]
+    index = details[:, 0]
+    given = details[:, 1:]
     are_counts = np.isin(given[:, DISTINCT], range(MANY + 1)).all() and not (given[:, COUNT] < 0).any()
     if not are_counts or not np.isin(index, range(len(keys))).all():
         raise damaged("its covariates are malformed")

@@ -37,22 +37,27 @@ def _write_strings(strings: Strings, ids: Array, counts: Array) -> list[Section]
 
 
 def write_blobs(part: Part, groups: Array) -> pa.Array:
-    census, piece, ones = part.census, part.census.piece, np.ones(len(groups), np.int64)
+    index = part.index
+    piece = part.index.piece
+    ones = np.ones(len(groups), np.int64)
     header = np.frombuffer(write_header(part.spec), np.uint8)
-    (cells, cell_counts), (triangles, triangle_counts) = census.cells_of(groups), census.triangles_of(groups)
-    firsts, sorter = np.cumsum(cell_counts) - cell_counts, np.argsort(cells)
+    (cells, cell_counts) = index.cells_of(groups)
+    (triangles, triangle_counts) = index.triangles_of(groups)
+    firsts = np.cumsum(cell_counts) - cell_counts
+    sorter = np.argsort(cells)
     places = sorter[np.searchsorted(cells, piece.triangle_cells[triangles], sorter=sorter)] - np.repeat(
         firsts, triangle_counts
     )
-    dense, dense_sizes = [np.empty(0)], np.zeros(len(groups), np.int64)
-    for position in np.flatnonzero(np.isin(groups, list(census.dense))):
+    dense = [np.empty(0)]
+    dense_sizes = np.zeros(len(groups), np.int64)
+    for position in np.flatnonzero(np.isin(groups, list(index.dense))):
         own = piece.cells[cells[firsts[position] : firsts[position] + cell_counts[position]], 1:]
-        dense.append(np.concatenate([_write_dense(each, own) for each in census.dense[groups[position]]]))
+        dense.append(np.concatenate([_write_dense(each, own) for each in index.dense[groups[position]]]))
         dense_sizes[position] = len(dense[-1])
     constants = np.hstack([np.empty((len(groups), 0)), *(part.constants[i][groups] for i in part.spec.learnt)])
     sections = [
         Section(np.tile(header, len(groups)), ones * len(header)),
-        _rows(piece.tally[groups], ones),
+        _rows(piece.totals[groups], ones),
         _rows(constants, ones),
         _rows(piece.means[cells], cell_counts),
         _rows(places.astype("<u4"), triangle_counts),
@@ -60,7 +65,7 @@ def write_blobs(part: Part, groups: Array) -> pa.Array:
         _rows(np.concatenate(dense), dense_sizes),
     ]
     if part.spec.covariates is not None:
-        means, details, detail_counts = write_averages(part.averages, groups, piece.tally[groups, N_OBS])
+        means, details, detail_counts = write_averages(part.averages, groups, piece.totals[groups, N_OBS])
         sections += [_rows(means, ones), _rows(details, detail_counts)]
     for f, column in enumerate(piece.levels):
         for strings in [column.identity] + ([] if column.labels is None else [strings_of(column.labels)]):
@@ -120,10 +125,11 @@ def _read_levels(sections: list[Section], counts: Array, kind: KeyType) -> KeyCo
 
 def read_blobs(opened: Opened, chosen: Array, spec: Spec) -> tuple[Piece, dict[int, Array], Averages]:
     """A piece with one group for each chosen blob, their learnt constants, and their covariates' averages."""
-    kinds, m = [spec.factor(f).type for f in range(len(spec.factors))], len(spec.products)
+    kinds = [spec.factor(f).type for f in range(len(spec.factors))]
+    m = len(spec.products)
     count = _FIXED_SECTIONS + 2 * (spec.covariates is not None) + sum(2 + 2 * kind.is_labelled for kind in kinds)
     sections = opened.later_sections(chosen, count)
-    tally = _read_rows(sections.pop(0), 4, counts=1)[0]
+    totals = _read_rows(sections.pop(0), 4, counts=1)[0]
     sizes = [record_size(transform) for transform in spec.learnt.values()]
     constants = np.split(_read_rows(sections.pop(0), sum(sizes), counts=1)[0], np.cumsum(sizes, dtype=int), axis=1)
     means, cell_counts = _read_rows(sections.pop(0), 1 + 2 * m, counts=None if kinds else 1)
@@ -134,19 +140,21 @@ def read_blobs(opened: Opened, chosen: Array, spec: Spec) -> tuple[Piece, dict[i
     if spec.covariates is not None:
         covariate_means = _read_rows(sections.pop(0), len(spec.covariates), counts=1)[0]
         details, detail_counts = _read_rows(sections.pop(0), DETAIL_SIZE)
-        averages = read_averages(list(spec.covariate_types), covariate_means, details, detail_counts, tally[:, N_OBS])
+        averages = read_averages(list(spec.covariate_types), covariate_means, details, detail_counts, totals[:, N_OBS])
     levels = [_read_levels(sections, cell_counts, kind) for kind in kinds]
-    check_counts(spec, tally, means[:, 0], cell_counts)
+    check_counts(spec, totals, means[:, 0], cell_counts)
     if (places[:, 0] >= np.repeat(cell_counts, triangle_counts)).any():
         raise damaged("a triangle has no cell")
-    firsts, ends, dense = np.cumsum(cell_counts) - cell_counts, np.cumsum(dense_sizes), []
+    firsts = np.cumsum(cell_counts) - cell_counts
+    ends = np.cumsum(dense_sizes)
+    dense = []
     for g in np.flatnonzero(dense_sizes):
         dense += _read_dense(
             dense_values[ends[g] - dense_sizes[g] : ends[g], 0], spec, int(g), firsts[g], cell_counts[g]
         )
     cells = np.column_stack([np.repeat(np.arange(len(chosen)), cell_counts), *[np.arange(len(means))] * len(kinds)])
     triangle_cells = places[:, 0] + np.repeat(firsts, triangle_counts)
-    piece = Piece(tally, levels, cells, means, triangle_cells, triangles, dense)
+    piece = Piece(totals, levels, cells, means, triangle_cells, triangles, dense)
     check_triangles(spec, piece, cell_counts, triangle_counts)
     return piece, dict(zip(spec.learnt, constants, strict=False)), averages
 
@@ -154,7 +162,8 @@ def read_blobs(opened: Opened, chosen: Array, spec: Spec) -> tuple[Piece, dict[i
 def _read_dense(values: Array, spec: Spec, group: int, first_cell: int, cells: int) -> list[Dense]:
     def take(count: int, below: int | None = None) -> Array:
         nonlocal values
-        taken, values = values[:count], values[count:]
+        taken = values[:count]
+        values = values[count:]
         if len(taken) < count or (below is not None and not ((taken >= 0) & (taken < below)).all()):
             raise damaged("a dense triangle is malformed")
         return taken if below is None else taken.astype(np.int64)
@@ -165,9 +174,11 @@ def _read_dense(values: Array, spec: Spec, group: int, first_cell: int, cells: i
         if spec.absorbed is not None or not counts or not all(counts):
             raise damaged("a dense triangle is malformed")
         levels = tuple(first_cell + take(count, cells) for count in counts)
-        mean, size = take(1 + 2 * len(spec.products)).copy(), feature_count(spec, counts)
+        mean = take(1 + 2 * len(spec.products)).copy()
+        size = feature_count(spec, counts)
         check_weights(spec, mean[:1])
-        upper, triangle = take(packed_size(size)), np.zeros((size, size))
+        upper = take(packed_size(size))
+        triangle = np.zeros((size, size))
         triangle[np.triu_indices(size)] = upper
         found.append(Dense(group, levels, mean, triangle))
     return found

@@ -22,12 +22,12 @@ def check_weights(spec: Spec, weights: Array) -> None:
         raise damaged("its counts are impossible")
 
 
-def check_counts(spec: Spec, tally: Array, weights: Array, cell_counts: Array) -> None:
+def check_counts(spec: Spec, totals: Array, weights: Array, cell_counts: Array) -> None:
     check_weights(spec, weights)
     if (
-        not _are_counts(tally[:, [N_OBS, N_DROPPED]])
-        or not _are_counts(tally[:, INFINITE], len(spec.variables) + 1)
-        or (tally[cell_counts == 0, N_OBS] > 0).any()
+        not _are_counts(totals[:, [N_OBS, N_DROPPED]])
+        or not _are_counts(totals[:, INFINITE], len(spec.variables) + 1)
+        or (totals[cell_counts == 0, N_OBS] > 0).any()
     ):
         raise damaged("its counts are impossible")
 

@@ -73,7 +73,8 @@ def pack(sections: Sequence[Section]) -> pa.Array:
     if offsets[-1] > _LARGEST:
         raise LmError("These models take more than 2 GB to store. Store fewer levels in each, by grouping.")
     heads = np.column_stack([np.tile([_MAGIC, VERSION, len(sections)], (count, 1)), sizes]).astype("<u4")
-    data, places = np.zeros(offsets[-1], np.uint8), offsets[:-1].copy()
+    data = np.zeros(offsets[-1], np.uint8)
+    places = offsets[:-1].copy()
     for values, own in [
         (heads, np.full(count, heads.shape[1] * 4)),
         *((each.data, sizes[:, k].copy()) for k, each in enumerate(sections)),
@@ -88,7 +89,9 @@ class Opened:
     """Blobs whose version and checksum are right."""
 
     def __init__(self, blobs: Strings) -> None:
-        self._data, self._starts, self._sizes = blobs.data, blobs.offsets[:-1], np.diff(blobs.offsets)
+        self._data = blobs.data
+        self._starts = blobs.offsets[:-1]
+        self._sizes = np.diff(blobs.offsets)
         if not blobs.valid.all():
             raise LmError("A stored model is NULL. Leave out the rows whose fit is NULL.")
         is_short = (self._sizes < _HEAD).any()
@@ -104,7 +107,8 @@ class Opened:
                 f"A stored model has format version {newest}, and this release reads up to {VERSION}. "
                 "Upgrade duckdb_lm."
             )
-        self._counts, self._sizes = heads[:, 2].astype(np.int64), self._sizes - _TAIL
+        self._counts = heads[:, 2].astype(np.int64)
+        self._sizes = self._sizes - _TAIL
         if (self._sizes % 8).any() or (self._sizes < _HEAD + 4 * self._counts).any():
             raise damaged("it is cut short")
         stored = gather(self._data, self._starts + self._sizes, np.array(_TAIL)).view("<u8")
@@ -122,7 +126,8 @@ class Opened:
         """All but the first, of blobs that must have `count` in all."""
         if (self._counts[chosen] != count).any():
             raise damaged("it has the wrong number of sections")
-        starts, skipped = self._starts[chosen], _HEAD + 4 * count
+        starts = self._starts[chosen]
+        skipped = _HEAD + 4 * count
         sizes = (
             gather(self._data, starts + _HEAD, np.array(4 * count))
             .view("<u4")

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..errors import LmError, brief
+from ..errors import LmError, shorten
 from ..kernels.hashtable import Numbering, Strings, grown
 from ..kernels.qr import packed_size
 from ..kernels.simd import Array
-from ..model.census import Census
 from ..model.compaction import bounded
 from ..model.design import feature_design
 from ..model.fit import Fit, Part
+from ..model.index import GroupIndex
 from ..state.averages import Averages
 from ..state.keys import Groups
 from ..state.matching import merged_variable, variable_difference
@@ -43,22 +43,23 @@ class Merger:
     row_cost = 1
 
     def __init__(self, kinds: Sequence[KeyType], memory_limit: float) -> None:
-        self._groups, self._memory_limit, self._lock = Groups(kinds), memory_limit, threading.Lock()
+        self._groups = Groups(kinds)
+        self._memory_limit = memory_limit
+        self._lock = threading.Lock()
         self._kinds: list[_Kind] = []
         self._kind_of = np.zeros(0, np.int32)  # plus one
         self._merged = np.zeros(0, np.int64)  # how many models each group has
 
     def add(self, rows: Rows) -> None:
-        opened, headers = Opened(rows.extra[0]), Numbering()
+        opened = Opened(rows.extra[0])
+        headers = Numbering()
         first = opened.first_sections()
         header_of = headers.add(Strings(first.data, rows.count, 0, np.concatenate([[0], np.cumsum(first.sizes)])))
         data, offsets = headers.contents()
         read = []
         for number in range(headers.size):
-            spec, chosen = (
-                read_header(data[offsets[number] : offsets[number + 1]].tobytes()),
-                np.flatnonzero(header_of == number),
-            )
+            spec = read_header(data[offsets[number] : offsets[number + 1]].tobytes())
+            chosen = np.flatnonzero(header_of == number)
             read.append((spec, chosen, *read_blobs(opened, chosen, spec)))
         with self._lock:
             group = self._groups.add(rows.keys, rows.count)
@@ -72,7 +73,9 @@ class Merger:
     def _merge(self, spec: Spec, group: Array, piece: Piece, constants: dict[int, Array], averages: Averages) -> None:
         number = self._kind_number(spec)
         self._adopt_covariates(number, spec)
-        kind, count, is_first = self._kinds[number], len(self._groups), self._kind_of[group] == 0
+        kind = self._kinds[number]
+        count = len(self._groups)
+        is_first = self._kind_of[group] == 0
         self._kind_of[group[is_first]] = number + 1
         if len(others := np.flatnonzero(self._kind_of[group] != number + 1)):
             earlier = self._kinds[self._kind_of[group[others[0]]] - 1]
@@ -133,7 +136,7 @@ class Merger:
             if constants and self.has_merged:
                 constants = _pool_constants(kind.spec, kind.state.piece(), constants, self._merged[:count])
             kind.averages.reserve(count)
-            parts.append(Part(Census(kind.state, count), kind.spec, constants, kind.averages))
+            parts.append(Part(GroupIndex(kind.state, count), kind.spec, constants, kind.averages))
         part_of = self._kind_of[:count] - 1 if len(parts) > 1 else None
         fit = Fit(
             self._groups, self._groups.order(), parts, part_of, count == 1 and not shown_keys, shown_keys=shown_keys
@@ -144,9 +147,9 @@ class Merger:
 
 def _difference(a: Spec, b: Spec) -> str | None:
     if a.models[0].key != b.models[0].key:
-        return f"their formulas differ ('{brief(a.models[0].text)}' and '{brief(b.models[0].text)}')"
+        return f"their formulas differ ('{shorten(a.models[0].text)}' and '{shorten(b.models[0].text)}')"
     if a.weights != b.weights:
-        return f"their weights differ ({brief(a.weights or 'none')} and {brief(b.weights or 'none')})"
+        return f"their weights differ ({shorten(a.weights or 'none')} and {shorten(b.weights or 'none')})"
     if [variable.key for variable in a.variables] != [variable.key for variable in b.variables]:
         return "the . in their formula stood for different columns"
     for one, other in zip(a.variables, b.variables, strict=True):
@@ -154,7 +157,7 @@ def _difference(a: Spec, b: Spec) -> str | None:
             return variable_difference(one, other)
     if a.covariates is not None and b.covariates is not None:
         for covariate in sorted(set(a.covariates) ^ set(b.covariates)):
-            return f"they differ in the type of the column {brief(covariate.key)}"
+            return f"they differ in the type of the column {shorten(covariate.key)}"
     return (
         None
         if (a.models, a.absorbed, a.is_windowed) == (b.models, b.absorbed, b.is_windowed)
@@ -163,11 +166,12 @@ def _difference(a: Spec, b: Spec) -> str | None:
 
 
 def _check_constants(spec: Spec, variable: int, kept: Array, records: Array) -> None:
-    ours, theirs = describe(kept), describe(records)
+    ours = describe(kept)
+    theirs = describe(records)
     spread = ours[:, spec.learnt[variable].degree + 1, None]
     if (kept[:, 0] != records[:, 0]).any() or (np.abs(ours - theirs) > 1e-12 * spread + 4e-16 * np.abs(ours)).any():
         raise LmError(
-            f"These models cannot be merged: {brief(spec.variables[variable].label)} learnt different constants in "
+            f"These models cannot be merged: {shorten(spec.variables[variable].label)} learnt different constants in "
             "each. Use poly(x, k, raw = TRUE), or give scale() its center and scale."
         )
 

@@ -8,7 +8,7 @@ from ...binding.grid import Grid, assumed_schema, bind_grid
 from ...binding.quoting import literal
 from ...binding.schema import Asking
 from ...binding.sqltypes import Key
-from ...errors import LmError, brief
+from ...errors import LmError, shorten
 from ...formula.parser import parse, split_sides
 from ...inference.means import reference_grids
 from ...inference.reference import ReferenceGrid
@@ -43,7 +43,7 @@ def _on_grid(call: Call, factors: Sequence[str], shown: Sequence[str]) -> Asking
     labels = [*((name, "VARCHAR") for name in shown), *((each.name, each.sql_type) for each in at if each.is_list)]
 
     def passes(fit: Fit) -> Passes[Result]:
-        references = {each.part.census: each for each in reference_grids(fit, factors, at)}
+        references = {each.part.index: each for each in reference_grids(fit, factors, at)}
         for reference in references.values():
             for i in reference.computed:
                 _check_computable(reference, i, grid)
@@ -51,7 +51,7 @@ def _on_grid(call: Call, factors: Sequence[str], shown: Sequence[str]) -> Asking
             yield GridReader(stage, list(references.values()))
 
         def statistic(block: Block) -> Table:
-            return call.statistic(reference=references[block.part.census])(block)  # type: ignore[no-any-return]
+            return call.statistic(reference=references[block.part.index])(block)  # type: ignore[no-any-return]
 
         return table_of(call, fit, statistic, len(labels))
 
@@ -104,18 +104,18 @@ class GridReader:
         scanned = self.scan.spec.variables[place]
         if not isinstance(scanned, Factor):
             return rows.numbers[place]
-        factor = reference.part.census.factors[spec.factors.index(i)]
+        factor = reference.part.index.factors[spec.factors.index(i)]
         return factor.codes(group, factor.levels.find(rows.levels[place], scanned.type))
 
 
 def _check_computable(reference: ReferenceGrid, i: int, grid: Grid | None) -> None:
     spec = reference.part.spec
     variable = spec.variables[i]
-    label = brief(variable.label)
+    label = shorten(variable.label)
     if grid is None:
         raise LmError(
             f"Means must compute {label}, and stored text is never run. Give the models' formula again, as the first "
-            f"argument or to load(): '{brief(spec.models[0].text, 300)}'."
+            f"argument or to load(): '{shorten(spec.models[0].text, 300)}'."
         )
     for scanned, needs in zip(grid.scan.spec.variables, grid.needs, strict=True):
         is_alike = scanned.key == variable.key and type(scanned) is type(variable)

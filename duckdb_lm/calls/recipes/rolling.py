@@ -11,7 +11,7 @@ from ...binding.quoting import identifier, literal
 from ...binding.scan import Scan
 from ...binding.schema import Asking
 from ...binding.sqltypes import base, ticks
-from ...errors import LmError, brief
+from ...errors import LmError, shorten
 from ...inference.rolling import Recorder, Rolling
 from ...inference.timeline import Window
 from ...model.accumulator import Accumulator
@@ -48,7 +48,7 @@ def _with_starts(scan: Scan, name: str, kind: str, interval: str) -> Scan:
     """The scan also reads each row's time and the start of its window."""
     if base(kind) not in ("DATE", "TIMESTAMP"):
         raise LmError(
-            f"span is an interval, so order_by must be a date or timestamp, but {brief(name)} is {brief(kind)}."
+            f"span is an interval, so order_by must be a date or timestamp, but {shorten(name)} is {shorten(kind)}."
         )
     time = identifier(name)
     start = f"{time} - CAST({literal(interval)} AS INTERVAL)"

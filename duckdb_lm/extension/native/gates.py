@@ -110,7 +110,8 @@ class Gates:
 
     def _write_gate(self, name: str, gate: Gate) -> None:
         code, arguments = self._begin(f"python_{name}", _VOID, gate.arity)
-        pending, raised = code.exception_slots(), code.exception_slots()
+        pending = code.exception_slots()
+        raised = code.exception_slots()
 
         def fail() -> None:
             if gate.can_fail:

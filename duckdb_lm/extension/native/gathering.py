@@ -235,4 +235,4 @@ def _gather(info: int, context: int, error: int) -> None:
 @cache
 def gather_address() -> int:
     callback = cached_cfunc(types.void(types.int64, types.int64, types.int64), **CFUNC_OPTIONS)(_gather)
-    return int(callback.address)
+    return callback.address or 0

@@ -22,8 +22,10 @@ _NAME = "duckdb_lm"
 _ANY = 3
 _SCALAR_MACRO, _TABLE_MACRO = range(2)
 _POSITIONAL, _POSITIONAL_OR_NAMED = range(2)
-_STABILITY, _VOLATILE = 65536, 65537
-_NULL_HANDLING, _SPECIAL = 65792, 65793
+_STABILITY = 65536
+_VOLATILE = 65537
+_NULL_HANDLING = 65792
+_SPECIAL = 65793
 
 _databases = itertools.count(1)
 _problems: list[str] = []

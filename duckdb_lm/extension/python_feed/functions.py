@@ -78,7 +78,7 @@ def _failure(handle: int) -> str:
 @cache
 def _function(callback: Callback) -> Callable[..., Any]:
     """Kept for good, because DuckDB's catalog has a raw pointer to it. DuckDB counts its parameters."""
-    run = {Style.PLANNING: _plan, Style.STEP: _step}.get(callback.style, _vector)
+    run: Any = {Style.PLANNING: _plan, Style.STEP: _step}.get(callback.style, _vector)
     return (
         lambda a: run(callback, a),
         lambda a, b: run(callback, a, b),

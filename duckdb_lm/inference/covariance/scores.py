@@ -31,7 +31,12 @@ def _score(
     results: Array, weights: Array, group: Array, power: int, sigma: Array, z: Array, used: Array, totals: Array
 ) -> None:
     """Turns z into scores. `power` is that of 1 - leverage in the squared residual's divisor."""
-    residuals, leverages, g, rows, squares, inverse = start(results[1]), start(results[2]), -1, 0.0, 0.0, 0.0
+    residuals = start(results[1])
+    leverages = start(results[2])
+    g = -1
+    rows = 0.0
+    squares = 0.0
+    inverse = 0.0
     for i in range(len(group)):
         weight = weights[i] if len(weights) else 1.0
         used[i] = is_used = weight > 0.0 and residuals[i] == residuals[i]
@@ -39,10 +44,15 @@ def _score(
         if is_used:
             if group[i] != g:
                 g = group[i]
-                rows, squares, inverse = totals[g, _ROWS], totals[g, _SQUARES], 1.0 / sigma[g]
-            factor, leverage = weight * residuals[i], weight * leverages[i]
-            rows, squares = rows + 1.0, squares + weight * (residuals[i] * inverse) ** 2
-            totals[g, _ROWS], totals[g, _SQUARES] = rows, squares
+                rows = totals[g, _ROWS]
+                squares = totals[g, _SQUARES]
+                inverse = 1.0 / sigma[g]
+            factor = weight * residuals[i]
+            leverage = weight * leverages[i]
+            rows = rows + 1.0
+            squares = squares + weight * (residuals[i] * inverse) ** 2
+            totals[g, _ROWS] = rows
+            totals[g, _SQUARES] = squares
             if power and leverage > NEARLY_ONE:
                 factor = 0.0
                 totals[g, _LEVERAGE_ONE] += 1.0
@@ -64,7 +74,7 @@ class Scores:
         self.row_cost = projector.width * max(projector.width, _LEAST_COST)
         self._projector = projector
         self._sigma = np.ascontiguousarray(projector.scales[:, 0])
-        self._level_bounds = None if part.spec.absorbed is None else part.census.factors[-1].bounds
+        self._level_bounds = None if part.spec.absorbed is None else part.index.factors[-1].bounds
         clustered = Clustered(cluster, bands, self._level_bounds, memory_limit) if cluster else None
         self.cluster_levels = clustered.values if clustered else None
         self._estimator: Estimator = clustered or Heteroskedastic(se, bands, threads, memory_limit)
@@ -109,7 +119,7 @@ class Scores:
     def _require_same_rows(self, totals: Array) -> None:
         sigma, df, rank = self._projector.scales[:-1].T
         is_exact = ~(sigma > 1e-9 * self._projector.response_size[:-1])  # residuals that are only rounding differ
-        differs = totals[:, _ROWS] != self._projector.part.census.tally[:, N_OBS]
+        differs = totals[:, _ROWS] != self._projector.part.index.totals[:, N_OBS]
         differs |= ~is_exact & (np.abs(totals[:, _SQUARES] - df) > 1e-3 * df)
         if differs[rank == rank].any():
             raise LmError(

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...binding.quoting import literal
-from ...errors import LmError, brief, nearest
+from ...errors import LmError, nearest, shorten
 from ..data import Relation
 from .style import GUIDE, INK, new_figure, plain
 from .tables import key_text, numbers, renamed
@@ -17,7 +17,10 @@ from .thinning import at_ranks
 if TYPE_CHECKING:
     from ..model import LinearModel
 
-_MOST_NAMED, _MOST_DRAWN, _MOST_PANELS, _MOST_TERMS = 40, 300, 12, 100
+_MOST_NAMED = 40
+_MOST_DRAWN = 300
+_MOST_PANELS = 12
+_MOST_TERMS = 100
 _INTERVAL = "estimate, conf_low, conf_high"
 
 
@@ -32,7 +35,8 @@ def plot_coefficients(model: "LinearModel", terms: str | Sequence[str] | None, l
         axes.set_xlabel(caption)
         return figure
 
-    is_named, columns = model.n_groups <= _MOST_NAMED, min(len(names), 3)
+    is_named = model.n_groups <= _MOST_NAMED
+    columns = min(len(names), 3)
     height = (1.6 + 0.2 * model.n_groups if is_named else 3.6) * -(-len(names) // columns)
     figure, panels = new_figure(model.formula, (max(6, 3.4 * columns), height), len(names), columns)
     for axes, name in zip(panels, names, strict=True):
@@ -53,7 +57,7 @@ def _chosen_terms(table: Relation, terms: str | Sequence[str] | None, most: int)
     names = [terms] if isinstance(terms, str) else list(terms)
     for name in names:
         if name not in known:
-            raise LmError(f"There is no coefficient named {brief(name)}. {nearest(name, known, 'coefficients')}")
+            raise LmError(f"There is no coefficient named {shorten(name)}. {nearest(name, known, 'coefficients')}")
     if not names:
         raise LmError("There are no coefficients to plot.")
     if len(names) > most:

@@ -30,7 +30,8 @@ class _Mark(NamedTuple):
 def plot_diagnostics(model: "LinearModel", group: Any, label: str | None, extremes: int, data: Any) -> Figure:
     if not isinstance(extremes, int) or extremes < 0:
         raise LmError(f"extremes is how many rows to label: a whole number from 0, not {extremes!r}.")
-    chosen, columns = Group.of(model, group), list(model.group_by)
+    chosen = Group.of(model, group)
+    columns = list(model.group_by)
     if label is not None and label.lower() not in map(str.lower, columns):
         columns.append(label)
     prefix = model._prefix(*columns)
@@ -97,13 +98,15 @@ def _quantiles(axes: Axes, rows: Relation, outliers: list[_Mark]) -> None:
     first, third = zip(ndtri([0.25, 0.75]), np.interp(quartiles, ranks, values), strict=True)
     axes.axline(first, third, color=GUIDE, linestyle="--", linewidth=1)
     # Outliers come largest first, so each is the next one in from its end of the order.
-    low, high = iter(range(1, count + 1)), iter(range(count, 0, -1))
+    low = iter(range(1, count + 1))
+    high = iter(range(count, 0, -1))
     places = normal_scores(np.array([next(low if mark.y < 0 else high) for mark in outliers]), count)
     _label(axes, [mark._replace(x=x) for mark, x in zip(outliers, places, strict=True)])
 
 
 def _cook_contours(axes: Axes, rank: int) -> None:
-    (_, right), heights = axes.set_xlim(left=0), axes.get_ylim()
+    (_, right) = axes.set_xlim(left=0)
+    heights = axes.get_ylim()
     h = np.linspace(0, min(right, 1), 200)[1:]
     for distance, dashes in ((0.5, "--"), (1, "-.")):
         bound = np.sqrt(distance * rank * (1 - h) / h)
@@ -118,10 +121,13 @@ def _cook_contours(axes: Axes, rank: int) -> None:
 def _label(axes: Axes, marks: list[_Mark]) -> None:
     """Each name goes on the side of its point that has more room, and moves inwards past names in its way."""
     axes.margins(0.06)
-    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    (left, right) = axes.get_xlim()
+    (bottom, top) = axes.get_ylim()
     taken: list[tuple[float, float]] = []
     for name, x, y in sorted(marks, key=lambda mark: -abs(mark.y)):
-        across, up, shift = (x - left) / (right - left), (y - bottom) / (top - bottom), 0.0
+        across = (x - left) / (right - left)
+        up = (y - bottom) / (top - bottom)
+        shift = 0.0
         while any(abs(across - a) < 0.05 + 0.018 * len(name) and abs(up + shift - u) < 0.045 for a, u in taken):
             shift += -0.01 if up > 0.5 else 0.01
         taken.append((across, up + shift))

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def plot_interaction(
     model: "LinearModel", factor: str, by: str, group: Any, at: Mapping[str, Any] | None, level: float, se: str | None
 ) -> Figure:
-    chosen, keys = Group.of(model, group), len(model.group_by)
+    chosen = Group.of(model, group)
+    keys = len(model.group_by)
     if any(setting.is_list for setting in read_argument("at", at)):
         raise LmError("An interaction plot takes one value for each name in at. Draw a plot for each.")
     prefix = model._prefix(factor, by)

@@ -4,14 +4,14 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...errors import brief
+from ...errors import shorten
 
 INK, ACCENT, GUIDE = "#1f4e79", "#c0392b", "#777777"
 
 
 def plain(text: object, limit: int = 40) -> str:
     """Users' text as a label: matplotlib would read what is between dollar signs as TeX."""
-    return brief(text, limit).replace("$", r"\$")
+    return shorten(text, limit).replace("$", r"\$")
 
 
 def new_figure(title: str, size: tuple[float, float], panels: int = 1, columns: int = 1) -> tuple[Figure, list[Axes]]:

@@ -9,7 +9,7 @@ import numpy as np
 from duckdb import ColumnExpression, ConstantExpression, Expression
 
 from ...binding.quoting import identifier
-from ...errors import LmError, brief, listing
+from ...errors import LmError, listing, shorten
 from ...kernels.simd import Array
 from ..data import Relation
 
@@ -47,8 +47,10 @@ class Group:
 
     @staticmethod
     def of(model: "LinearModel", group: Any) -> "Group":
-        keys, prefix = model.group_by, model._prefix()
-        summary, values = renamed(model.summary(prefix=prefix), prefix), _values(keys, group)
+        keys = model.group_by
+        prefix = model._prefix()
+        summary = renamed(model.summary(prefix=prefix), prefix)
+        values = _values(keys, group)
         if keys and group is None:
             raise LmError(f"This fit has a model for each group. Say which to plot with group=. {_some(summary, keys)}")
         name = ", ".join(f"{key} = {'NULL' if v is None else v}" for key, v in zip(keys, values, strict=True))
@@ -58,10 +60,10 @@ class Group:
         except (duckdb.ConversionException, duckdb.BinderException, duckdb.InvalidInputException):
             found = []  # a value that the key's type cannot hold
         if not found:
-            raise LmError(f"There is no group with {brief(name)}. {_some(summary, keys)}")
+            raise LmError(f"There is no group with {shorten(name)}. {_some(summary, keys)}")
         rank, status = found[0]
         if rank is None:
-            raise LmError(f"There is no fit to plot for {brief(name or model.formula)}: its fit_status is {status}.")
+            raise LmError(f"There is no fit to plot for {shorten(name or model.formula)}: its fit_status is {status}.")
         return Group(f"{model.formula}  ({name})" if keys else model.formula, rank, conditions)
 
     def rows(self, table: Relation) -> Relation:

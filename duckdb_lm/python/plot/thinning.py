@@ -56,14 +56,16 @@ def at_ranks(table: Relation, columns: str, order: str, ranks: Array) -> list[Ar
 
 def trend(points: Cloud, span: float = 2 / 3) -> tuple[Array, Array]:
     """Local linear regression with tricube weights, as in lowess but with no robustness steps."""
-    grid, fitted = np.unique(np.quantile(points.x, np.linspace(0, 1, 50), method="nearest")), []
+    grid = np.unique(np.quantile(points.x, np.linspace(0, 1, 50), method="nearest"))
+    fitted = []
     for at in grid:
         gap = points.x - at
         nearest = np.argsort(np.abs(gap))
         reach = abs(gap[nearest[np.searchsorted(np.cumsum(points.rows[nearest]), span * points.rows.sum())]])
         gap = gap / reach if reach else np.sign(gap)
         weight = points.rows * np.clip(1 - np.abs(gap) ** 3, 0, None) ** 3
-        centre, level = np.average(gap, weights=weight), np.average(points.y, weights=weight)
+        centre = np.average(gap, weights=weight)
+        level = np.average(points.y, weights=weight)
         spread = np.average((gap - centre) ** 2, weights=weight)
         slope = np.average((gap - centre) * points.y, weights=weight) / spread if spread > 1e-6 else 0.0
         fitted.append(level - slope * centre)

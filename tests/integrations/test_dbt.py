@@ -23,7 +23,7 @@ def build(project, days, *flags):
 @pytest.fixture
 def project(tmp_path):
     return shutil.copytree(
-        Path(__file__).parent.parent / "examples" / "dbt",
+        Path(__file__).parents[2] / "examples" / "dbt",
         tmp_path / "shop",
         ignore=shutil.ignore_patterns("target", "logs", "shop.duckdb*"),
     )

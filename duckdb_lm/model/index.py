@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..cancel import slices
-from ..errors import brief, nearest
+from ..errors import nearest, shorten
 from ..kernels import features, update
 from ..kernels.hashtable import Strings
 from ..kernels.qr import PANEL, packed_size
@@ -17,7 +17,8 @@ from ..state.spec import CONSTANT, Factor, Slot
 from ..state.state import N_OBS, Dense, State
 from .design import Design, feature_design
 
-_NO_IDS, _NO_ROWS = np.empty(0, np.int32), np.empty((0, 1))
+_NO_IDS = np.empty(0, np.int32)
+_NO_ROWS = np.empty((0, 1))
 
 
 def ranges(firsts: Array, counts: Array) -> Array:
@@ -63,7 +64,7 @@ class GroupLevels:
             advice = nearest(str(factor.reference), dict.fromkeys(labels), "levels")
             if by_position:
                 advice = f"A number is a level's position, as in R. For the level, write ref = '{factor.reference}'."
-            self.problem = f"{brief(factor.label)} has no level {brief(factor.reference)}. {advice}"
+            self.problem = f"{shorten(factor.label)} has no level {shorten(factor.reference)}. {advice}"
         return np.asarray(found)
 
     def codes(self, group: Array, level: Array) -> Array:
@@ -83,12 +84,12 @@ class Expansion:
     level_means: Array
 
 
-class Census:
+class GroupIndex:
     def __init__(self, state: State, groups: int, in_model_order: bool = True) -> None:
         state.groups = groups
         spec = self.spec = state.spec
         piece = self.piece = state.piece()
-        self.tally = piece.tally
+        self.totals = piece.totals
         owner = np.ascontiguousarray(piece.cells[:, 0])
         self._cell_order, self._cell_bounds = update.order_by(owner, groups)
         self._triangle_order, self._triangle_bounds = update.order_by(owner[piece.triangle_cells], groups)
@@ -99,20 +100,22 @@ class Census:
         self.counts = np.empty((groups, len(self.factors)), np.int64)
         self._codes = np.empty((len(owner), len(self.factors)), np.int32)
         for f, factor in enumerate(self.factors):
-            self.counts[:, f], self._codes[:, f] = np.diff(factor.bounds), factor.cell_codes
+            self.counts[:, f] = np.diff(factor.bounds)
+            self._codes[:, f] = factor.cell_codes
         self.dense: dict[int, list[Dense]] = defaultdict(list)
         for dense in piece.dense:
             self.dense[dense.group].append(dense)
         self.means = piece.means
         if self.factors:
-            self.means, panel = np.zeros((groups, piece.means.shape[1])), update.Workspace(state.width).panel
+            self.means = np.zeros((groups, piece.means.shape[1]))
+            panel = update.Workspace(state.width).panel
             update.merge_means(piece.means, owner, _NO_IDS, self.means, _NO_ROWS, panel)
             for dense in piece.dense:
                 update.merge_means(
                     dense.mean[None], np.array([dense.group], np.int32), _NO_IDS, self.means, _NO_ROWS, panel
                 )
         if not spec.weights:
-            self.tally[:, N_OBS] = self.means[:, 0]
+            self.totals[:, N_OBS] = self.means[:, 0]
 
     def cells_of(self, groups: Array) -> tuple[Array, Array]:
         """The cells of some groups, one group after another, and how many each has."""
@@ -137,14 +140,18 @@ class Census:
         return [(tuple(counts[part[0]].tolist()), part) for part in np.split(order, bounds[1:-1])]
 
     def expand(self, groups: Array, design: Design) -> Expansion:
-        piece, c = self.piece, design.width
+        piece = self.piece
+        c = design.width
         shift = design.shifts(self.means.take(groups, axis=0))
-        starts, level_means = np.empty(0, np.int64), _NO_ROWS
+        starts = np.empty(0, np.int64)
+        level_means = _NO_ROWS
         if self.spec.absorbed is not None:
             starts = np.concatenate([[0], np.cumsum(self.counts[groups, -1])])
             level_means = np.zeros((starts[-1], 1 + 2 * c))
-        packed, spare = np.zeros((len(groups), packed_size(c))), update.Workspace(c)
-        (cells, cell_counts), (triangles, triangle_counts) = self.cells_of(groups), self.triangles_of(groups)
+        packed = np.zeros((len(groups), packed_size(c)))
+        spare = update.Workspace(c)
+        (cells, cell_counts) = self.cells_of(groups)
+        (triangles, triangle_counts) = self.triangles_of(groups)
         codes = self._codes.take(cells, axis=0), self._codes.take(piece.triangle_cells[triangles], axis=0)
         most_rows = int((cell_counts + len(self.spec.products) * triangle_counts).max())
         for first, last in slices(most_rows, 2 * packed.size, PANEL):
@@ -168,7 +175,8 @@ class Census:
         codes = [
             factor.codes(owner.repeat(len(ids)), ids) for factor, ids in zip(self.factors, dense.levels, strict=True)
         ]
-        places, partners = [], []
+        places = []
+        partners = []
         for slot, row in zip(self.spec.slots, design.slots, strict=True):
             place = row[:1]
             for f in slot.factors:

@@ -168,6 +168,6 @@ def test_nothing_compiles_after_the_compile_command(tmp_path):
     options = {"cwd": tmp_path, "capture_output": True, "encoding": "utf-8"}
     done = subprocess.run([sys.executable, "-c", COMPILE], **options)
     assert (done.stdout, done.stderr) == ("[]\n", "")
-    scripts = sorted((Path(__file__).parents[1] / "examples").glob("*.sql"))
+    scripts = sorted((Path(__file__).parents[2] / "examples").glob("*.sql"))
     done = subprocess.run([sys.executable, "-c", WORK, *scripts], **options)
     assert (done.returncode, done.stderr) == (0, "")

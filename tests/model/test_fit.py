@@ -77,7 +77,7 @@ def test_many_rows_on_several_threads(con, groups, source):
 
 
 def test_threads_give_up_states_that_grow_large(con, monkeypatch):
-    monkeypatch.setattr(accumulator, "_SHARED_BUDGET", 2_000_000)
+    monkeypatch.setattr(accumulator, "_BUDGET", 2_000_000)
     con.execute("SET threads = 4")
     data = load(con, sample(500_000).eval("g = i // 100"))
     found = numbers(con, "SELECT estimate FROM lm('y ~ 1', d, group_by := g)")

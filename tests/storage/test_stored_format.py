@@ -14,8 +14,8 @@ import pytest
 import duckdb_lm
 from duckdb_lm.storage.header import read_header
 
-FIXTURES = json.loads((Path(__file__).parent / "fixtures" / "format_1.json").read_text())
-FIXTURES_2 = json.loads((Path(__file__).parent / "fixtures" / "format_2.json").read_text())
+FIXTURES = json.loads((Path(__file__).parents[1] / "fixtures" / "format_1.json").read_text())
+FIXTURES_2 = json.loads((Path(__file__).parents[1] / "fixtures" / "format_2.json").read_text())
 ROWS = """
     CREATE TABLE rows AS
     SELECT i % 3 AS g, sin(i) AS x, chr(97 + (i % 4)::INTEGER) AS a, 1 + i % 5 AS w, sin(i) + cos(i * i) AS y

@@ -22,7 +22,7 @@ from duckdb_lm import LmError
 from duckdb_lm.formula.parser import parse, split_sides
 
 SCALE = int(os.environ.get("FUZZ_SCALE", "1"))
-FIXTURES = json.loads((Path(__file__).parent / "fixtures" / "format_1.json").read_text())
+FIXTURES = json.loads((Path(__file__).parents[1] / "fixtures" / "format_1.json").read_text())
 BLOBS = {name: base64.b64decode(case["fit"]) for name, case in FIXTURES.items()}
 DOUBLES = [0.0, -1.0, 0.5, 1.0, 2.0, 7.0, 1e9, 2.0**53, 1e19, 1e308, 5e-324, float("inf"), float("nan")]
 SIZES = [0, 1, 7, 8, 255, 2**16, 2**31 - 1, 2**31, 2**32 - 1]
