@@ -5,6 +5,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import duckdb_lm
+from duckdb_lm.catalog.functions import FUNCTIONS
 
 PACKAGE = Path(duckdb_lm.__file__).parent
 LAYERS = [
@@ -14,16 +15,11 @@ LAYERS = [
 
 
 def imports(path):
-    """The package's modules that a file imports when it runs."""
-    tree, home = ast.parse(path.read_text(encoding="utf-8")), path.relative_to(PACKAGE).parts[:-1]
-    for_types = {
-        id(each)
-        for node in ast.walk(tree)
-        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
-        for each in ast.walk(node)
-    }
+    """The package's modules that a file imports, also lazily or only for its types."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    home = path.relative_to(PACKAGE).parts[:-1]
     for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and node.level and id(node) not in for_types:
+        if isinstance(node, ast.ImportFrom) and node.level:
             base = (*home[: len(home) + 1 - node.level], *filter(None, (node.module or "").split(".")))
             for alias in node.names:
                 is_module = (
@@ -47,3 +43,14 @@ def test_each_layer_imports_only_earlier_ones():
 
 def test_modules_form_no_cycle():
     assert set(TopologicalSorter(GRAPH).static_order()) >= set(GRAPH)
+
+
+def test_only_the_catalog_knows_a_function_by_name():
+    compared = [
+        f"{path.name}:{node.lineno}"
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Compare)
+        and any(isinstance(each, ast.Constant) and each.value in FUNCTIONS for each in ast.walk(node))
+    ]
+    assert compared == []

@@ -37,7 +37,7 @@ ARGUMENTS = {
         ),
         Argument("level", "The confidence level.", "probability", 0.95),
         Argument("se", "The kind of standard error.", "choice", "classical", ("classical", "HC0", "HC1", "HC2", "HC3")),
-        Argument("cluster", "A column. Errors are clustered by it.", "column"),
+        Argument("cluster", "A column to cluster the errors by.", "column"),
         Argument("prefix", "Put before each computed column's name, where the input has one of them.", "text", ""),
         Argument("type", "Of the sums of squares.", "anova_type", 1, ("1", "2", "3", "I", "II", "III")),
         Argument("hypothesis", "A linear equation in the coefficients' names, or a list of them.", "as_given"),

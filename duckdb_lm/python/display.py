@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..binding.quoting import identifier
-
-if TYPE_CHECKING:
-    from .model import LinearModel
+from .fitted import Fitted
 
 GROUPS_SHOWN = 3
 _HEADER = ["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""]
@@ -34,7 +32,7 @@ class _Section:
         return any(row[-1] for row in self.table)
 
 
-def as_text(model: "LinearModel") -> str:
+def as_text(model: Fitted) -> str:
     paragraphs = [f"Call:\n{_call(model)}"]
     for section in _sections(model):
         lines = [f"== {section.group} =="] * bool(section.group) + [section.caption]
@@ -44,7 +42,7 @@ def as_text(model: "LinearModel") -> str:
     return "\n\n".join(filter(None, [*paragraphs, _remainder(model)]))
 
 
-def as_html(model: "LinearModel") -> str:
+def as_html(model: Fitted) -> str:
     parts = [f"<p><code>{escape(_call(model))}</code></p>"]
     for section in _sections(model):
         parts += [f"<h4>{escape(section.group)}</h4>"] * bool(section.group) + [_html_lines([section.caption])]
@@ -73,14 +71,14 @@ def _html_lines(lines: list[str]) -> str:
     return f"<p>{'<br>'.join(map(escape, lines))}</p>" if any(lines) else ""
 
 
-def _call(model: "LinearModel") -> str:
-    options = {"weights": model.weights, "group_by": ", ".join(model.group_by)}
+def _call(model: Fitted) -> str:
+    options = {"weights": model.request.weights, "group_by": ", ".join(model.group_by)}
     if len(model.group_by) > 1:
         options["group_by"] = f"[{options['group_by']}]"
     return f"lm(formula = {model.formula}{''.join(f', {name} = {text}' for name, text in options.items() if text)})"
 
 
-def _remainder(model: "LinearModel") -> str:
+def _remainder(model: Fitted) -> str:
     if not model.n_groups:
         return "No groups: the data is empty."
     if (more := model.n_groups - GROUPS_SHOWN) <= 0:
@@ -88,12 +86,12 @@ def _remainder(model: "LinearModel") -> str:
     return f"... and {more:,} more group{'s' * (more > 1)}. coefficients() and summary() have them all."
 
 
-def _sections(model: "LinearModel") -> list[_Section]:
-    return [_section(model._group_at(position)) for position in range(min(model.n_groups, GROUPS_SHOWN))]
+def _sections(model: Fitted) -> list[_Section]:
+    return [_section(model.at(position)) for position in range(min(model.n_groups, GROUPS_SHOWN))]
 
 
-def _section(model: "LinearModel") -> _Section:
-    prefix = model._prefix()
+def _section(model: Fitted) -> _Section:
+    prefix = model.prefix()
 
     def rows(relation: Any) -> list[Row]:
         names = relation.columns[len(model.group_by) :]
@@ -101,11 +99,11 @@ def _section(model: "LinearModel") -> _Section:
         found = relation.project(f"[{keys}], {', '.join(map(identifier, names))}").fetchall()
         return [dict(zip(["keys", *(name.removeprefix(prefix) for name in names)], row, strict=True)) for row in found]
 
-    (summary,) = rows(model.summary(prefix=prefix))
+    (summary,) = rows(model.table("lm_summary", prefix=prefix))
     group = ", ".join(f"{name} = {value}" for name, value in zip(model.group_by, summary["keys"], strict=True))
     if summary["fit_status"] in _UNFITTED:
         return _Section(group, _UNFITTED[summary["fit_status"]], [], _deleted(summary))
-    coefficients = rows(model.coefficients(prefix=prefix))
+    coefficients = rows(model.table("lm", prefix=prefix))
     caption = "Coefficients:" if coefficients else "No coefficients"
     if aliased := sum(row["estimate"] is None for row in coefficients):
         caption += f" ({aliased} not defined because of singularities)"
@@ -129,8 +127,8 @@ def _table(coefficients: list[Row]) -> list[list[str]]:
     ]
 
 
-def _f_test_df(model: "LinearModel", summary: Row, coefficients: list[Row]) -> tuple[int, int]:
-    fit = model._fitted.robust.get(model._fitted.se, model._fitted.fit)
+def _f_test_df(model: Fitted, summary: Row, coefficients: list[Row]) -> tuple[int, int]:
+    fit = model.robust.get(model.se, model.fit)
     if fit.sandwich is None:
         return summary["df_model"], summary["df_residual"]
     is_absorbing = fit.parts[0].spec.absorbed is not None  # its levels are not in the Wald test

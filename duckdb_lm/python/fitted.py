@@ -65,6 +65,18 @@ class Fitted:
     def formula(self) -> str:
         return " | ".join(dict.fromkeys(part.spec.models[0].text for part in self.fit.parts))
 
+    @property
+    def n_groups(self) -> int:
+        return len(self.fit.order)
+
+    @property
+    def errors(self) -> str:
+        return f"clustered by {self.request.cluster}" if self.request.cluster else self.se
+
+    def prefix(self, *names: str) -> str:
+        """A prefix for computed columns that no group key, and none of `names`, starts with."""
+        return "_" * (1 + max((len(name) - len(name.lstrip("_")) for name in (*self.group_by, *names)), default=0))
+
     def rows(self, purpose: str) -> Input:
         if self.models.input is None:
             raise LmError(f"{purpose} needs the fitted rows, which a loaded, merged or updated model does not have.")
@@ -140,7 +152,9 @@ class Fitted:
         asked = request_of(arguments)
         request = replace(self.request, formulas=asked.formulas or self.request.formulas, order_by=asked.order_by)
         models = (
-            None if arguments["data"] else _done(self.models, self._with_errors(se if "se" in given else "classical"))
+            None
+            if arguments["data"]
+            else _done(self.models, self._with_errors(se if "se" in function.arguments else "classical"))
         )
         return Call(function, arguments, request, self.limits, models)
 

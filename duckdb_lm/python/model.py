@@ -1,7 +1,6 @@
 """The Python interface: fit once, then ask for any table."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import replace
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from ..errors import LmError, listing
 from ..inference.hypothesis import of_matrix
 from ..model.block import have_same_rows
 from .data import Connection, Relation, as_data, open_data, relation_of
+from .display import as_html, as_text
 from .fitted import Fitted
 from .frames import enum_columns, with_enums
 from .relations import wide_matrix
@@ -87,7 +87,7 @@ class LinearModel:
     @property
     def n_groups(self) -> int:
         """How many models there are: 1 without `group_by`."""
-        return len(self._fitted.fit.order)
+        return self._fitted.n_groups
 
     @property
     def weights(self) -> str | None:
@@ -96,18 +96,13 @@ class LinearModel:
     @property
     def errors(self) -> str:
         """The kind of standard error that results have by default, in words."""
-        cluster = self._fitted.request.cluster
-        return f"clustered by {cluster}" if cluster else self._fitted.se
+        return self._fitted.errors
 
     def __repr__(self) -> str:
-        from .display import as_text
-
-        return as_text(self)
+        return as_text(self._fitted)
 
     def _repr_html_(self) -> str:
-        from .display import as_html
-
-        return as_html(self)
+        return as_html(self._fitted)
 
     def coefficients(self, *, level: float = 0.95, se: str | None = None, prefix: str = "") -> Relation:
         """`lm`"""
@@ -189,7 +184,7 @@ class LinearModel:
     def model_matrix(self, data: Any = None) -> Relation:
         """`lm_model_matrix`, but wide: any group keys, `row_number`, and a column for each coefficient."""
         fitted = self._fitted
-        entries = fitted.input_rows("lm_model_matrix", data, prefix=self._prefix())
+        entries = fitted.input_rows("lm_model_matrix", data, prefix=fitted.prefix())
         return wide_matrix(fitted.con, entries, fitted.fit, fitted.models.keys)
 
     def plot(self, *, group: Any = None, label: str | None = None, extremes: int = 3, data: Any = None) -> "Figure":
@@ -200,13 +195,13 @@ class LinearModel:
         """
         from .plot import plot_diagnostics
 
-        return plot_diagnostics(self, group, label, extremes, data)
+        return plot_diagnostics(self._fitted, group, label, extremes, data)
 
     def plot_coefficients(self, terms: Names = None, *, level: float = 0.95, se: str | None = None) -> "Figure":
         """Estimates and intervals, by default of all but the intercept. A grouped fit has a panel for each term."""
         from .plot import plot_coefficients
 
-        return plot_coefficients(self, terms, level, se)
+        return plot_coefficients(self._fitted, terms, level, se)
 
     def plot_interaction(
         self, factor: str, by: str, *, group: Any = None, at: Mapping[str, Any] | None = None,
@@ -215,7 +210,7 @@ class LinearModel:
         """`means` across the levels of `factor`, with a line for each level of `by`. `group` is as in `plot`."""
         from .plot import plot_interaction
 
-        return plot_interaction(self, factor, by, group, at, level, se)
+        return plot_interaction(self._fitted, factor, by, group, at, level, se)
 
     def models(self, *, prefix: str = "") -> Relation:
         """`lm_fit`: the keys, and each model as a BLOB."""
@@ -243,15 +238,6 @@ class LinearModel:
         part = Fitted.of(fitted.request_for_rows("update"), data, fitted.con, may_be_empty=True)
         self._fitted = self.merge(LinearModel(part))._fitted
         return self
-
-    def _group_at(self, position: int) -> "LinearModel":
-        view = copy(self)
-        view._fitted = self._fitted.at(position)
-        return view
-
-    def _prefix(self, *names: str) -> str:
-        """A prefix for computed columns that no group key, and none of `names`, starts with."""
-        return "_" * (1 + max((len(name) - len(name.lstrip("_")) for name in (*self.group_by, *names)), default=0))
 
     def _require_classical(self, purpose: str, advice: str) -> None:
         if self._fitted.se != "classical":

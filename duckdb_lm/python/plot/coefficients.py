@@ -1,7 +1,6 @@
 """Estimates with their confidence intervals, side by side across groups."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,12 +9,10 @@ from matplotlib.figure import Figure
 from ...binding.quoting import literal
 from ...errors import LmError, nearest, shorten
 from ..data import Relation
+from ..fitted import Fitted
 from .style import GUIDE, INK, new_figure, plain
 from .tables import key_text, numbers, renamed
 from .thinning import at_ranks
-
-if TYPE_CHECKING:
-    from ..model import LinearModel
 
 _MOST_NAMED = 40
 _MOST_DRAWN = 300
@@ -24,9 +21,9 @@ _MOST_TERMS = 100
 _INTERVAL = "estimate, conf_low, conf_high"
 
 
-def plot_coefficients(model: "LinearModel", terms: str | Sequence[str] | None, level: float, se: str | None) -> Figure:
-    prefix = model._prefix()
-    table = renamed(model.coefficients(level=level, se=se, prefix=prefix), prefix).filter("term IS NOT NULL")
+def plot_coefficients(model: Fitted, terms: str | Sequence[str] | None, level: float, se: str | None) -> Figure:
+    prefix = model.prefix()
+    table = renamed(model.table("lm", level=level, se=se, prefix=prefix), prefix).filter("term IS NOT NULL")
     names = _chosen_terms(table, terms, _MOST_PANELS if model.group_by else _MOST_TERMS)
     caption = f"Estimate and {100 * level:g}% interval"
     if not model.group_by:

@@ -1,6 +1,6 @@
 """The four panels of R's `plot.lm`."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,12 +10,10 @@ from scipy.special import ndtri
 
 from ...errors import LmError
 from ..data import Relation
+from ..fitted import Fitted
 from .style import ACCENT, GUIDE, INK, new_figure, plain
 from .tables import Group, renamed
 from .thinning import Cloud, at_ranks, cloud, normal_scores, spread_ranks, trend
-
-if TYPE_CHECKING:
-    from ..model import LinearModel
 
 _DENSITY = LinearSegmentedColormap.from_list("density", [INK, "#4fa3c7", "#f6e8a6"])
 _ROOT = "sqrt(abs(std_residual))"
@@ -27,15 +25,15 @@ class _Mark(NamedTuple):
     y: float
 
 
-def plot_diagnostics(model: "LinearModel", group: Any, label: str | None, extremes: int, data: Any) -> Figure:
+def plot_diagnostics(model: Fitted, group: Any, label: str | None, extremes: int, data: Any) -> Figure:
     if not isinstance(extremes, int) or extremes < 0:
         raise LmError(f"extremes is how many rows to label: a whole number from 0, not {extremes!r}.")
     chosen = Group.of(model, group)
     columns = list(model.group_by)
     if label is not None and label.lower() not in map(str.lower, columns):
         columns.append(label)
-    prefix = model._prefix(*columns)
-    table = renamed(model.residuals(data, columns=columns, prefix=prefix), prefix)
+    prefix = model.prefix(*columns)
+    table = renamed(model.input_rows("lm_residuals", data, columns, prefix=prefix), prefix)
     name = "row_number() OVER ()" if label is None else f"c{[each.lower() for each in columns].index(label.lower())}"
     # Rows are numbered before any is left out. Those with no leverage are incomplete or have weight zero.
     rows, named = (

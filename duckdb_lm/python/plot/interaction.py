@@ -2,29 +2,29 @@
 
 from collections.abc import Mapping
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from ...calls.arguments import read_argument
 from ...errors import LmError
+from ..fitted import Fitted
 from .style import new_figure, plain
 from .tables import Group, numbers, renamed
 
-if TYPE_CHECKING:
-    from ..model import LinearModel
-
 
 def plot_interaction(
-    model: "LinearModel", factor: str, by: str, group: Any, at: Mapping[str, Any] | None, level: float, se: str | None
+    model: Fitted, factor: str, by: str, group: Any, at: Mapping[str, Any] | None, level: float, se: str | None
 ) -> Figure:
     chosen = Group.of(model, group)
     keys = len(model.group_by)
     if any(setting.is_list for setting in read_argument("at", at)):
         raise LmError("An interaction plot takes one value for each name in at. Draw a plot for each.")
-    prefix = model._prefix(factor, by)
-    cells = chosen.rows(renamed(model.means([factor, by], at=at, level=level, se=se, prefix=prefix), prefix))
+    prefix = model.prefix(factor, by)
+    cells = chosen.rows(
+        renamed(model.table("lm_means", factors=[factor, by], at=at, level=level, se=se, prefix=prefix), prefix)
+    )
     pairs = cells.project(f"c{keys}, c{keys + 1}").fetchall()
     across, lines = (list(dict.fromkeys(names)) for names in zip(*pairs, strict=True))
     # The first factor varies fastest, so each row of the reshaped columns is one line.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -12,9 +12,7 @@ from ...binding.quoting import identifier
 from ...errors import LmError, listing, shorten
 from ...kernels.simd import Array
 from ..data import Relation
-
-if TYPE_CHECKING:
-    from ..model import LinearModel
+from ..fitted import Fitted
 
 
 def renamed(table: Relation, prefix: str) -> Relation:
@@ -46,10 +44,10 @@ class Group:
     conditions: list[Expression]
 
     @staticmethod
-    def of(model: "LinearModel", group: Any) -> "Group":
+    def of(model: Fitted, group: Any) -> "Group":
         keys = model.group_by
-        prefix = model._prefix()
-        summary = renamed(model.summary(prefix=prefix), prefix)
+        prefix = model.prefix()
+        summary = renamed(model.table("lm_summary", prefix=prefix), prefix)
         values = _values(keys, group)
         if keys and group is None:
             raise LmError(f"This fit has a model for each group. Say which to plot with group=. {_some(summary, keys)}")

@@ -1,0 +1,45 @@
+"""The manual's reference page: `python -m duckdb_lm.catalog.reference > docs/reference.md`."""
+
+from .arguments import ARGUMENTS, Argument
+from .functions import FUNCTIONS, Function
+
+_PAGE = """# Reference
+
+This page is written from the package's catalog. [Functions](functions.md) has the rules that they follow.
+
+Each result begins with the `group_by` columns. Arguments can be given in this order or by name, as in `level := 0.9`.
+
+| function | gives | a row for each | columns |
+| --- | --- | --- | --- |
+{functions}
+
+`lm_last_feed()` has the columns `function, feed, reason` for each call in the last query that fitted a model: see
+[performance](performance.md#the-two-feeds).
+
+| argument | value | default |
+| --- | --- | --- |
+{arguments}
+"""
+
+
+def _function_row(function: Function) -> str:
+    call = f"**`{function.name}`**`({', '.join(function.arguments)})`"
+    columns = ", ".join(filter(None, [function.leading, f"`{', '.join(function.columns)}`"]))
+    return f"| {call} | {function.description} | {function.row} | {columns} |"
+
+
+def _argument_row(argument: Argument) -> str:
+    choices = f" One of {', '.join(f'`{each}`' for each in argument.choices)}." if argument.choices else ""
+    default = f"`{argument.default!r}`" if argument.default else ""
+    return f"| `{argument.name}` | {argument.meaning}{choices} | {default} |"
+
+
+def reference() -> str:
+    return _PAGE.format(
+        functions="\n".join(map(_function_row, FUNCTIONS.values())),
+        arguments="\n".join(map(_argument_row, ARGUMENTS.values())),
+    )
+
+
+if __name__ == "__main__":
+    print(reference(), end="")

@@ -1,0 +1,141 @@
+"""Every function with every argument: its columns are the catalog's, the argument counts, and Python gives the same."""
+
+import inspect
+import re
+
+import duckdb
+import pandas as pd
+import pytest
+
+import duckdb_lm
+from duckdb_lm.catalog.arguments import ARGUMENTS
+from duckdb_lm.catalog.functions import FUNCTIONS
+
+TABLE = """
+    CREATE TABLE sales AS
+    SELECT i, DATE '2024-01-01' + i::INTEGER AS day, i % 4 AS store, ['web', 'shop', 'phone'][i % 3 + 1] AS channel,
+           i % 11 AS town, i % 5 < 2 AS offer, 5 + i % 7 + sin(i * i) AS price, 1 + i % 5 AS w,
+           100 - 4 * price + 3 * sin(i) + i % 3 * cos(i) AS units
+    FROM range(240) AS r(i);
+    CREATE TABLE later AS FROM sales LIMIT 9;
+    CREATE TABLE fits AS FROM lm_fit('{formula}', 'FROM sales WHERE i < 200', group_by := store);
+"""
+FORMULA = "units ~ price + channel * offer"
+# What every call is given, if its function takes it.
+USUAL = {
+    "formula": FORMULA,
+    "formulas": ["units ~ price", FORMULA],
+    "data": "sales",
+    "hypothesis": "price = -4",
+    "factors": "channel",
+    "factor": "channel",
+}
+USUAL_FOR = {"lm_merge": {"models": "fits"}, "lm_rolling": {"order_by": "day", "span": 40}, "lm_anova": {"type": 2}}
+# Another value for each argument.
+OTHER = {
+    "formula": "units ~ log(price) + price + channel * offer",
+    "formulas": ["units ~ 1", FORMULA],
+    "data": "FROM sales WHERE i > 9",
+    "newdata": "later",
+    "models": "fits",
+    "group_by": "store",
+    "weights": "w",
+    "contrasts": "sum",
+    "level": 0.8,
+    "se": "HC1",
+    "cluster": "town",
+    "prefix": "our_",
+    "type": 3,
+    "hypothesis": "price = 0",
+    "factors": ["channel", "offer"],
+    "factor": "offer",
+    "within": "offer",
+    "adjust": "none",
+    "at": {"price": [6, 9]},
+    "order_by": "i",
+    "span": 50,
+    "min_obs": 20,
+}
+# The coding of a factor changes only what is about single coefficients, and a model matrix has no response.
+SHOWS_CODING = {"lm", "lm_vcov", "lm_vif", "lm_model_matrix", "lm_rolling", "lm_fit"}
+WITHOUT_EFFECT = {("lm_model_matrix", "weights"), ("lm_merge", "models")}
+OF_THE_FIT = set(inspect.signature(duckdb_lm.lm).parameters) - {"se"}
+METHODS = {
+    found[1]: method
+    for name, method in inspect.getmembers(duckdb_lm.LinearModel, inspect.isfunction)
+    if (found := re.match(r"`(\w+)`", method.__doc__ or "")) and found[1] in FUNCTIONS
+}
+CALLS = [(name, argument) for name, function in FUNCTIONS.items() for argument in function.arguments]
+
+
+@pytest.fixture(scope="module")
+def con():
+    with duckdb.connect() as connection:
+        yield connection.execute(TABLE.format(formula=FORMULA))
+
+
+def arguments_of(name, changed=None):
+    function = FUNCTIONS[name]
+    given = {key: value for key, value in USUAL.items() if key in function.arguments} | USUAL_FOR.get(name, {})
+    if changed == "models" and function.is_per_row:
+        given["group_by"] = "store"
+    elif changed == "models":
+        given.pop("data", None)
+    return given | ({changed: OTHER[changed]} if changed else {})
+
+
+def through_sql(con, name, given):
+    return con.execute(f"""FROM {name}({", ".join(f'"{key}" := ${key}' for key in given)})""", given).df()
+
+
+def through_python(con, name, given):
+    rest = {key: value for key, value in given.items() if key not in OF_THE_FIT}
+    if name == "lm_merge":
+        pooled = duckdb_lm.load(rest.pop("models"), con=con).merge(group_by=given.get("group_by", []))
+        return pooled.models(**rest).df()
+    if rest.pop("models", None):
+        model = duckdb_lm.load(given["models"], given["formula"], con=con)
+        return METHODS[name](model, *filter(None, [given.get("data")]), **rest).df()
+    first, *others = rest.pop("formulas", [given.get("formula")])
+    of_the_fit = {key: value for key, value in given.items() if key in OF_THE_FIT} | {"formula": first}
+    return METHODS[name](duckdb_lm.lm(**of_the_fit, con=con), *others, **rest).df()
+
+
+@pytest.mark.parametrize(("name", "argument"), CALLS)
+def test_an_argument_counts_and_python_agrees(con, name, argument):
+    function = FUNCTIONS[name]
+    given = arguments_of(name, argument)
+    table = through_sql(con, name, given)
+    computed = [given.get("prefix", "") + column for column in function.columns]
+    assert list(table.columns[-len(computed) :]) == computed
+    assert table[computed[-1]].notna().any()
+    if (name, argument) not in WITHOUT_EFFECT and (argument != "contrasts" or name in SHOWS_CODING):
+        assert not table.equals(through_sql(con, name, arguments_of(name)))
+    if function.lists_rows:  # Python's is wide, and has no prefix
+        given.pop("prefix", None)
+        wide = through_python(con, name, given).set_index("row_number").drop(columns="store", errors="ignore")
+        assert wide.to_numpy().ravel().tolist() == pytest.approx(table[computed[-1]].tolist())
+    else:
+        pd.testing.assert_frame_equal(through_python(con, name, given), table, rtol=1e-8, atol=1e-11)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_example_runs_and_has_the_declared_types(con, name):
+    function = FUNCTIONS[name]
+    table = con.sql(f"FROM {function.example}")
+    assert table.fetchall()
+    assert [str(kind) for kind in table.types[-len(function.columns) :]] == list(function.columns.values())
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_methods_signature_is_the_catalogs(name):
+    parameters = inspect.signature(METHODS[name]).parameters
+    for parameter in parameters.values():
+        if parameter.name in ARGUMENTS and parameter.default not in (None, parameter.empty):
+            assert parameter.default == ARGUMENTS[parameter.name].default
+    missing = set(FUNCTIONS[name].arguments) - set(parameters) - OF_THE_FIT - {"models", "formulas"}
+    assert missing == ({"prefix"} if FUNCTIONS[name].lists_rows else set())
+
+
+def test_every_function_has_a_method():
+    assert set(FUNCTIONS) - set(METHODS) == {"lm_merge"}  # which is merge(), and gives a model
