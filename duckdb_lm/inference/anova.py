@@ -100,7 +100,8 @@ def _robust_table(block: Block, kind: int) -> Table:
         f[:, t], df[:, t] = robust_wald(block, beta[:, items], unit_root[:, :, items], len(given))
     f[is_undefined] = np.nan
     df[is_undefined] = np.nan
-    df[:, -1] = df_residual = error_df(block)
+    df_residual = error_df(block)
+    df[:, -1] = df_residual
     no_squares = np.array([np.nan])
     return Table(len(terms) + 1, [_names(block), df, no_squares, no_squares, f, f_tail(f, df, df_residual)])
 

@@ -1,4 +1,4 @@
-"""Linear combinations of coefficients, with classical or robust errors: the piece that all tests share."""
+"""Linear combinations of coefficients, with classical or robust errors: what all tests are built on."""
 
 from dataclasses import dataclass
 

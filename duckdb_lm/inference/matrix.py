@@ -1,4 +1,4 @@
-"""The model matrix, as a list of cells for each row."""
+"""The model matrix, as a list of entries for each row."""
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +17,13 @@ class Cells:
         self._names, self._firsts = all_names(projector.fit)
 
     def __call__(self, rows: Rows) -> pa.Array:
-        """Incomplete rows have no cells. The caller numbers the rows."""
+        """Incomplete rows have no entries. The caller numbers the rows."""
         found = self._projector.project(rows, with_z=True)
         counts = np.where(found.results[0] == found.results[0], self._projector.columns[found.group], 0)
         matrix = found.z.transpose(1, 0, 2).reshape(rows.count, -1)
         is_cell = np.arange(matrix.shape[1]) < counts[:, None]
         names = self._names.take((self._firsts[found.group, None] + np.arange(matrix.shape[1]))[is_cell])
-        cells = pa.StructArray.from_arrays(
+        entries = pa.StructArray.from_arrays(
             [pa.nulls(len(names), pa.int64()), names, matrix[is_cell]], ["row_number", "term", "value"]
         )
-        return pa.ListArray.from_arrays(np.concatenate([[0], np.cumsum(counts)]).astype(np.int32), cells)
+        return pa.ListArray.from_arrays(np.concatenate([[0], np.cumsum(counts)]).astype(np.int32), entries)

@@ -103,7 +103,7 @@ def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -
     if (total := count * reference.combinations) * design.width > MOST_NUMBERS:
         raise LmError(f"These factors have {total:,} combinations of levels, too many for means. Name fewer.")
     codes = dict(zip(factors, np.indices(sizes[::-1]).reshape(len(sizes), count)[::-1], strict=True))
-    pieces = [np.empty((count, 0))]
+    term_columns = [np.empty((count, 0))]
     for columns in design.models[0]:
         parts = []
         for i in columns.term.variables:
@@ -114,11 +114,11 @@ def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -
             else:
                 matrix = columns.codings[i].matrix(design.counts[f := spec.factors.index(i)])
                 parts.append(matrix[codes[f]] if f in codes else matrix.mean(axis=0, keepdims=True))
-        pieces.append(interact(parts, count))
+        term_columns.append(interact(parts, count))
     values, offsets = _held_columns(block, reference)
     is_defined = np.isfinite(values).all(axis=1) & np.isfinite(offsets)  # log(0) must spoil only its own rows
     values = np.where(is_defined[:, None], values, 0.0)
-    rows = (values[:, :, :, None] * np.hstack(pieces).T[:, None]).reshape(*values.shape[:2], total)
+    rows = (values[:, :, :, None] * np.hstack(term_columns).T[:, None]).reshape(*values.shape[:2], total)
     found, distance = _over_levels(block, rows) if block.first_shown else estimate(block, rows)
     found.value[:] += np.repeat(np.where(is_defined, offsets, np.nan), count, axis=1)
     labels = [

@@ -3,6 +3,15 @@
 A covariate is held at its value in `at`, or else at its mean. One with only two values takes each of
 them in half of the grid's *points*, over which every term is averaged. Arrays here have the axes
 [combination of `at`, point, group].
+
+Take `y ~ f + x * d + z` with `at := {'z': [10, 20]}`, where x has mean 3 and d is only ever 0 or 1.
+There are two combinations, each of two points:
+
+                 point 0         point 1
+    z = 10       x = 3, d = 0    x = 3, d = 1
+    z = 20       x = 3, d = 0    x = 3, d = 1
+
+Over the points, the column d averages 0.5 and x:d averages 1.5, however rare d = 1 is in the data.
 """
 
 import itertools
@@ -28,7 +37,8 @@ class ReferenceGrid:
     def __init__(self, part: Part, groups: Array, shown: Sequence[int], at: At) -> None:
         self.part = part
         self.groups = np.sort(groups)
-        self._spec = spec = part.spec
+        spec = part.spec
+        self._spec = spec
         self._reads = _predictors(spec)
         self._has_means = part.averages.is_known(np.arange(len(part.is_fitted))) & (spec.covariates is not None)
         self._has_format_1 = not self._has_means[groups].all()

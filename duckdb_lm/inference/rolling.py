@@ -24,7 +24,7 @@ from ..model.system import Solution, System
 from ..state.memory import check_memory
 from ..state.rows import Rows, screen
 from .estimates import t_test
-from .summary import share
+from .summary import explained_fraction
 from .table import Table
 from .timeline import Timeline, Window
 
@@ -111,7 +111,7 @@ class Rolling:
         self._blocks = np.zeros((count // windows.BLOCK * is_long, 1 + 2 * m + packed_size(m)))
         spare = Workspace(m)
         windows.summarise(rows, roots, self._blocks, spare.panel, spare.scratch)
-        self._kinds, self._kind_of = _column_kinds(fit, self._width)
+        self._layouts, self._layout_of = _column_layouts(fit, self._width)
         self.chunk_rows = chunk_size(count, m + 1)
         self._aliased_in_group = self._alias_groups(len(fit.groups))
 
@@ -143,13 +143,13 @@ class Rolling:
         shift = np.zeros((len(n), p + 1))
         windows.square_up(summaries, self._intercept, triangle, shift, spare.panel)
         spans = Spans(np.zeros(p, np.int64), np.arange(1, p + 1), np.ones(p)) if self._intercept else NO_SPANS
-        kind_of = self._kind_of[groups]
-        present = np.flatnonzero(np.bincount(kind_of))
+        layout_of = self._layout_of[groups]
+        present = np.flatnonzero(np.bincount(layout_of))
         for number in present:
-            kind = self._kinds[number]
-            chosen = slice(None) if len(present) == 1 else np.flatnonzero(kind_of == number)
-            system = System(triangle, shift, spans, np.array(kind.rounding), n, floats=kind.floats)
-            yield chosen, system.among(chosen).solve(np.array(kind.has_factor))
+            layout = self._layouts[number]
+            chosen = slice(None) if len(present) == 1 else np.flatnonzero(layout_of == number)
+            system = System(triangle, shift, spans, np.array(layout.rounding), n, floats=layout.floats)
+            yield chosen, system.among(chosen).solve(np.array(layout.has_factor))
 
     def _alias_groups(self, count: int) -> Array:
         """The columns that each whole group's fit leaves out, and which are thus no part of its terms' meaning."""
@@ -177,7 +177,7 @@ class Rolling:
         value = np.where(is_unknown, np.nan, beta)
         error = np.where(is_unknown, np.nan, unit_errors) * (length / np.sqrt(df))[:, None]
         explained = column_norms(solution.triangle[:, self._intercept : -1, -1:])[:, 0]
-        r_squared = np.where(solution.rank > self._intercept, share(explained, length), 0.0)
+        r_squared = np.where(solution.rank > self._intercept, explained_fraction(explained, length), 0.0)
         return value, error, df, np.where(is_enough, r_squared, np.nan)
 
     def table(self, rows: slice) -> Table:
@@ -202,10 +202,10 @@ class Rolling:
         return Table(len(index), [n[:, None], names, *numbers], None if keep.all() else keep)
 
 
-def _column_kinds(fit: Fit, width: int) -> tuple[list[_Columns], Array]:
-    """The distinct kinds of design, and each group's. The first is for groups with no usable rows."""
+def _column_layouts(fit: Fit, width: int) -> tuple[list[_Columns], Array]:
+    """The distinct layouts of columns, and each group's. The first is for groups with no usable rows."""
     numbers = {_Columns((0.0,) * (width + 1), (), (False,) * (width + 1)): 0}
-    kind_of = np.zeros(len(fit.groups), np.int32)
+    layout_of = np.zeros(len(fit.groups), np.int32)
     for bucket in Bucket.each(fit):
-        kind_of[bucket.groups] = numbers.setdefault(_Columns.of(bucket.design, width), len(numbers))
-    return list(numbers), kind_of
+        layout_of[bucket.groups] = numbers.setdefault(_Columns.of(bucket.design, width), len(numbers))
+    return list(numbers), layout_of

@@ -23,7 +23,7 @@ def explained(block: Block) -> tuple[Array, Array]:
     return within, within if block.system.hidden is None else np.hypot(within, block.system.hidden[:, -1])
 
 
-def share(explained: Array, residual: Array) -> Array:
+def explained_fraction(explained: Array, residual: Array) -> Array:
     return np.asarray((explained / np.hypot(explained, residual)) ** 2)
 
 
@@ -44,7 +44,7 @@ def summary_table(block: Block) -> Table:
     rank = n - df
     df_model = rank - intercept
     within, whole = explained(block)
-    r_squared = np.where(df_model > 0, share(whole, length), 0.0)
+    r_squared = np.where(df_model > 0, explained_fraction(whole, length), 0.0)
     adjusted = 1 - (1 - r_squared) * (n - intercept) / np.where(df > 0, df, np.nan)
     if block.fit.sandwich:
         f, df_tested = _slopes_wald(block)
@@ -52,7 +52,7 @@ def summary_table(block: Block) -> Table:
         f = np.where(df_model > 0, (whole / sigma) ** 2 / df_model, np.nan)
         df_tested = df_model
     p = f_tail(f[:, None], df_tested[:, None], error_df(block))[:, 0]
-    within_r_squared = share(within, length) if block.first_shown else np.full(len(n), np.nan)
+    within_r_squared = explained_fraction(within, length) if block.first_shown else np.full(len(n), np.nan)
     status = np.where(df == 0, 2, block.solution.is_deficient)
     numbers = [n, block.totals[:, N_DROPPED], rank, df_model, df, sigma, r_squared, adjusted, f, p, length**2]
     numbers += [*information(block, df, length), within_r_squared]

@@ -2,11 +2,21 @@
 
 A row has one feature in each slot: the slot's first feature plus its levels' codes times strides.
 The feature's value is the slot's product, or 1. A sparse matrix maps features to columns.
+
+In `y ~ x * f`, with levels a and b, there are five slots and seven features:
+
+    slot       1    f       x    x:f         y
+    feature    1    a  b    x    x:a  x:b    y
+    column     1    -  fb   x    -    x:fb   y
+
+A cell of 4 rows at level b, with means x = 3 and y = 5, expands to the one row √4 (1, 3, 1, 3, 5) of
+the columns [1, x, fb, x:fb, y], before shifts. The rows of b's triangle expand in the same way, with
+zeros in the slots that have no product.
 """
 
 import math
 
-from .qr import PANEL, STRIDE, centre, fold, rotate, row_of
+from .qr import PANEL, STRIDE, centre, insert, rotate, row_of
 from .simd import (
     WIDTH,
     Array,
@@ -45,7 +55,8 @@ def expand(
     m = means.shape[1] >> 1
     c = shift.shape[1]
     x = start(panel)
-    first_cell = first_triangle = 0
+    first_cell = 0
+    first_triangle = 0
     for g in range(len(packed)):
         r = start(packed[g])
         cells = cell_counts[g]
@@ -93,7 +104,7 @@ def expand(
                     centre(level, c, row, STRIDE, 1, at(start(scratch), len(scratch) - 1))
                 count += 1
             if count == PANEL or i == rows - 1:
-                fold(r, c, x, STRIDE, count, start(scratch))
+                insert(r, c, x, STRIDE, count, start(scratch))
                 count = 0
         first_cell = first_cell + cells
         first_triangle = first_triangle + triangle_counts[g]

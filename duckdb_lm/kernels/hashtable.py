@@ -1,4 +1,10 @@
-"""A hash table that numbers byte strings in order of first appearance."""
+"""A hash table that numbers byte strings in order of first appearance.
+
+Adding "b", "a", "b" gives 0, 1, 0. The top bits of a string's hash pick an entry, and if another
+string has it the next ones are tried (linear probing). The entry of "a" is three words: 0x61 and 0,
+its bytes, then 1 << 5 | 2, its number and its length plus one. An empty entry ends in zero. So a
+string of up to 16 bytes is recognised from its entry alone, and only longer ones are read from the store.
+"""
 
 from dataclasses import dataclass, field
 
@@ -6,7 +12,9 @@ import numpy as np
 
 from .simd import Array, at, inlined, kernel, prefetch, start, word_at
 
-_NULL, _LONG = 18, 17  # in place of a length, which is kept for strings that fit in two words
+# In place of a length, which is kept for strings that fit in two words.
+_LONG = 17
+_NULL = 18
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _NONE = np.empty(0, np.int64)
 _ALL_VALID = np.empty(0, np.uint8)
@@ -69,24 +77,24 @@ def _same(a: int, b: int, size: int) -> bool:
 
 
 @inlined
-def _holds(slots: Array, slot: np.uint64, head: np.uint64, tail: np.uint64, mark: np.uint64) -> bool:
-    return bool((slots[slot, 0] ^ head) | (slots[slot, 1] ^ tail) | (slots[slot, 2] & _MARK ^ mark) == 0)
+def _holds(entries: Array, entry: np.uint64, head: np.uint64, tail: np.uint64, mark: np.uint64) -> bool:
+    return bool((entries[entry, 0] ^ head) | (entries[entry, 1] ^ tail) | (entries[entry, 2] & _MARK ^ mark) == 0)
 
 
 @kernel
 def _number(
     address: int, end: int, width: int, offsets: Array, valid: Array, first: int, grow: bool,
-    slots: Array, store: Array, bounds: Array, firsts: Array, size: int, ids: Array, words: Array,
+    entries: Array, store: Array, bounds: Array, firsts: Array, size: int, ids: Array, words: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Numbers the strings from `first` until the table is full. Returns the next string and the table's size.
 
-    A slot holds a string itself if it fits in two words and else its hash, then its number and length.
+    An entry holds a string itself if it fits in two words and else its hash, then its number and length.
     """
-    mask = np.uint64(len(slots) - 1)
-    drop = np.uint64(64 - int(np.log2(len(slots))))
+    mask = np.uint64(len(entries) - 1)
+    drop = np.uint64(64 - int(np.log2(len(entries))))
     stored = np.int64(store.ctypes.data)
     fixed = len(offsets) == 0
-    large = len(slots) > 1 << 12
+    large = len(entries) > 1 << 12
     for chunk in range(first, len(ids), _CHUNK):
         stop = min(len(ids), chunk + _CHUNK)
         for i in range(chunk, stop):
@@ -95,52 +103,52 @@ def _number(
             if width == 8:
                 head = word_at(begin)
                 tail = np.uint64(0)
-                kind = 8
+                length_code = 8
             elif length <= 16 and begin + 16 <= end:
                 masks = _MASKS[np.uint64(min(length, 8) + 8)], _MASKS[np.uint64(length)]
                 head = word_at(begin) & masks[0]
                 tail = word_at(begin + 8) & masks[1]
-                kind = length
+                length_code = length
             else:
                 head = word_within(begin, length, end)
                 tail = word_within(begin + 8, length - 8, end)
-                kind = min(length, _LONG)
+                length_code = min(length, _LONG)
                 for byte in range(16, length, 8):
                     tail = mix(tail, word_within(begin + byte, length - byte, end))
             if len(valid) and not valid[i]:
                 head = np.uint64(0)
                 tail = np.uint64(0)
-                kind = _NULL
-            slot = mix(head, tail) >> drop
+                length_code = _NULL
+            entry = mix(head, tail) >> drop
             k = np.uint64(i - chunk)
             words[k, 0] = head
             words[k, 1] = tail
-            words[k, 2] = kind + 1
-            words[k, 3] = slot
+            words[k, 2] = length_code + 1
+            words[k, 3] = entry
             if large:
-                prefetch(at(start(slots), 3 * np.int64(slot)))
+                prefetch(at(start(entries), 3 * np.int64(entry)))
         for i in range(chunk, stop):
             k = np.uint64(i - chunk)
             head = words[k, 0]
             tail = words[k, 1]
             mark = words[k, 2]
-            slot = words[k, 3]
-            if _holds(slots, slot, head, tail, mark) and mark != _LONG + 1:
-                ids[np.uint64(i)] = slots[slot, 2] >> _MARK_BITS
+            entry = words[k, 3]
+            if _holds(entries, entry, head, tail, mark) and mark != _LONG + 1:
+                ids[np.uint64(i)] = entries[entry, 2] >> _MARK_BITS
                 continue
-            kind = int(np.int64(mark)) - 1
+            length_code = int(np.int64(mark)) - 1
             begin = address + (i * width if fixed else offsets[i])
-            length = 0 if kind == _NULL and not fixed else width if fixed else offsets[i + 1] - offsets[i]
+            length = 0 if length_code == _NULL and not fixed else width if fixed else offsets[i + 1] - offsets[i]
             found = np.int64(-1)
-            while slots[slot, 2]:
-                if _holds(slots, slot, head, tail, mark):
-                    n = np.int64(slots[slot, 2] >> _MARK_BITS)
-                    if kind != _LONG or (
+            while entries[entry, 2]:
+                if _holds(entries, entry, head, tail, mark):
+                    n = np.int64(entries[entry, 2] >> _MARK_BITS)
+                    if length_code != _LONG or (
                         bounds[n + 1] - bounds[n] == length and _same(begin, stored + bounds[n], length)
                     ):
                         found = n
                         break
-                slot = (slot + np.uint64(1)) & mask
+                entry = (entry + np.uint64(1)) & mask
             if found < 0 and grow:
                 if size == len(firsts) or bounds[size] + length > len(store):
                     return i, size
@@ -149,26 +157,26 @@ def _number(
                 found = np.int64(size)
                 firsts[size] = i
                 bounds[size + 1] = bounds[size] + length
-                slots[slot, 0] = head
-                slots[slot, 1] = tail
-                slots[slot, 2] = np.uint64(size) << _MARK_BITS | mark
+                entries[entry, 0] = head
+                entries[entry, 1] = tail
+                entries[entry, 2] = np.uint64(size) << _MARK_BITS | mark
                 size += 1
             ids[i] = found
     return len(ids), size
 
 
 @kernel
-def _rehash(old: Array, slots: Array) -> None:
-    mask = np.uint64(len(slots) - 1)
-    drop = np.uint64(64 - int(np.log2(len(slots))))
+def _rehash(old: Array, entries: Array) -> None:
+    mask = np.uint64(len(entries) - 1)
+    drop = np.uint64(64 - int(np.log2(len(entries))))
     for i in range(len(old)):
         if old[i, 2]:
-            slot = mix(old[i, 0], old[i, 1]) >> drop
-            while slots[slot, 2]:
-                slot = (slot + np.uint64(1)) & mask
-            slots[slot, 0] = old[i, 0]
-            slots[slot, 1] = old[i, 1]
-            slots[slot, 2] = old[i, 2]
+            entry = mix(old[i, 0], old[i, 1]) >> drop
+            while entries[entry, 2]:
+                entry = (entry + np.uint64(1)) & mask
+            entries[entry, 0] = old[i, 0]
+            entries[entry, 1] = old[i, 1]
+            entries[entry, 2] = old[i, 2]
 
 
 @kernel
@@ -198,7 +206,7 @@ class Numbering:
         self.size = 0
         self.null = -1  # the number of NULL, once seen
         self.introduced: Array = _NONE  # where the last call to `add` first met each new string
-        self._slots = np.zeros((256, 3), np.uint64)
+        self._entries = np.zeros((256, 3), np.uint64)
         self._store = np.zeros(512, np.uint8)
         self._bounds = np.zeros(33, np.int64)
         self._firsts = np.zeros(32, np.int32)
@@ -207,11 +215,11 @@ class Numbering:
 
     @property
     def nbytes(self) -> int:
-        return self._slots.nbytes + int(self._bounds[self.size]) + 12 * self.size
+        return self._entries.nbytes + int(self._bounds[self.size]) + 12 * self.size
 
     def add(self, strings: Strings) -> Array:
         before = self.size
-        (ids, missed) = self._recall(strings)
+        ids, missed = self._recall(strings)
         if missed is None:
             ids = self._run(strings, True)
         elif len(missed):
@@ -262,7 +270,7 @@ class Numbering:
         while True:
             done, self.size = _number(
                 address, address + len(data), strings.width, strings.offsets, strings.valid, done, grow,
-                self._slots, self._store, self._bounds, self._firsts, self.size, ids, words,
+                self._entries, self._store, self._bounds, self._firsts, self.size, ids, words,
             )  # fmt: skip
             if done == strings.count:
                 return ids
@@ -274,7 +282,8 @@ class Numbering:
             return
         capacity = self.size * (4 if self.size < 1 << 14 else 2)
         # Small tables stay sparse, since a collision costs a mispredicted branch; large ones stay compact.
-        slots = np.zeros((min(8 * capacity, max(1 << 17, 2 * capacity)), 3), np.uint64)
-        _rehash(self._slots, slots)
-        self._slots, self._firsts = slots, grown(self._firsts, capacity)
+        entries = np.zeros((min(8 * capacity, max(1 << 17, 2 * capacity)), 3), np.uint64)
+        _rehash(self._entries, entries)
+        self._entries = entries
+        self._firsts = grown(self._firsts, capacity)
         self._bounds = np.concatenate([self._bounds, np.zeros(capacity + 1 - len(self._bounds), np.int64)])

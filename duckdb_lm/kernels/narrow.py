@@ -1,7 +1,12 @@
 """Centring and reflections for a long run of one cell's rows, in a model of few columns.
 
-The arithmetic is that of `qr.centre` and `qr.fold`. Here a vector holds eight rows of one
+The arithmetic is that of `qr.centre` and `qr.insert`. Here a vector holds eight rows of one
 column, so nothing is transposed and no lane is idle, which is much faster at this shape.
+
+Take 96 rows of an empty cell, in which x is 1, 3, 1, 3, ... and y is 2x. The first sweeps find the
+means 2 and 4. The next writes the centred columns, ±1 and ±2, and their dot products with the first,
+96 and 192. These give R's first row, (96, 192) / √96. One more sweep reflects y, here to zero, and
+on the way takes the dot product that R's next row needs.
 """
 
 import math
@@ -98,7 +103,7 @@ def _column(columns: Array, chosen: Array, first: int, work: Pointer, j: int) ->
 
 
 @inlined
-def absorb_run(
+def add_run(
     columns: Array, chosen: Array, first: int, count: int, roots: Pointer, mean: Pointer, r: Pointer, work: Pointer
 ) -> bool:
     """Changes nothing, and returns False, if the squares are out of range."""
@@ -117,10 +122,10 @@ def absorb_run(
         gap = (highs[j] - mean[1 + j]) * (mean[0] > 0.0)
         if not 1e-200 < squares + weight * gap * gap < 1e200 and not (gap == 0.0 and _all_equal(x, highs[j], count)):
             return False
-    share = math.sqrt(mean[0] / (mean[0] + weight))
+    shrinkage = math.sqrt(mean[0] / (mean[0] + weight))
     for base in range(0, m, WIDTH):
         low = load(at(lows, base))
-        store(at(lows, base), sub(mul(splat(share), pool(mean, m, base, weight, load(at(highs, base)), low)), low))
+        store(at(lows, base), sub(mul(splat(shrinkage), pool(mean, m, base, weight, load(at(highs, base)), low)), low))
     mean[0] += weight
     for j in range(m):
         x = _column(columns, chosen, first, work, j)
@@ -135,9 +140,13 @@ def absorb_run(
         old = row_of(r, m, j)
         v = at(work, j * _PITCH)
         diagonal = length(old[j], math.sqrt(dots[j]))
-        kept, gain, spread = (
-            (old[j] / diagonal, 1.0 / diagonal, -1.0 / (old[j] + diagonal)) if dots[j] else (1.0, 0.0, 0.0)
-        )
+        kept = 1.0
+        gain = 0.0
+        spread = 0.0
+        if dots[j]:
+            kept = old[j] / diagonal
+            gain = 1.0 / diagonal
+            spread = -1.0 / (old[j] + diagonal)
         old[j] = diagonal
         for k in range(j + 1, m):
             before = old[k]

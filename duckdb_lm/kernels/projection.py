@@ -1,4 +1,14 @@
-"""The kernel that applies fitted models to single rows, through tables made by `features.tabulate`."""
+"""The kernel that applies fitted models to single rows, through tables made by `features.tabulate`.
+
+Fit `y ~ x` to x = 1, 2, 3 and y = 1, 2, 6. The shifts are 2 and 3, and the slope is 2.5. The table is
+
+    feature    z                 fitted
+    1          0.577   0         0
+    x          0       0.707     2.5
+
+The row x = 3 takes the first line once and the second 3 - 2 times. So z = (0.577, 0.707), the leverage
+is |z|² = 0.833, and the fitted value is 2.5 + 3. A row costs one line for each slot, however many levels there are.
+"""
 
 import math
 from typing import Any
@@ -30,7 +40,7 @@ from .simd import (
     total,
     transpose_eight,
 )
-from .update import AHEAD, CACHED, fetch, poison
+from .update import AHEAD, CACHED, fetch, nan_unless_finite
 
 # The columns of a group's entry in a directory of tables; its count of levels for each factor follows.
 TABLE, ROW_WIDTH, COLUMNS, HAS_ALIASED, COUNTS = range(5)
@@ -123,7 +133,7 @@ def project(
     leverage_of = start(results[2])
     flag_of = start(results[3])
     for i in range(0, rows, WIDTH):
-        store_part(at(flag_of, i), poison(columns, i, rows), (0, rows - i))
+        store_part(at(flag_of, i), nan_unless_finite(columns, i, rows), (0, rows - i))
     constants = 0  # these slots come first
     for s in range(count):
         constants += slots[s, 0] < 0

@@ -1,7 +1,7 @@
 """Orthogonal updates of a packed upper triangle R, so that R'R gains the new rows' cross products.
 
 Row j of an m-column triangle holds its m - j entries, one row after another. The diagonal is never
-negative. New rows come in tiles (see `lanes`), `stride` doubles apart, and are destroyed.
+negative. New rows come in tiles (see `simd`), `stride` doubles apart, and are destroyed.
 """
 
 import math
@@ -57,7 +57,12 @@ def length(a: float, b: float) -> float:
 
 @routine("pipi")
 def rotate(r: Pointer, m: int, row: Pointer, stride: int) -> None:
-    """Givens rotations of one row into the triangle."""
+    """Givens rotations of one row into the triangle.
+
+    Take R = [[3, 1], [0, 2]] and the row (4, 3). The 3 and the 4 make a diagonal of 5, with cosine 0.6
+    and sine 0.8. R's first row becomes (5, 0.6 * 1 + 0.8 * 3) = (5, 3), and the new row is left as
+    (0, 0.6 * 3 - 0.8 * 1) = (0, 1). That goes into the second row: R = [[5, 3], [0, √5]].
+    """
     for j in range(m):
         first = j >> 3
         entry = row[first * stride + (j & 7)]
@@ -93,7 +98,7 @@ def _dots(x: Pointer, count: int, j: int) -> Lanes:
 
 @inlined
 def _eliminate(x: Pointer, j: int, step: Lanes, next_step: float, dots: Lanes) -> Lanes:
-    """Reflects one row, and adds its share of the next column's dot products."""
+    """Reflects one row, and adds its term of the next column's dot products."""
     row = plus(load(x), x[j], step)
     following = plus(splat(x[j + 1]), x[j], splat(next_step))
     store(x, row)
@@ -120,6 +125,10 @@ def _reflect_tile(r: Pointer, m: int, base: int, x: Pointer, count: int, scratch
 
     With diagonal a, column x and b = hypot(a, |x|), row j of R becomes (a R_j + x'X) / b and X loses
     x (R_j + R_j_new) / (a + b). Returns whether any column was not zero.
+
+    Take R_0 = (1, 2) and the rows (2, 1) and (2, 4). Then a = 1, x = (2, 2) and b = 3, so R_0 becomes
+    (3, (2 + 10) / 3) = (3, 4). Each row's second entry loses 2 (2 + 4) / 4 = 3, which leaves -2 and 1
+    for R_1. That column's sum of squares is still 21: it was 4 + 1 + 16, and is 16 + 4 + 1.
     """
     width = min(WIDTH, m - base)
     dots = _dots(x, count, 0)
@@ -171,8 +180,14 @@ def _apply_tile(
     for i in range(0, count * WIDTH, WIDTH):
         row = load(at(x, i))
         w = at(v, i)
-        g0, g1, g2, g3 = plus(g0, w[0], row), plus(g1, w[1], row), plus(g2, w[2], row), plus(g3, w[3], row)
-        g4, g5, g6, g7 = plus(g4, w[4], row), plus(g5, w[5], row), plus(g6, w[6], row), plus(g7, w[7], row)
+        g0 = plus(g0, w[0], row)
+        g1 = plus(g1, w[1], row)
+        g2 = plus(g2, w[2], row)
+        g3 = plus(g3, w[3], row)
+        g4 = plus(g4, w[4], row)
+        g5 = plus(g5, w[5], row)
+        g6 = plus(g6, w[6], row)
+        g7 = plus(g7, w[7], row)
     steps = at(scratch, _STEPS)
     for j, dots in enumerate((g0, g1, g2, g3, g4, g5, g6, g7)):
         for earlier in range(j):
@@ -182,8 +197,14 @@ def _apply_tile(
         after = plus(mul(splat(scratch[_KEEP + j]), before), scratch[_GAIN + j], dots)
         store_part(old, after, (0, m - later))
         store(at(steps, j * WIDTH), mul(splat(scratch[_SPREAD + j]), add(before, after)))
-    g0, g1, g2, g3 = load(steps), load(at(steps, 8)), load(at(steps, 16)), load(at(steps, 24))
-    g4, g5, g6, g7 = load(at(steps, 32)), load(at(steps, 40)), load(at(steps, 48)), load(at(steps, 56))
+    g0 = load(steps)
+    g1 = load(at(steps, 8))
+    g2 = load(at(steps, 16))
+    g3 = load(at(steps, 24))
+    g4 = load(at(steps, 32))
+    g5 = load(at(steps, 40))
+    g6 = load(at(steps, 48))
+    g7 = load(at(steps, 56))
     for i in range(0, count * WIDTH, WIDTH):
         w = at(v, i)
         row = plus(plus(plus(plus(load(at(x, i)), w[0], g0), w[1], g1), w[2], g2), w[3], g3)
@@ -191,7 +212,7 @@ def _apply_tile(
 
 
 @routine("pipiip")
-def fold(r: Pointer, m: int, rows: Pointer, stride: int, count: int, scratch: Pointer) -> None:
+def insert(r: Pointer, m: int, rows: Pointer, stride: int, count: int, scratch: Pointer) -> None:
     """Adds up to PANEL rows to the triangle: rotations for one or two, reflections for more."""
     if count <= 2:
         for i in range(count):
@@ -213,7 +234,7 @@ def merge(r: Pointer, m: int, other: Pointer, count: int, panel: Pointer, scratc
             store(at(panel, base * PANEL + count * WIDTH), load_part(at(row, base), j - base, m - base))
         count += 1
         if count == PANEL or j == m - 1:
-            fold(r, m, panel, STRIDE, count, scratch)
+            insert(r, m, panel, STRIDE, count, scratch)
             count = 0
 
 
@@ -248,6 +269,9 @@ def centre(mean: Pointer, m: int, rows: Pointer, stride: int, count: int, roots:
 
     This is the QR step for a constant first column: the rows that remain add to the scatter about
     the mean exactly what the run adds.
+
+    A cell that holds 1 and 3 has weight 2, mean 2 and scatter 2. The row 8 moves the mean to 4, and
+    is left as √(2/3) (8 - 2) = √24. With it the scatter is 26, that of 1, 3 and 8 about 4.
     """
     weight = roots[0] * roots[0]
     if count > 1:
@@ -258,7 +282,7 @@ def centre(mean: Pointer, m: int, rows: Pointer, stride: int, count: int, roots:
         weight = total(weights)
     if weight == 0.0:
         return
-    share = math.sqrt(mean[0] / (mean[0] + weight))
+    shrinkage = math.sqrt(mean[0] / (mean[0] + weight))
     for base in range(0, m, WIDTH):
         x = at(rows, (base >> 3) * stride)
         high = load(x)
@@ -278,7 +302,7 @@ def centre(mean: Pointer, m: int, rows: Pointer, stride: int, count: int, roots:
                     last = count - 1
                     even = plus(even, roots[last] * roots[last], sub(load(at(x, last * WIDTH)), high))
                 low = mul(splat(1.0 / weight), add(even, odd))
-        pull = sub(mul(splat(share), pool(mean, m, base, weight, high, low)), low)
+        pull = sub(mul(splat(shrinkage), pool(mean, m, base, weight, high, low)), low)
         for i in range(count):
             store(at(x, i * WIDTH), mul(splat(roots[i]), add(sub(load(at(x, i * WIDTH)), high), pull)))
     mean[0] += weight
@@ -286,7 +310,11 @@ def centre(mean: Pointer, m: int, rows: Pointer, stride: int, count: int, roots:
 
 @routine("pippi")
 def join(mean: Pointer, m: int, other: Pointer, row: Pointer, stride: int) -> None:
-    """Takes another mean record into this one, and writes the row that the gap between them adds to the scatter."""
+    """Takes another mean record into this one, and writes the row that the gap between them adds to the scatter.
+
+    The values 1, 3 and the values 7, 9 each have weight 2 and scatter 2, and their means are 6 apart.
+    The joint mean is 5, and the row is √(2 * 2 / 4) * 6 = 6. So the scatter is 2 + 2 + 36 = 40.
+    """
     weight = other[0]
     root = math.sqrt(weight * (mean[0] / (mean[0] + weight))) if weight > 0.0 else 0.0
     for base in range(0, m, WIDTH):

@@ -13,7 +13,7 @@ from .cache import cached_cfunc
 from .pointers import array_at, int32s_at, words_at
 from .qr import PANEL, SCRATCH
 from .simd import CFUNC_OPTIONS, WIDTH, doubles_at
-from .update import absorb_columns, all_finite
+from .update import add_from_columns, all_finite
 
 COLUMNS, COVARIATES, ZEROS, MEAN, TRIANGLE, SPARE_PANEL, SPARE_SCRATCH, WORK, WORK_ROWS, FIELDS = range(10)
 
@@ -29,7 +29,7 @@ def _take(state: int, sources: int, count: int) -> int:
     if not all_finite(array_at(words_at(first_address), (m,)), count):
         return 0
     zeros = array_at(int32s_at(fields[ZEROS]), (count,))
-    absorb_columns(
+    add_from_columns(
         array_at(words_at(first_address), (m,)),
         array_at(int32s_at(fields[ZEROS]), (0,)),
         array_at(doubles_at(fields[MEAN]), (0,)),

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..cancel import slices
-from .qr import PANEL, STRIDE, fold, length, packed_size, row_of
+from .qr import PANEL, STRIDE, insert, length, packed_size, row_of
 from .simd import (
     WIDTH,
     Array,
@@ -27,7 +27,7 @@ from .simd import (
     times_plus,
     total,
 )
-from .update import Workspace, fold_rows
+from .update import Workspace, insert_rows
 
 
 @routine("pdpi")
@@ -100,7 +100,7 @@ def _triangulate(matrices: Array, first: int, last: int, packed: Array, panel: A
                 row = at(start(matrices), (g * rows + done + i) * m)
                 for base in range(0, m, WIDTH):
                     store(at(start(panel), base * PANEL + i * WIDTH), load_part(at(row, base), 0, m - base))
-            fold(start(packed[g]), m, start(panel), STRIDE, count, start(scratch))
+            insert(start(packed[g]), m, start(panel), STRIDE, count, start(scratch))
 
 
 def triangulate(matrices: Array) -> Array:
@@ -120,7 +120,7 @@ def stacked_triangles(rows: Array, owner: Array, groups: int) -> Array:
     padded = np.zeros((count, tiles(m), WIDTH))
     padded.reshape(count, -1)[:, :m] = rows
     packed = np.zeros((groups, packed_size(m)))
-    fold_rows(for_kernel(padded.transpose(1, 0, 2)), owner.astype(np.int32), m, packed, Workspace(m))
+    insert_rows(for_kernel(padded.transpose(1, 0, 2)), owner.astype(np.int32), m, packed, Workspace(m))
     return unpacked(packed, m)
 
 
@@ -159,6 +159,10 @@ def _solve(
 
     Each vector comes from its own back substitution. Summing earlier ones would square the condition
     number in X times the inverse, and leave no digits in the leverages of `t * x * f` on timestamps.
+
+    Take 100 rows of doubles, where noise is 1.1e-14 of a length, and columns a and b of length 1000. Their
+    difference, of length 1, has c = (1, -1). It is aliased if its residual is within (1 + 1000 + 1000) * 1.1e-14
+    = 2.2e-11, since it carries the rounding of a and b, which is far more than its own length suggests.
     """
     groups, size, _ = triangles.shape
     p = size - 1

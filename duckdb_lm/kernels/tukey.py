@@ -12,7 +12,9 @@ import numpy as np
 
 from .simd import Array, for_kernel, inlined, kernel
 
-_PER_UNIT, _WIDEST, _ORDER = 16, 54, 6  # past a range of 54, Q underflows
+_PER_UNIT = 16
+_WIDEST = 54  # past this range, Q underflows
+_ORDER = 6
 
 
 @lru_cache(maxsize=64)
@@ -26,9 +28,9 @@ def _table(k: float) -> Array:
         some_lower = -np.expm1((k - 1) * np.log1p(-np.exp(log_ndtr(top - w) - below)))
     logs = (k - 1) * below - top**2 / 2 + np.log(some_lower) + math.log(k / 8 / math.sqrt(2 * math.pi))
     values = np.logaddexp.reduce(logs, axis=1)
-    pieces = np.arange(_WIDEST * _PER_UNIT)
-    nodes = np.maximum(pieces - 2, 0)[:, None] + np.arange(_ORDER)
-    powers = (nodes - pieces[:, None]).astype(float)[:, :, None] ** np.arange(_ORDER)
+    intervals = np.arange(_WIDEST * _PER_UNIT)
+    nodes = np.maximum(intervals - 2, 0)[:, None] + np.arange(_ORDER)
+    powers = (nodes - intervals[:, None]).astype(float)[:, :, None] ** np.arange(_ORDER)
     return np.ascontiguousarray(np.linalg.solve(powers, values[nodes][:, :, None])[:, :, 0])
 
 
@@ -51,10 +53,10 @@ def _tail(table: Array, k: float, q: float, df: float) -> float:
         ratio = math.exp(direction * step)
         while q * s * _PER_UNIT < len(table):
             place = q * s * _PER_UNIT
-            piece = int(place)
+            interval = int(place)
             log_q = 0.0
             for power in range(_ORDER - 1, -1, -1):
-                log_q = log_q * (place - piece) + table[piece, power]
+                log_q = log_q * (place - interval) + table[interval, power]
             term = math.exp(scale + log_q + df * (u - (s * s - 1 if df < 1e4 else math.expm1(2 * u)) / 2))
             total += term
             if term <= 1e-11 * total:

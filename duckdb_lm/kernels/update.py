@@ -7,7 +7,7 @@ Columns arrive as the addresses of arrays of doubles, so that one compiled kerne
 import numpy as np
 
 from . import narrow
-from .qr import PANEL, SCRATCH, STRIDE, centre, fold, join, merge, rotate
+from .qr import PANEL, SCRATCH, STRIDE, centre, insert, join, merge, rotate
 from .simd import (
     WIDTH,
     Array,
@@ -47,7 +47,7 @@ class Workspace:
 
 
 @inlined
-def poison(columns: Array, first: int, count: int) -> Lanes:
+def nan_unless_finite(columns: Array, first: int, count: int) -> Lanes:
     """For up to eight rows: zero where all columns are finite, and otherwise NaN."""
     sums = splat(0.0)
     for address in columns:
@@ -67,7 +67,7 @@ def all_finite(columns: Array, count: int) -> bool:
                 first = plus(mul(splat(0.0), load(x)), 0.0, load(at(x, 8)))
                 sums = add(sums, plus(plus(first, 0.0, load(at(x, 16))), 0.0, load(at(x, 24))))
     for i in range(whole, count, WIDTH):
-        sums = add(sums, poison(columns, i, count))
+        sums = add(sums, nan_unless_finite(columns, i, count))
     return bool(total(sums) == 0.0)
 
 
@@ -108,11 +108,11 @@ def _run_length(ids: Array, first: int) -> int:
 
 
 @kernel
-def absorb_columns(
+def add_from_columns(
     columns: Array, chosen: Array, roots: Array, cell_of: Array, triangle_of: Array,
     means: Array, triangles: Array, panel: Array, scratch: Array, work: Array,
 ) -> None:  # fmt: skip
-    """Centres each row in its cell and folds what remains into its triangle, in the order given."""
+    """Centres each row in its cell and inserts what remains into its triangle, in the order given."""
     m = len(columns)
     x = start(panel)
     done = 0
@@ -123,11 +123,12 @@ def absorb_columns(
         size = _run_length(cell_of, done) if work.size else 0
         mean = at(start(means), cell_of[done] * means.shape[1])
         r = at(start(triangles), triangle_of[done] * triangles.shape[1])
-        if size > 2 * narrow.STEP and narrow.absorb_run(columns, chosen, done, size, run_roots, mean, r, start(work)):
+        if size > 2 * narrow.STEP and narrow.add_run(columns, chosen, done, size, run_roots, mean, r, start(work)):
             continue
         size = min(PANEL, len(cell_of) - done)
         _transpose(columns, chosen, done, size, x, STRIDE)
-        first = folded = 0
+        first = 0
+        inserted = 0
         while first < size:
             cell = cell_of[done + first]
             triangle = triangle_of[done + first]
@@ -140,8 +141,8 @@ def absorb_columns(
             centre(mean, m, at(x, first * WIDTH), STRIDE, last - first, at(run_roots, first))
             if last == size or triangle_of[done + last] != triangle:
                 r = at(start(triangles), triangle * triangles.shape[1])
-                fold(r, m, at(x, folded * WIDTH), STRIDE, last - folded, start(scratch))
-                folded = last
+                insert(r, m, at(x, inserted * WIDTH), STRIDE, last - inserted, start(scratch))
+                inserted = last
             first = last
 
 
@@ -177,7 +178,7 @@ def order_by(ids: Array, distinct: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _absorb_rows(
+def _add_from_tiles(
     rows: Array, roots: Array, cell_of: Array, order: Array, bounds: Array, m: int,
     means: Array, triangles: Array, panel: Array, scratch: Array,
 ) -> None:  # fmt: skip
@@ -202,38 +203,41 @@ def _absorb_rows(
                 run_roots[i] = roots[order[done + i]]
             first = 0 if len(means) else size
             while first < size:
-                cell, last = (cell_of[order[done + first]], first + 1) if shared else (triangle, size)
+                cell = cell_of[order[done + first]] if shared else triangle
+                last = first + 1 if shared else size
                 while last < size and cell_of[order[done + last]] == cell:
                     last += 1
                 mean = at(start(means), cell * means.shape[1])
                 centre(mean, m, at(x, first * WIDTH), STRIDE, last - first, at(run_roots, first))
                 first = last
-            fold(at(start(triangles), triangle * triangles.shape[1]), m, x, STRIDE, size, start(scratch))
+            insert(at(start(triangles), triangle * triangles.shape[1]), m, x, STRIDE, size, start(scratch))
 
 
-def absorb_rows(
+def add_from_tiles(
     rows: Array, roots: Array, cell_of: Array, triangle_of: Array, distinct: int, m: int,
     means: Array, triangles: Array, spare: Workspace,
 ) -> None:  # fmt: skip
-    """As `absorb_columns` for tiled rows, gathering those of each triangle first. With no `means`, only folds."""
+    """As `add_from_columns`, gathering the rows of each triangle first. With no `means`, nothing is centred."""
     order, bounds = order_by(triangle_of, distinct)
     cells = cell_of[:0] if cell_of is triangle_of else cell_of
-    _absorb_rows(rows, roots, cells, order, bounds, m, means, triangles, spare.panel, spare.scratch)
+    _add_from_tiles(rows, roots, cells, order, bounds, m, means, triangles, spare.panel, spare.scratch)
 
 
 @kernel
-def _fold_in_place(rows: Array, count: int, m: int, triangles: Array, scratch: Array) -> None:
+def _insert_in_place(rows: Array, count: int, m: int, triangles: Array, scratch: Array) -> None:
     for done in range(0, count, PANEL):
         size = min(PANEL, count - done)
-        fold(start(triangles), m, at(start(rows), done * WIDTH), rows.shape[1] * WIDTH, size, start(scratch))
+        insert(start(triangles), m, at(start(rows), done * WIDTH), rows.shape[1] * WIDTH, size, start(scratch))
 
 
-def fold_rows(rows: Array, triangle_of: Array, m: int, triangles: Array, spare: Workspace) -> None:
-    """Folds tiled rows, as they are, into their triangles."""
+def insert_rows(rows: Array, triangle_of: Array, m: int, triangles: Array, spare: Workspace) -> None:
+    """Inserts tiled rows, as they are, into their triangles."""
     if len(triangles) == 1:
-        _fold_in_place(rows, len(triangle_of), m, triangles, spare.scratch)
+        _insert_in_place(rows, len(triangle_of), m, triangles, spare.scratch)
     else:
-        absorb_rows(rows, np.empty(0), triangle_of, triangle_of, len(triangles), m, np.empty((0, 1)), triangles, spare)
+        add_from_tiles(
+            rows, np.empty(0), triangle_of, triangle_of, len(triangles), m, np.empty((0, 1)), triangles, spare
+        )
 
 
 @kernel

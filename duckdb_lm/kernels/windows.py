@@ -4,12 +4,22 @@ Consecutive windows that share some rows, the *core*, each equal the core, some 
 some to its right. One sweep outwards on each side gives all those parts, so a window costs two
 rows and one merge however long it is. A long core comes from summaries of whole blocks of rows.
 
-A summary is a mean record followed by a packed triangle (see `triangle`).
+A summary is a mean record followed by a packed triangle (see `qr`).
+
+The windows [0, 4), [1, 5) and [2, 6) have the core [2, 4):
+
+    window    left    core    right
+    [2, 6)            2 3     4 5
+    [1, 5)      1     2 3     4
+    [0, 4)    0 1     2 3
+
+Going down, each line copies the left and core above it, and adds a row. Going up, one summary
+of the right gains a row, and is merged into each window.
 """
 
 import math
 
-from .qr import PANEL, SCRATCH, STRIDE, centre, fold, join, merge, rotate, row_of
+from .qr import PANEL, SCRATCH, STRIDE, centre, insert, join, merge, rotate, row_of
 from .simd import WIDTH, Array, Pointer, at, inlined, kernel, load_part, routine, start, store
 from .solve import unpack
 
@@ -30,7 +40,7 @@ def _add_rows(
             count += 1
         if count == PANEL or (count and i == last - 1):
             centre(summary, m, panel, STRIDE, count, own_roots)
-            fold(at(summary, 1 + 2 * m), m, panel, STRIDE, count, scratch)
+            insert(at(summary, 1 + 2 * m), m, panel, STRIDE, count, scratch)
             count = 0
 
 

@@ -72,7 +72,9 @@ class _Partial:
         self.groups = Groups(kinds)
         self.state = State(spec)
         self.averages = Averages.empty(list(spec.covariate_types))
-        self.nbytes = self.checked_levels = self.checked_cells = 0
+        self.nbytes = 0
+        self.checked_levels = 0
+        self.checked_cells = 0
 
     def include(self, other: "_Partial") -> None:
         group_of = self.groups.include(other.groups)
@@ -154,8 +156,7 @@ class Accumulator:
         return fit
 
     def _take(self) -> _Partial:
-        """A partial state that no other thread has. When they grow large, two become one and "
-        "a thread waits its turn."""
+        """A partial state that no other thread has. When they grow large, two merge and a thread waits its turn."""
         with self._changed:
             while not self._idle:
                 if not self._partials or not self._is_crowded(1):

@@ -67,7 +67,7 @@ class Block(Bucket):
     def _restore_intercept(self, expansion: Expansion) -> Array:
         """Fills the empty first row with the overall means. Returns each column's length between the levels."""
         starts = expansion.level_starts
-        (weight, mean) = self.level_means()
+        weight, mean = self.level_means()
         total = np.add.reduceat(weight, starts[:-1])
         overall = np.add.reduceat(weight * mean, starts[:-1]) / total
         expansion.triangle[:, 0] = np.sqrt(total) * overall
@@ -79,7 +79,7 @@ class Block(Bucket):
 
     def level_gaps(self) -> Array:
         """For each absorbed level, the row that its mean adds to the scatter about the overall mean."""
-        (weight, mean) = self.level_means()
+        weight, mean = self.level_means()
         first_rows = self.expansion.triangle[:, 0]
         return np.asarray(
             np.sqrt(weight)

@@ -1,8 +1,12 @@
 """Bounds the state when many factors are crossed.
 
 Eight factors of ten levels can make a cell of nearly every row, yet have only 80 features between
-them. So once a group's cells outweigh a triangle over all its features, they are folded into one.
+them. So once a group's cells outweigh a triangle over all its features, they are replaced by one.
 An empty cell stays for each level, so that the group's levels are still known.
+
+With those factors, the constant and y make 82 features, whose square holds 6,724 numbers. A cell
+costs about 9, so a group is compacted if it has more than 2 * 6,724 / 9, or about 1,500, cells.
+Ten empty cells then name all 80 levels. Later rows make new cells, until the next compaction.
 """
 
 import numpy as np
@@ -32,33 +36,33 @@ def _compacted(state: State) -> State:
     )
     for dense in piece.dense:
         sizes[dense.group] += dense.triangle.size
-    is_folded = np.zeros(state.groups, bool)
-    folded: list[Dense] = []
+    is_compacted = np.zeros(state.groups, bool)
+    compacted: list[Dense] = []
     candidates = np.flatnonzero(sizes > 2048)
     for counts, positions in index.buckets(candidates):
         groups = candidates[positions]
         groups = groups[sizes[groups] > 2 * feature_count(spec, counts) ** 2]
         if len(groups):
-            is_folded[groups] = True
+            is_compacted[groups] = True
             triangles = index.expand(groups, feature_design(spec, counts)).triangle
             levels = [factor.of(groups, count) for factor, count in zip(index.factors, counts, strict=True)]
-            folded += map(Dense, groups.tolist(), zip(*levels, strict=True), index.means[groups], triangles)
-    if not folded:
+            compacted += map(Dense, groups.tolist(), zip(*levels, strict=True), index.means[groups], triangles)
+    if not compacted:
         return state
     result = State(spec)
-    result.merge(_without(piece, is_folded, folded), np.arange(state.groups, dtype=np.int32), state.groups)
+    result.merge(_without(piece, is_compacted, compacted), np.arange(state.groups, dtype=np.int32), state.groups)
     result.count_levels(state)
     return result
 
 
-def _without(piece: Piece, is_folded: Array, folded: list[Dense]) -> Piece:
-    stays = ~is_folded[piece.cells[:, 0]]
-    markers = np.concatenate([_markers(dense) for dense in folded])
+def _without(piece: Piece, is_compacted: Array, compacted: list[Dense]) -> Piece:
+    stays = ~is_compacted[piece.cells[:, 0]]
+    markers = np.concatenate([_markers(dense) for dense in compacted])
     means = np.concatenate([piece.means[stays], np.zeros((len(markers), piece.means.shape[1]))])
     kept = stays[piece.triangle_cells]
     triangle_cells = (np.cumsum(stays, dtype=np.int32) - 1)[piece.triangle_cells[kept]]
     cells = np.concatenate([piece.cells[stays], markers])
-    dense = [*(each for each in piece.dense if not is_folded[each.group]), *folded]
+    dense = [*(each for each in piece.dense if not is_compacted[each.group]), *compacted]
     return Piece(piece.totals, piece.levels, cells, means, triangle_cells, piece.triangles[kept], dense)
 
 

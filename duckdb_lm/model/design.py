@@ -6,6 +6,9 @@ here, so all groups with the same counts of levels share one design.
 A numeric column is *shifted*, by its product's mean, if earlier columns without a product span its
 coding: in `t * f`, the column t:fb less mean(t) times the column fb. That changes no span, and keeps
 timestamps' digits. `Spans` records how to undo it.
+
+In `y ~ t` with t = 1001, 1002, 1003 and y = 1, 2, 6, the shifted columns are -1, 0, 1 and -2, -1, 3.
+They give the slope 2.5 and the intercept 0. Undoing the shifts makes that 0 + 3 - 2.5 * 1002 = -2502.
 """
 
 import math
@@ -165,18 +168,18 @@ def model_design(spec: Spec, counts: tuple[int, ...]) -> Design:
     for response, (model, terms) in enumerate(zip(spec.models, models, strict=True), first):
         constants: list[Columns] = []
         for columns in terms:
-            pieces = _pieces(spec, columns)
-            for product, offset, strides in pieces:
+            placements = _place_products(spec, columns)
+            for product, offset, strides in placements:
                 slot = slots[spec.slots[Slot(spec.factors_of(columns.term), product)]]
                 feature, column, value = _kronecker(spec, columns, slot[2:], strides)
                 entries.append((slot[0] + feature, offset + column, value))
                 products[offset + _all_columns(columns, strides)] = product
-            if pieces[0][0] == CONSTANT:
+            if placements[0][0] == CONSTANT:
                 constants.append(columns)
             elif span := _span(spec, counts, constants, columns):
                 spans += [
                     (span[0], offset + _all_columns(columns, strides)[span[1]], span[2])
-                    for _, offset, strides in pieces
+                    for _, offset, strides in placements
                 ]
         products[response] = spec.products[spec.response_of(model)]
         entries.append((slots[spec.slots[Slot((), products[response])], :1], np.array([response]), np.ones(1)))
@@ -202,7 +205,7 @@ def _place_terms(spec: Spec, model: Model, counts: tuple[int, ...], first: int) 
     return placed
 
 
-def _pieces(spec: Spec, columns: Columns) -> list[tuple[int, int, dict[int, int]]]:
+def _place_products(spec: Spec, columns: Columns) -> list[tuple[int, int, dict[int, int]]]:
     """For each product of a term: its number, its first column, and each variable's stride in columns."""
     strides = {}
     size = 1

@@ -76,7 +76,7 @@ class Fit:
         )
 
     def chunks(self) -> list[Array]:
-        """The groups in order, in pieces."""
+        """The groups in order, some at a time."""
         size = chunk_size(len(self.order), max(map(_width_bound, self.parts), default=1))
         return [self.order[first : first + size] for first in range(0, len(self.order), size)]
 

@@ -87,8 +87,10 @@ class Expansion:
 class GroupIndex:
     def __init__(self, state: State, groups: int, in_model_order: bool = True) -> None:
         state.groups = groups
-        spec = self.spec = state.spec
-        piece = self.piece = state.piece()
+        spec = state.spec
+        piece = state.piece()
+        self.spec = spec
+        self.piece = piece
         self.totals = piece.totals
         owner = np.ascontiguousarray(piece.cells[:, 0])
         self._cell_order, self._cell_bounds = update.order_by(owner, groups)
@@ -150,8 +152,8 @@ class GroupIndex:
             level_means = np.zeros((starts[-1], 1 + 2 * c))
         packed = np.zeros((len(groups), packed_size(c)))
         spare = update.Workspace(c)
-        (cells, cell_counts) = self.cells_of(groups)
-        (triangles, triangle_counts) = self.triangles_of(groups)
+        cells, cell_counts = self.cells_of(groups)
+        triangles, triangle_counts = self.triangles_of(groups)
         codes = self._codes.take(cells, axis=0), self._codes.take(piece.triangle_cells[triangles], axis=0)
         most_rows = int((cell_counts + len(self.spec.products) * triangle_counts).max())
         for first, last in slices(most_rows, 2 * packed.size, PANEL):

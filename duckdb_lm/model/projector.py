@@ -151,7 +151,7 @@ def _for_rows(records: Array, group: Array) -> Array:
 
 def _with_levels(block: Block, basis: Array, starts: Array, tables: Array) -> tuple[Array, Array]:
     """Follows each group's table with the projected means of its absorbed levels."""
-    (weight, mean) = block.level_means()
+    weight, mean = block.level_means()
     first = block.expansion.level_starts
     _, p, width = basis.shape
     owner = np.repeat(np.arange(len(tables)), np.diff(first))

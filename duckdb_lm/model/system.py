@@ -32,7 +32,7 @@ class System:
         """Some columns with their shifts undone."""
         triangle = self.triangle if triangle is None else triangle
         result = triangle.take(columns, axis=2)
-        (spanning, shifted, amount) = self.spans
+        spanning, shifted, amount = self.spans
         for position, column in enumerate(columns):
             if len(chosen := np.flatnonzero(shifted == column)):
                 rows = slice(spanning[chosen].max() + 1)  # the rest of those columns is zero

@@ -152,7 +152,9 @@ class Levels:
         if self.type.family == "boolean":
             words = np.where(words, "TRUE", "FALSE")
         elif self.type.family in ("date", "timestamp"):
-            unit, largest = ("M8[D]", 2**31 - 1) if self.type.family == "date" else ("M8[us]", 2**63 - 1)
+            is_date = self.type.family == "date"
+            unit = "M8[D]" if is_date else "M8[us]"
+            largest = 2**31 - 1 if is_date else 2**63 - 1
             spelt = np.where(null, 0, words).astype(unit).astype(str)
             words = np.select([words == largest, words == -largest], ["infinity", "-infinity"], spelt)
         return pa.array(words, mask=null).cast(pa.large_string())

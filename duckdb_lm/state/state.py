@@ -17,7 +17,7 @@ from .keys import Combinations, KeyColumn, Levels
 from .rows import Rows, Screen, addresses
 from .spec import Spec
 
-N_OBS, N_DROPPED, LOG_WEIGHTS, INFINITE = range(4)  # the columns of a totals; the last as in Screen
+N_OBS, N_DROPPED, LOG_WEIGHTS, INFINITE = range(4)  # the columns of the totals; the last as in Screen
 _NO_NUMBERS = np.empty(0)
 _NO_IDS = np.empty(0, np.int32)
 _LARGEST_BUFFER = 1 << 25  # bytes
@@ -51,7 +51,8 @@ class State:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.width = len(spec.products)
-        self.groups = self.compacted_size = 0
+        self.groups = 0
+        self.compacted_size = 0
         self.levels = [Levels(spec.factor(f).type) for f in range(len(spec.factors))]
         self.level_rows = [np.zeros((0, 1)) for _ in spec.factors]  # complete rows at each level, as scanned
         self.dense: list[Dense] = []
@@ -197,12 +198,12 @@ class State:
         self._waiting_cells = np.empty(capacity, np.int32)
 
     def _stage(self, columns: Array, chosen: Array, roots: Array, cell: Array) -> None:
-        """Rows of long runs are absorbed now. Scattered ones wait until each triangle has a panel's worth."""
+        """Rows of long runs are added now. Scattered ones wait until each triangle has a panel's worth."""
         triangle = self._triangles_of(cell)
         sample = triangle[:512]
         if self.triangle_count == 1 or np.count_nonzero(sample[1:] != sample[:-1]) * 8 <= len(sample):
             spare = self._spare
-            update.absorb_columns(
+            update.add_from_columns(
                 columns,
                 chosen,
                 roots,
@@ -239,7 +240,7 @@ class State:
             self._waiting = 0
             cell = self._waiting_cells[:count]
             roots = self._roots[:count] if self.spec.weights else _NO_NUMBERS
-            update.absorb_rows(
+            update.add_from_tiles(
                 self._rows, roots, cell, self._triangles_of(cell), self.triangle_count, self.width, self._means,
                 self._triangles, self._spare,
             )  # fmt: skip

@@ -1,4 +1,16 @@
-"""A state's tables as sections of blobs, one blob for each group, and back."""
+"""A state's tables as sections of blobs, one blob for each group, and back.
+
+`y ~ x` on x = 1, 2, 3 and y = 1, 2, 6 has one cell and two products. After the header come:
+
+    totals       3, 0, 0, 0             rows, dropped rows, sum of log weights, infinite variable
+    constants    none                   of learnt terms
+    means        3, 2, 3, 0, 0          each cell's weight, then its means' high and low parts
+    places       0                      a cell of each triangle
+    triangles    1.414, 3.536, 1.225    R of the centred x and y, row by row
+    dense        none                   triangles from compaction
+
+Two sections of the covariates' averages follow, and then each factor's level in each cell.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -41,8 +53,8 @@ def write_blobs(part: Part, groups: Array) -> pa.Array:
     piece = part.index.piece
     ones = np.ones(len(groups), np.int64)
     header = np.frombuffer(write_header(part.spec), np.uint8)
-    (cells, cell_counts) = index.cells_of(groups)
-    (triangles, triangle_counts) = index.triangles_of(groups)
+    cells, cell_counts = index.cells_of(groups)
+    triangles, triangle_counts = index.triangles_of(groups)
     firsts = np.cumsum(cell_counts) - cell_counts
     sorter = np.argsort(cells)
     places = sorter[np.searchsorted(cells, piece.triangle_cells[triangles], sorter=sorter)] - np.repeat(
@@ -84,13 +96,13 @@ def _write_dense(dense: Dense, levels_of_cells: Array) -> Array:
 
 
 def _read_rows(
-    section: Section, width: int, kind: str = "<f8", counts: Array | int | None = None
+    section: Section, width: int, dtype: str = "<f8", counts: Array | int | None = None
 ) -> tuple[Array, Array]:
-    size = width * np.dtype(kind).itemsize
+    size = width * np.dtype(dtype).itemsize
     found = section.sizes // size if counts is None else np.broadcast_to(counts, len(section.sizes))
     if (section.sizes != found * size).any():
         raise damaged("a section has the wrong size")
-    return section.data.view(kind).reshape(found.sum(), width), found
+    return section.data.view(dtype).reshape(found.sum(), width), found
 
 
 def _read_strings(sections: list[Section], counts: Array) -> Strings:

@@ -12,7 +12,8 @@ from ..kernels.simd import Array, copy_bytes, kernel, word_at
 
 VERSION = 2
 _MAGIC = int.from_bytes(b"DKLM", "little")
-_HEAD, _TAIL = 12, 8  # magic, version and count of sections; checksum
+_HEAD = 12  # bytes of magic, version and count of sections
+_TAIL = 8  # bytes of checksum
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _LARGEST = 2**31 - 1
 
@@ -58,7 +59,7 @@ def _checksum(data: Array, starts: Array, sizes: Array) -> Array:
 
 
 def gather(data: Array, starts: Array, sizes: Array) -> Array:
-    """Pieces of `data`, end to end. The caller has checked that they lie inside it."""
+    """Ranges of `data`, end to end. The caller has checked that they lie inside it."""
     sizes = np.array(np.broadcast_to(sizes, len(starts)), np.int64)
     result = np.empty(sizes.sum(), np.uint8)
     _copy(_frozen(data), starts.astype(np.int64), sizes, result, np.cumsum(sizes) - sizes)

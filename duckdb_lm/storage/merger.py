@@ -63,10 +63,8 @@ class Merger:
             read.append((spec, chosen, *read_blobs(opened, chosen, spec)))
         with self._lock:
             group = self._groups.add(rows.keys, rows.count)
-            self._kind_of, self._merged = (
-                grown(self._kind_of, len(self._groups)),
-                grown(self._merged, len(self._groups)),
-            )
+            self._kind_of = grown(self._kind_of, len(self._groups))
+            self._merged = grown(self._merged, len(self._groups))
             for spec, chosen, piece, constants, averages in read:
                 self._merge(spec, group[chosen], piece, constants, averages)
 

@@ -95,17 +95,18 @@ def test_threads_give_up_states_that_grow_large(con, monkeypatch):
 )
 def test_many_crossed_factors(con, monkeypatch, formula, terms, budget):
     monkeypatch.setattr(compaction, "_BUDGET", budget)
-    folds, without = [], compaction._without
-    monkeypatch.setattr(compaction, "_without", lambda *given: folds.append(1) or without(*given))
+    compactions = []
+    without = compaction._without
+    monkeypatch.setattr(compaction, "_without", lambda *given: compactions.append(1) or without(*given))
     rng, data = np.random.default_rng(2), sample(40_000, holes=True)
     for f in range(6):  # levels keep arriving, and not in their order
         data[f"f{f}"] = np.array(list("dbeac"))[rng.integers(0, 4 + (data.i > 6000 * f))]
-    data["g"] = np.where(data.i % 200 == 0, 2, data.g % 2)  # one group is too small to fold
+    data["g"] = np.where(data.i % 200 == 0, 2, data.g % 2)  # one group is too small to compact
     load(con, data)
     found = numbers(con, f"SELECT {COEFFICIENTS} FROM lm('y ~ {formula}', d, group_by := g, weights := w)")
     parts = data.dropna(subset=["x", "y"]).groupby("g")
     close(found, np.vstack([ols(part, terms, True).table() for _, part in parts]), 1e-7)
-    assert folds
+    assert compactions
 
 
 @pytest.mark.parametrize("n", [40, 3000])

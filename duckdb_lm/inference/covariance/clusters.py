@@ -1,4 +1,9 @@
-"""Clustered errors, with fixest's corrections: each cluster's sum of scores goes into its group's triangle."""
+"""Clustered errors, with fixest's corrections: each cluster's sum of scores goes into its group's triangle.
+
+Put the three rows of the example in `scores` in clusters a, a, b. The slope's sums are -0.354 and 0.354, of
+length 0.5. For G = 2 clusters, n = 3 rows and k = 2 parameters, the variance is multiplied by
+G / (G - 1) * (n - 1) / (n - k) = 4. So the slope's error is 2 * 0.5 / √2 = 0.707, on G - 1 degrees of freedom.
+"""
 
 import threading
 
@@ -99,7 +104,7 @@ class Clustered:
             used = np.flatnonzero(sums.rows > np.bincount(of_singletons, minlength=len(sums.rows)))
             places = sums.places(used)
             scores = np.ascontiguousarray(sums.scores[used].transpose(1, 0, 2))
-            update.fold_rows(scores, places, width, bands.triangles_of(band, triangles), update.Workspace(width))
+            update.insert_rows(scores, places, width, bands.triangles_of(band, triangles), update.Workspace(width))
             count[bands.members[band]] = np.bincount(places, minlength=len(bands.members[band]))
         parameters = np.where(self._is_nested, sample.own_rank, sample.rank)
         correction = count / (count - 1) * (sample.n - 1) / (sample.n - parameters)

@@ -10,7 +10,7 @@ _BUDGET = 1 << 26  # bytes, over all threads
 
 
 class Copies(Generic[T]):
-    """One for each thread, or as many of `size` bytes as a small share of the memory holds."""
+    """One for each thread, or as many of `size` bytes as a small fraction of the memory holds."""
 
     def __init__(self, make: Callable[[], T], size: int, threads: int, memory_limit: float) -> None:
         affordable = int(min(_BUDGET, memory_limit / 8)) // max(size, 1)

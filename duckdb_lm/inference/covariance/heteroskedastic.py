@@ -27,13 +27,13 @@ class Heteroskedastic:
         with self._copies.borrowed() as (triangles, spares):
             if len(bands.widths) == 1:  # the scores need no sorting, and so no copy
                 own = bands.triangles_of(0, triangles)
-                update.fold_rows(batch.scores, batch.group, bands.widths[0], own, spares[0])
+                update.insert_rows(batch.scores, batch.group, bands.widths[0], own, spares[0])
                 return
             for band, chosen in bands.split(batch.group, batch.is_used):
                 width = bands.widths[band]
                 scores = batch.scores[: tiles(width)].take(chosen, axis=1)
                 places = bands.place[batch.group[chosen]]
-                update.fold_rows(scores, places, width, bands.triangles_of(band, triangles), spares[band])
+                update.insert_rows(scores, places, width, bands.triangles_of(band, triangles), spares[band])
 
     def finish(self, sample: Sample) -> Sandwich:
         df = sample.n - sample.rank

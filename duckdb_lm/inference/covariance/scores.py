@@ -3,6 +3,9 @@
 Each row's score is its weight times its residual times z, its coordinates in the fit's orthonormal
 basis. The scores, or each cluster's sum of them, go into a triangle like any other rows. In that
 basis timestamps lose no digits.
+
+Fit `y ~ x` to x = 1, 2, 3 and y = 1, 2, 6. The slope's coordinate is (x - 2) / √2 and the residuals are
+0.5, -1, 0.5, so its scores are -0.354, 0, 0.354. Their length is 0.5, and the slope's HC0 error is 0.5 / √2.
 """
 
 import numpy as np
@@ -39,7 +42,8 @@ def _score(
     inverse = 0.0
     for i in range(len(group)):
         weight = weights[i] if len(weights) else 1.0
-        used[i] = is_used = weight > 0.0 and residuals[i] == residuals[i]
+        is_used = weight > 0.0 and residuals[i] == residuals[i]
+        used[i] = is_used
         factor = 0.0
         if is_used:
             if group[i] != g:
