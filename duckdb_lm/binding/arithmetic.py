@@ -39,8 +39,8 @@ _BITS |= {"BIGINT": 63, "UBIGINT": 64}
 _RUN = 50  # terms in one bracket of a long sum, since DuckDB limits an expression's depth
 
 
-def cast(value: Value, kind: str) -> Value:
-    return value if value.type == kind else Value(f"CAST({value.sql} AS {kind})", kind, value.size)
+def cast(value: Value, sql_type: str) -> Value:
+    return value if value.type == sql_type else Value(f"CAST({value.sql} AS {sql_type})", sql_type, value.size)
 
 
 def counted(value: Value) -> Value:
@@ -78,11 +78,11 @@ def _step(left: Value, operator: str, right: Value, use: Use) -> tuple[Value, st
     if not are_integers or use is Use.NARROW or operator in ("%", "//") or {left.type, right.type} & _UNBOUNDED:
         return right, None, 0
     if operator == "*":
-        kind = "BIGINT" if bits <= 63 else "HUGEINT"
+        sql_type = "BIGINT" if bits <= 63 else "HUGEINT"
     else:
-        kind = _sum_type(left, right)
-        bits = min(bits + 1, _BITS.get(kind, 127))
-    return cast(right, "HUGEINT" if left.type == "HUGEINT" else kind), kind, bits
+        sql_type = _sum_type(left, right)
+        bits = min(bits + 1, _BITS.get(sql_type, 127))
+    return cast(right, "HUGEINT" if left.type == "HUGEINT" else sql_type), sql_type, bits
 
 
 _UNBOUNDED = {"UHUGEINT", "BIGNUM"}
@@ -102,12 +102,12 @@ def chain(
     pieces = [left.sql]
     are_numbers = left.is_number
     for operator, operand, its_use in zip(operators, operands[1:], uses[1:], strict=True):
-        right, kind, bits = _step(left, operator, counted(operand[its_use.value]), its_use)
+        right, sql_type, bits = _step(left, operator, counted(operand[its_use.value]), its_use)
         pieces.append(f"{operator} {right.sql}")
-        if kind is None and left.type and right.type:
-            kind = type_of(f"CAST(NULL AS {left.type}) {operator} CAST(NULL AS {right.type})")
+        if sql_type is None and left.type and right.type:
+            sql_type = type_of(f"CAST(NULL AS {left.type}) {operator} CAST(NULL AS {right.type})")
         are_numbers &= right.is_number or right.type is None
-        left = Value("", kind, bits)
+        left = Value("", sql_type, bits)
     if len(pieces) > 2 * _RUN and operators[0] in "+-" and are_numbers:
         runs = [" ".join(pieces[i : i + _RUN]) for i in range(0, len(pieces), _RUN)]
         pieces = [runs[0], *(f"+ (0 {run})" for run in runs[1:])]

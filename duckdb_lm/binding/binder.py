@@ -1,22 +1,24 @@
-"""Binds formulas to a source's columns: each variable gets its SQL and its kind."""
+"""Binds formulas to a source's columns: each variable gets its SQL and its type."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from ..errors import LmError, listing, nearest, shorten
+from ..errors import LmError, listing, nearest, pointing_at, shorten
 from ..formula.coding import with_dummies
 from ..formula.parser import Formula, Sides, parse, split_sides
-from ..formula.tokens import Span, folded, named, tokenize
+from ..formula.tokens import Span, lower_ascii, named, tokenize
 from ..formula.variables import Variable, plain
 from ..model.contrasts import contrast_name
+from ..state.learnt.table import TRANSFORMS
 from ..state.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Reads, Spec, Term, answers_to
 from .covariates import Predictor, find_covariates
-from .expressions import Scale, Translation, translate
+from .expressions import translate
 from .quoting import identifier
 from .scan import Scan
 from .schema import Asking, Question, Schema
 from .sqltypes import FACTORS, Key, Number, as_key, as_number, base, collation_question, presence
+from .translation import NestedScale, Translation
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,17 @@ def expression(span: Span, schema: Schema, partition: tuple[str, ...] = ()) -> _
     return _Expression(found_sql.sql, None, found_sql.columns, found_sql.is_windowed, found_sql)
 
 
+def _check_comments(whole: Span, schema: Schema) -> None:
+    """Refuses `a -- b` if b can be computed, since R would add it and SQL would ignore it."""
+    for comment in whole.comments:
+        try:
+            translate(tokenize(comment.text.lstrip("-")), schema, ())
+        except LmError:
+            continue
+        problem = "This -- could begin a comment or be two minus signs. Write /* a comment */, or a - (-b)."
+        raise pointing_at(whole.source, comment.start, problem)
+
+
 def _weights(request: Request, schema: Schema) -> Span | None:
     if request.weights is None:
         return None
@@ -80,15 +93,16 @@ def parse_formulas(request: Request, schema: Schema, with_response: bool = True)
 
 
 def _parse(sides: Sides, request: Request, schema: Schema, with_response: bool) -> Formula:
+    _check_comments(sides.whole, schema)
     if not sides.has_dot:
-        return parse(sides)
-    taken = {folded(name) for name in (*request.group_by, request.cluster, request.order_by) if name}
+        return parse(sides, TRANSFORMS)
+    taken = {lower_ascii(name) for name in (*request.group_by, request.cluster, request.order_by) if name}
     for span in (sides.left, _weights(request, schema), sides.absorbed):
         if span and span.tokens and with_response and span is not sides.absorbed:
-            taken |= {folded(name) for name in expression(span, schema).columns}
+            taken |= {lower_ascii(name) for name in expression(span, schema).columns}
         elif span:
-            taken |= {folded(token.value) for token in span.tokens if token.is_name}
-    return parse(sides, [name for name in schema.names if folded(name) not in taken])
+            taken |= {lower_ascii(token.value) for token in span.tokens if token.is_name}
+    return parse(sides, TRANSFORMS, [name for name in schema.names if lower_ascii(name) not in taken])
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,9 +125,9 @@ def bind(
     unknown = [each.sql for each in draft.expressions if each.type is None]
     answers = iter((yield Question(source, tuple(f"typeof({sql})" for sql in unknown))) if unknown else ())
     types = tuple(each.type or next(answers) for each in draft.expressions)
-    texts = [each.sql for each, kind in zip(draft.expressions, types, strict=True) if kind == "VARCHAR"]
+    texts = [each.sql for each, sql_type in zip(draft.expressions, types, strict=True) if sql_type == "VARCHAR"]
     answers = iter((yield Question(source, tuple(map(collation_question, texts)))) if texts else ())
-    return _finish(draft, types, tuple(next(answers) if kind == "VARCHAR" else "0000" for kind in types))
+    return _finish(draft, types, tuple(next(answers) if sql_type == "VARCHAR" else "0000" for sql_type in types))
 
 
 @lru_cache(maxsize=64)
@@ -139,6 +153,7 @@ def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_n
     if request.order_by:
         spans.append(named(schema.column(request.order_by, "order_by")[0]))
     if (weights := _weights(request, schema)) and not is_new:
+        _check_comments(weights, schema)
         spans.append(weights)
     return _Draft(request, formulas, schema, variables, [expression(span, schema, partition) for span in spans], is_new)
 
@@ -151,19 +166,21 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     variables: list[Numeric | Factor] = []
     numbers = {}
     levels = {}
-    for i, (((role, _), variable), (bound, kind, collation)) in enumerate(
+    for i, (((role, _), variable), (bound, sql_type, collation)) in enumerate(
         zip(draft.variables.items(), typed, strict=False)
     ):
-        is_factor = variable.is_factor or (base(kind) in FACTORS and not variable.transform and not variable.is_offset)
+        is_factor = variable.is_factor or (
+            base(sql_type) in FACTORS and not variable.transform and not variable.is_offset
+        )
         if is_factor and role in ("predictor", "absorbed"):
-            levels[i] = as_key(bound.sql, kind, collation, is_factor=True)
+            levels[i] = as_key(bound.sql, sql_type, collation, is_factor=True)
             variables.append(replace(_factor(variable, levels[i], request), counted_units=bound.counted_units))
             continue
-        is_ignored = role == "unused" or (draft.is_new and as_number(bound.sql, kind) is None)
-        number = presence(bound.sql, kind) if is_ignored else _number(variable, role, bound, kind)
+        is_ignored = role == "unused" or (draft.is_new and as_number(bound.sql, sql_type) is None)
+        number = presence(bound.sql, sql_type) if is_ignored else _number(variable, role, bound, sql_type)
         has_float = bound.type is None and any(draft.schema.column(name, "")[1] == "FLOAT" for name in bound.columns)
         transform = None if is_ignored else variable.transform
-        rounding = FLOAT_ROUNDING if has_float and kind == "DOUBLE" else number.rounding
+        rounding = FLOAT_ROUNDING if has_float and sql_type == "DOUBLE" else number.rounding
         variables.append(
             Numeric(
                 variable.label,
@@ -176,14 +193,18 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
             )
         )
         numbers[i] = number.sql
-    keys = tuple(as_key(each.sql, kind, order) for _, (each, kind, order) in zip(request.group_by, typed, strict=False))
-    cluster = order = weights = None
+    keys = tuple(
+        as_key(each.sql, sql_type, order) for _, (each, sql_type, order) in zip(request.group_by, typed, strict=False)
+    )
+    cluster = None
+    order = None
+    weights = None
     if request.cluster and not draft.is_new:
-        bound, kind, collation = next(typed)
-        cluster = as_key(bound.sql, kind, collation, is_factor=True)
+        bound, sql_type, collation = next(typed)
+        cluster = as_key(bound.sql, sql_type, collation, is_factor=True)
     if request.order_by:
-        bound, kind, collation = next(typed)
-        order = as_key(bound.sql, kind, collation)
+        bound, sql_type, collation = next(typed)
+        order = as_key(bound.sql, sql_type, collation)
     if (span := _weights(request, draft.schema)) and not draft.is_new:
         weights = _number(plain(span), "weights", *next(typed)[:2]).sql
     place = {name: i for i, name in enumerate(draft.variables)}
@@ -212,7 +233,7 @@ def _with_learnt_scales(bound: _Expression) -> _Expression:
     return replace(bound, sql=bound.translation.learnt_sql) if bound.translation else bound
 
 
-def _with_covariates(scan: Scan, draft: _Draft, types: tuple[str, ...], scales: list[Scale]) -> Scan:
+def _with_covariates(scan: Scan, draft: _Draft, types: tuple[str, ...], scales: list[NestedScale]) -> Scan:
     predictors = {}
     for i, ((role, _), variable) in enumerate(draft.variables.items()):
         if role in ("predictor", "absorbed"):
@@ -227,15 +248,15 @@ def _with_covariates(scan: Scan, draft: _Draft, types: tuple[str, ...], scales: 
     return replace(scan, spec=spec, covariates=tuple(covariates.values()))
 
 
-def _number(variable: Variable, role: str, bound: _Expression, kind: str) -> Number:
-    if number := as_number(bound.sql, kind):
+def _number(variable: Variable, role: str, bound: _Expression, sql_type: str) -> Number:
+    if number := as_number(bound.sql, sql_type):
         return number
     name = shorten(variable.expression.column or variable.expression.text, 60)
-    problem = f"{name} has type {shorten(kind, 60)}, which cannot be in a model. Cast it to a number or to text."
+    problem = f"{name} has type {shorten(sql_type, 60)}, which cannot be in a model. Cast it to a number or to text."
     if role != "predictor" or variable.transform or variable.is_offset:
         place = {"response": "the response", "weights": "a weight"}.get(role, "this")
-        problem = f"{name} has type {shorten(kind, 60)}, but {place} must be a number."
-        if base(kind) == "VARCHAR":
+        problem = f"{name} has type {shorten(sql_type, 60)}, but {place} must be a number."
+        if base(sql_type) == "VARCHAR":
             problem += (
                 f" If it holds numbers, write CAST({name} AS DOUBLE), which shows any value that it cannot read: mend "
                 "those with replace() or nullif(). A CSV file's column is text if it is empty, or has one value such "

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ..errors import LmError, shorten
+from ..formula.sqltext import lexemes
 from .quoting import identifier, literal
 from .schema import Asking, Question, Schema, ask_schema, read_schema
-from .sources import Source, lexemes, read_source
+from .sources import Source, read_source
 
 _MISSING = "['', 'NA', '#N/A']"
 _DIALECT = f"""comment = '', quote = '"', nullstr = {_MISSING}"""
@@ -81,8 +82,8 @@ def _is_hidden(path: str) -> Asking[bool]:
         return (yield from _is_named_as_cte(path))
     # A file has both of these virtual columns. Past anything else, a name binds to the outer list.
     questions = tuple(f"typeof((SELECT {name} FROM {literal(path)}))" for name in ("file_index", "filename"))
-    kinds = yield Question("(SELECT [0] AS file_index, [0] AS filename)", questions)
-    return "INTEGER[]" in kinds
+    sql_types = yield Question("(SELECT [0] AS file_index, [0] AS filename)", questions)
+    return "INTEGER[]" in sql_types
 
 
 def _is_named_as_cte(path: str) -> Asking[bool]:
@@ -91,7 +92,7 @@ def _is_named_as_cte(path: str) -> Asking[bool]:
     text = f"CASE WHEN current_query_id() = {_NO_QUERY} THEN '' ELSE current_query() END"
     named = f"""query('SELECT 0 AS "_' || system.main.hex({text}) || '"')"""
     [name] = (yield from ask_schema(named, "the query")).names
-    words = lexemes(bytes.fromhex(name[1:]).decode().lower())
+    words = [each.text for each in lexemes(bytes.fromhex(name[1:]).decode().lower())]
     names = (identifier(path).lower(), literal(path).lower())
     return any(word in names and following in ("as", "(") for word, following in pairwise(words))
 
@@ -107,7 +108,7 @@ def _columns(path: str) -> Asking[Schema]:
         raise _ragged(path)
     if schema.columns == _NO_COLUMNS:
         raise LmError(f"The file {shorten(path, 200)} is empty.")
-    if not is_glob and all(kind == "VARCHAR" for _, kind in schema.columns):
+    if not is_glob and all(sql_type == "VARCHAR" for _, sql_type in schema.columns):
         rest = yield from _sniff(_reader(path, "skip = 1", "header = false"))
         if len(rest.schema.names) == 1 < len(schema.names):
             raise LmError(f"The file {shorten(path, 200)} has only a header, and no rows.")
@@ -145,7 +146,7 @@ def _unreadable(path: str, error: str) -> Asking[LmError]:
     if (yield from _sniff(_reader(path, _EVERY_ROW, "strict_mode = false"))).error:
         return _ragged(path)
     return LmError(
-        f"{shorten(path, 200)} mixes line ends (CRLF and LF), or has a stray quote. Save it with one kind of line end, "
+        f"{shorten(path, 200)} mixes line ends (CRLF and LF), or has a stray quote. Save it with one sql_type of line end, "
         f"or use {_advice(path, 'strict_mode = false')}."
     )
 
@@ -188,51 +189,51 @@ def _typed_rows(path: str, schema: Schema, layout: list[str]) -> Asking[str]:
     as_text = _reader(path, *options)
     formatted = yield from _formatted_dates(path, schema)
     if formatted:  # only the reader knows their format
-        types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in formatted.items())
+        types = ", ".join(f"{literal(name)}: {literal(sql_type)}" for name, sql_type in formatted.items())
         options.append(f"types = {{{types}}}")
     columns = []
-    for name, kind in schema.columns:
-        value = _formatted_date(path, name, kind, as_text) if name in formatted else _value(path, name, kind)
+    for name, sql_type in schema.columns:
+        value = _formatted_date(path, name, sql_type, as_text) if name in formatted else _value(path, name, sql_type)
         columns.append(f"{value} AS {identifier(name)}")
     return f"(SELECT {', '.join(columns)} FROM {_reader(path, *options)})"
 
 
-def _is_date(kind: str) -> bool:
-    return kind.startswith(("DATE", "TIMESTAMP"))
+def _is_date(sql_type: str) -> bool:
+    return sql_type.startswith(("DATE", "TIMESTAMP"))
 
 
 def _formatted_dates(path: str, schema: Schema) -> Asking[dict[str, str]]:
     """The types of the date columns that a cast cannot read."""
-    dates = {name: kind for name, kind in schema.columns if _is_date(kind)}
+    dates = {name: sql_type for name, sql_type in schema.columns if _is_date(sql_type)}
     if not dates:
         return {}
     iso = yield from _sniff(_reader(path, _header(schema), "dateformat = 'iso'", "timestampformat = 'iso'"))
-    castable = {name for name, kind in iso.schema.columns if _is_date(kind)}
-    return {name: kind for name, kind in dates.items() if name not in castable}
+    castable = {name for name, sql_type in iso.schema.columns if _is_date(sql_type)}
+    return {name: sql_type for name, sql_type in dates.items() if name not in castable}
 
 
-def _value(path: str, name: str, kind: str) -> str:
+def _value(path: str, name: str, sql_type: str) -> str:
     text = f"CAST({identifier(name)} AS VARCHAR)"  # a column from a folder's name has a type already
-    if kind == "VARCHAR":
+    if sql_type == "VARCHAR":
         return f"CASE WHEN system.main.ltrim({text}, ' ') <> '' THEN {text} END"
-    value = f"CAST(CASE WHEN {text} NOT IN {_MISSING} THEN {text} END AS {kind})"
-    if not _is_date(kind):
+    value = f"CAST(CASE WHEN {text} NOT IN {_MISSING} THEN {text} END AS {sql_type})"
+    if not _is_date(sql_type):
         return value
     is_ambiguous = f"system.main.regexp_matches({text}, {literal(_SHORT_YEAR)})"
-    return f"CASE WHEN {is_ambiguous} THEN {_ambiguity(path, name, kind, '%y')} ELSE {value} END"
+    return f"CASE WHEN {is_ambiguous} THEN {_ambiguity(path, name, sql_type, '%y')} ELSE {value} END"
 
 
-def _formatted_date(path: str, name: str, kind: str, as_text: str) -> str:
+def _formatted_date(path: str, name: str, sql_type: str, as_text: str) -> str:
     """DuckDB guesses the order of day and month for each file, so each must have a date that settles it."""
     column = identifier(name)
     settles = f"system.main.regexp_matches(CAST({column} AS VARCHAR), {literal(_UNAMBIGUOUS_DATE)})"
     is_ambiguous = f"EXISTS (SELECT 1 FROM {as_text} GROUP BY file_index HAVING NOT system.main.bool_or({settles}))"
-    return f"CASE WHEN {is_ambiguous} THEN {_ambiguity(path, name, kind, '%Y')} ELSE {column} END"
+    return f"CASE WHEN {is_ambiguous} THEN {_ambiguity(path, name, sql_type, '%Y')} ELSE {column} END"
 
 
-def _ambiguity(path: str, name: str, kind: str, year: str) -> str:
+def _ambiguity(path: str, name: str, sql_type: str, year: str) -> str:
     """SQL that fails, so that the column is refused only where it is read."""
-    option = f"dateformat = '%d/%m/{year}'" if kind == "DATE" else f"timestampformat = '%d/%m/{year} %H:%M:%S'"
+    option = f"dateformat = '%d/%m/{year}'" if sql_type == "DATE" else f"timestampformat = '%d/%m/{year} %H:%M:%S'"
     message = (
         f"The dates in column {shorten(name)} are ambiguous: more than one order of day, month and year may fit. "
         f"Say which, as in {_advice(path, option)}."

@@ -14,15 +14,15 @@ from .sqltypes import as_key, base
 _MATCHED_BY_LABEL = ("TIMESTAMP", "INTERVAL", "DECIMAL")  # as keys, these have other labels than `label_of` gives
 
 
-def label_of(sql: str, kind: str) -> str:
+def label_of(sql: str, sql_type: str) -> str:
     """SQL for a value's name as a level. Equal values of two types share it: 4 and 4.0, a day and its midnight."""
     text = f"CAST({sql} AS VARCHAR)"
-    if kind == "BOOLEAN":
+    if sql_type == "BOOLEAN":
         return f"system.main.upper({text})"
-    if base(kind) in ("DOUBLE", "FLOAT", "DECIMAL"):
+    if base(sql_type) in ("DOUBLE", "FLOAT", "DECIMAL"):
         trimmed = rf"system.main.regexp_replace({text}, '\.0*$|(\.\d*[1-9])0+$', '\1')"
         return f"nullif({trimmed}, 'nan')"
-    if base(kind) == "TIMESTAMP":
+    if base(sql_type) == "TIMESTAMP":
         return f"system.main.regexp_replace({text}, ' 00:00:00$', '')"
     return text
 

@@ -1,22 +1,23 @@
 """The SQL that computes a formula's variables from covariates, on the reference grid of marginal means."""
 
 import itertools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..errors import LmError
 from ..formula.parser import Formula
-from ..formula.tokens import folded, tokenize
+from ..formula.sqltext import lexemes
+from ..formula.tokens import lower_ascii, tokenize
 from ..formula.variables import Variable
 from ..state.spec import Covariate, Factor, Numeric, Spec
 from .builtins import builtins, type_of
 from .covariates import held_type
-from .expressions import Translation, translate
+from .expressions import translate
 from .quoting import identifier
 from .scan import Scan
 from .schema import Schema
 from .sqltypes import FACTORS, Key, as_key, as_number, base
+from .translation import Translation
 
 _MICROSECONDS = "CAST({} * 1e6 AS BIGINT)"
 # A covariate in its own type, from its number. A mean date is not a whole day, so it is a timestamp.
@@ -31,11 +32,8 @@ _RESTORED = {
 _CONSTANTS = {"pi", "na", "inf", "true", "false", "null"}
 # These give something else for 5.0 than for 5, and a mean is a DOUBLE.
 _OF_WHOLE_NUMBERS = {"//", "divide", "||", "concat", "concat_ws", "varchar", "text", "string", "as.character"}
-_TEXT = r"'(?:[^']|'')*'"
-_DATE_OR_NAME = re.compile(
-    rf"""(?P<date>\bDATE\s*{_TEXT}|{_TEXT}\s*::\s*DATE\b|CAST\(\s*{_TEXT} AS DATE\s*\))|{_TEXT}|"(?:[^"]|"")*\"""",
-    re.IGNORECASE,
-)
+# The spellings of a constant date, with ' for its string.
+_DATE_CONSTANTS = (["date", "'"], ["'", "::", "date"], ["cast", "(", "'", "as", "date", ")"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +67,7 @@ class _Found:
 
 def assumed_schema(formula: str, types: dict[str, str]) -> Schema:
     """For a stored model: any name in its formula may be a column, and is a number unless `types` has it."""
-    names = {folded(token.value): token.value for token in tokenize(formula).tokens if token.is_name}
+    names = {lower_ascii(token.value): token.value for token in tokenize(formula).tokens if token.is_name}
     columns = (
         (name, types.get(key, "DOUBLE"))
         for key, name in names.items()
@@ -80,15 +78,17 @@ def assumed_schema(formula: str, types: dict[str, str]) -> Schema:
 
 def bind_grid(formula: Formula, schema: Schema, set_names: Sequence[str], fitted: Spec | None) -> Grid:
     """`set_names` are those in `at`. Only `fitted` can say what a user's macro returns."""
-    held = Schema(tuple((name, "DOUBLE" if held_type(kind) == "DOUBLE" else kind) for name, kind in schema.columns))
-    is_set = set(map(folded, set_names))
+    held = Schema(
+        tuple((name, "DOUBLE" if held_type(sql_type) == "DOUBLE" else sql_type) for name, sql_type in schema.columns)
+    )
+    is_set = set(map(lower_ascii, set_names))
     used = {i for term in formula.terms for i in term}
     found = _Found()
     for i, variable in enumerate(formula.variables):
         span = variable.expression
         is_needed = span.column is None
         if variable.is_factor:
-            is_needed = any(token.is_name and folded(token.value) in is_set for token in span.tokens)
+            is_needed = any(token.is_name and lower_ascii(token.value) in is_set for token in span.tokens)
         if is_needed and (i in used or variable.is_offset):
             try:
                 translation = translate(span, held, ())
@@ -110,18 +110,18 @@ def _add(found: _Found, variable: Variable, translation: Translation, schema: Sc
     sql = translation.grid_sql
     if fitted is None:  # a type may be wrongly assumed, and the variable then goes unused
         sql = f"TRY({sql})"
-    kind = type_of(sql, tuple((name, covariate.type) for name, covariate in columns.items()))
-    if kind is None:
-        kind = _type_of_macro(variable, fitted)
+    sql_type = type_of(sql, tuple((name, covariate.type) for name, covariate in columns.items()))
+    if sql_type is None:
+        sql_type = _type_of_macro(variable, fitted)
     elif any(covariate.type == "DATE" for covariate in columns.values()):
-        sql, kind = _with_fractional_dates(sql, kind, columns, variable)
-    if kind is None:
+        sql, sql_type = _with_fractional_dates(sql, sql_type, columns, variable)
+    if sql_type is None:
         return
     place = len(found.variables)
-    if variable.is_factor or (base(kind) in FACTORS and not variable.transform and not variable.is_offset):
-        found.levels[place] = key = as_key(sql, kind, is_factor=True)
+    if variable.is_factor or (base(sql_type) in FACTORS and not variable.transform and not variable.is_offset):
+        found.levels[place] = key = as_key(sql, sql_type, is_factor=True)
         found.variables.append(Factor(variable.label, variable.key, key.type))
-    elif number := as_number(sql, kind):
+    elif number := as_number(sql, sql_type):
         found.numbers[place] = f"CAST({number.sql} AS DOUBLE)"
         found.variables.append(Numeric(variable.label, variable.key))
     else:
@@ -133,7 +133,7 @@ def _add(found: _Found, variable: Variable, translation: Translation, schema: Sc
 def _columns(translation: Translation, schema: Schema) -> dict[str, Covariate]:
     """The covariates in a variable's SQL, by the names that it gives them."""
     columns = {
-        name: Covariate(folded(name), held_type(schema.column(name, "")[1]) or "")
+        name: Covariate(lower_ascii(name), held_type(schema.column(name, "")[1]) or "")
         for name in sorted(translation.grid_columns)
     }
     columns |= {each.column: Covariate(each.key, held_type(each.type) or "") for each in translation.windows}
@@ -159,23 +159,45 @@ def _in_days(name: str) -> str:
 
 
 def _with_fractional_dates(
-    sql: str, kind: str, columns: dict[str, Covariate], variable: Variable
+    sql: str, sql_type: str, columns: dict[str, Covariate], variable: Variable
 ) -> tuple[str, str | None]:
     """Arithmetic on dates is done on numbers of days, as in R. Functions of dates take timestamps."""
     dates = [name for name, covariate in columns.items() if covariate.type == "DATE"]
-    renamed = {identifier(name): identifier(_in_days(name)) for name in dates}
     types = {name: covariate.type for name, covariate in columns.items()}
-
-    def in_days(piece: re.Match[str]) -> str:
-        return f"CAST({piece[0]} - DATE '1970-01-01' AS DOUBLE)" if piece["date"] else renamed.get(piece[0], piece[0])
-
-    rest = _DATE_OR_NAME.sub(lambda piece: "" if piece["date"] or piece[0][0] == '"' else piece[0], sql)
-    if not re.search(r"'|\b(date|timestamp\w*)\b", rest, re.IGNORECASE) and not variable.is_factor:
-        arithmetic = _DATE_OR_NAME.sub(in_days, sql)
+    if not variable.is_factor and (arithmetic := _on_days(sql, dates)):
         own = type_of(arithmetic, (*types.items(), *((_in_days(name), "DOUBLE") for name in dates)))
-        if own and (own == kind or ((kind == "DATE" or held_type(kind) == "DOUBLE") and held_type(own) == "DOUBLE")):
+        if own and (
+            own == sql_type or ((sql_type == "DATE" or held_type(sql_type) == "DOUBLE") and held_type(own) == "DOUBLE")
+        ):
             return arithmetic, own
     own = type_of(sql, tuple((types | dict.fromkeys(dates, "TIMESTAMP")).items()))
-    if variable.is_factor and kind == "DATE" and own:
-        return f"CAST({sql} AS DATE)", kind
-    return sql, kind if own == kind else None
+    if variable.is_factor and sql_type == "DATE" and own:
+        return f"CAST({sql} AS DATE)", sql_type
+    return sql, sql_type if own == sql_type else None
+
+
+def _on_days(sql: str, dates: Sequence[str]) -> str | None:
+    """The SQL with each date as a number of days, or None if it has other text or times.
+
+    `"d" - DATE '2020-01-01'` becomes `"_lm_days_d" - CAST(DATE '2020-01-01' - DATE '1970-01-01' AS DOUBLE)`.
+    """
+    found = lexemes(sql)
+    words = ["'" if each.kind == "string" else each.text.lower() for each in found]
+    pieces = []
+    copied = 0  # characters
+    at = 0
+    while at < len(found):
+        first = found[at]
+        length = next((len(each) for each in _DATE_CONSTANTS if words[at : at + len(each)] == each), 0)
+        end = found[at + max(length, 1) - 1].end
+        text = sql[first.start : end]
+        if length:
+            text = f"CAST({text} - DATE '1970-01-01' AS DOUBLE)"
+        elif first.kind == "quoted" and first.value in dates:
+            text = identifier(_in_days(first.value))
+        elif words[at] in ("'", "date") or words[at].startswith("timestamp"):
+            return None
+        pieces += [sql[copied : first.start], text]
+        copied = end
+        at += max(length, 1)
+    return "".join(pieces)

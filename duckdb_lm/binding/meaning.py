@@ -5,11 +5,9 @@ from collections.abc import Iterator, Sequence
 from ..errors import LmError, shorten
 from ..formula.parser import Formula
 from ..formula.tokens import Span, tokenize
-from ..formula.variables import Variable, read_transform
+from ..formula.variables import Variable
+from ..state.learnt.scale import Scale
 from .schema import Schema
-
-_SCALE = "Use the variable unscaled, or give the constants, as in scale(x, center = 10, scale = 2)."
-_POLY = "Use poly(x, k, raw = TRUE), which fits the same curve."
 
 
 def refuse_learnt_terms(formula: Formula, weights: str | None, schema: Schema) -> None:
@@ -17,11 +15,11 @@ def refuse_learnt_terms(formula: Formula, weights: str | None, schema: Schema) -
     spans = [tokenize(weights)] if weights and not schema.get(weights) else []
     for variable in _variables(formula):
         if variable.transform and variable.transform.is_learnt:
-            raise _learnt(variable.label, _POLY if variable.transform.name == "poly" else _SCALE)
+            raise _learnt(variable.label, variable.transform.rolling_advice)
         spans.append(variable.expression)
-    for call in (call for span in spans for call in _calls(span, ["scale"])):
-        if read_transform(call)[1].is_learnt:
-            raise _learnt(call.text, _SCALE)
+    for call in (call for span in spans for call in _calls(span, [Scale.function])):
+        if Scale.read(call)[1].is_learnt:
+            raise _learnt(call.text, Scale.rolling_advice)
 
 
 def _learnt(label: str, advice: str) -> LmError:

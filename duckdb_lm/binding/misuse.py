@@ -11,7 +11,6 @@ from .schema import Schema
 
 SHIFTS = ("lag", "lead")
 RANKS = ("rank", "dense_rank", "rank_dense", "row_number", "ntile", "percent_rank", "cume_dist")
-_OWN_NAMES = {"log": ("base",), "scale": ("center", "scale")}
 
 
 def check_call(call: Node, whole: Span, schema: Schema, local_names: Collection[str]) -> None:
@@ -40,7 +39,7 @@ def check_call(call: Node, whole: Span, schema: Schema, local_names: Collection[
         label = argument.tokens[0].value
         first = label.split(".")[0]
         is_known = schema.get(label) or schema.get(first) or first.lower() in local_names
-        if not is_known and label.lower() not in _OWN_NAMES.get(name, ()):
+        if not is_known and label.lower() not in rfunctions.NAMED_ARGUMENTS.get(name, ()):
             raise argument.error(f"{written}() has no argument {shorten(label, 40)} here. {_without_names(label)}")
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from ..formula.syntax import LAG_EXAMPLE, PANEL_ADVICE
+from ..state.learnt.scale import Scale
+from ..state.learnt.table import TRANSFORMS
 
 _MOST_REPEATS = 4
 
@@ -16,12 +18,12 @@ def _log1p(x: str) -> str:
     return f"CASE WHEN {rounded} IN (1, 'inf'::DOUBLE) THEN {x} ELSE {_log(rounded)} * ({x} / ({rounded} - 1)) END"
 
 
-def without_nan(x: str, kind: str | None) -> str:
-    """NULL for NaN, which DuckDB takes for the largest number. `kind` is FLOAT, DOUBLE, or None if it is unknown."""
+def without_nan(x: str, sql_type: str | None) -> str:
+    """NULL for NaN, which DuckDB takes for the largest number. `sql_type` is FLOAT, DOUBLE, or None if unknown."""
     if x.count("'nan'") > _MOST_REPEATS:  # a lambda is slower, but nesting it does not double the SQL
-        return f"list_transform([{x}], lambda _lm_value: {without_nan('_lm_value', kind)})[1]"
-    if kind:
-        return f"nullif({x}, 'nan'::{kind})"
+        return f"list_transform([{x}], lambda _lm_value: {without_nan('_lm_value', sql_type)})[1]"
+    if sql_type:
+        return f"nullif({x}, 'nan'::{sql_type})"
     is_nan = f"typeof({x}) IN ('FLOAT', 'DOUBLE') AND TRY_CAST({x} AS DOUBLE) = 'nan'"
     return f"CASE WHEN {is_nan} THEN NULL ELSE {x} END"
 
@@ -89,13 +91,15 @@ OF_ANYTHING: dict[str, Callable[..., str]] = {
     "is.na": _is_missing,
     "as.character": lambda x: f"CAST({x} AS VARCHAR)",
 }
+NAMED_ARGUMENTS = {"log": ("base",), Scale.function: Scale.arguments[1:]}
 AGGREGATES = ("sd", "var", "iqr")
 
 _SPLINE = "For a curve use poly(x, 3), and for a line that bends at 10, x + pmax(x - 10, 0)."
 _ALONE = "It must stand alone as a predictor, not inside an expression or as the response."
 ADVICE = {
-    **dict.fromkeys(("factor", "as.factor", "ordered", "as.ordered", "relevel", "poly", "offset"), _ALONE),
+    **dict.fromkeys(("factor", "as.factor", "ordered", "as.ordered", "relevel", "offset"), _ALONE),
     **dict.fromkeys(("ns", "bs", "s"), _SPLINE),
+    **{name: _ALONE for name, transform in TRANSFORMS.items() if not transform.is_rescaling},
     "as.integer": "Write trunc(x) for a number, and as.numeric(x) for a condition or a date.",
     "as.date": "Write x::DATE.",
     "cut": "Write factor(ceil(x / 10)), or I(CASE WHEN x <= 10 THEN 'low' WHEN x > 10 THEN 'high' END).",

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from ..errors import LmError, nearest, shorten
 from ..formula.lookalikes import stata_spelling
+from ..formula.sqltext import lexemes
 
 T = TypeVar("T")
 
@@ -23,8 +24,6 @@ class Question:
 Asking = Generator[Question, list[str], T]
 
 ALL_TYPES = "typeof(struct_pack(*COLUMNS(*)))"
-_PIECE = re.compile(r""""(?:[^"]|"")*"|'(?:[^']|'')*'|[(),]""")
-_FIELD = re.compile(r"""\s*(?:"((?:[^"]|"")*)"|(\S+)) (.*)""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Schema:
 
     @cached_property
     def _by_name(self) -> dict[str, tuple[str, str]]:
-        return {name.lower(): (name, kind) for name, kind in self.columns} | {
+        return {name.lower(): (name, sql_type) for name, sql_type in self.columns} | {
             column[0]: column for column in self.columns
         }
 
@@ -73,17 +72,18 @@ def ask_schema(source: str, role: str) -> Asking[Schema]:
 @lru_cache(maxsize=64)
 def read_schema(struct_type: str, role: str) -> Schema:
     """From `STRUCT(a INTEGER, "b c" DECIMAL(5,2))`. duckdb.sqltype would need a connection, which may be busy."""
-    body = struct_type[len("STRUCT(") : -1] + ","
+    inside = lexemes(struct_type)[2:]
     fields = []
     depth = 0
-    start = 0
-    for piece in _PIECE.finditer(body):
-        depth += {"(": 1, ")": -1}.get(piece[0], 0)
-        if piece[0] == "," and depth == 0 and (field := _FIELD.fullmatch(body, start, piece.start())):
-            fields.append((field[2] or field[1].replace('""', '"'), field[3]))
-            start = piece.end()
+    name = 0  # where the field begins
+    for at, lexeme in enumerate(inside):
+        if depth == 0 and lexeme.text in (",", ")"):
+            fields.append((inside[name].value, struct_type[inside[name + 1].start : lexeme.start]))
+            name = at + 1
+        depth += {"(": 1, ")": -1}.get(lexeme.text, 0)
     return Schema(tuple(fields), role)
 
 
-def enum_labels(kind: str) -> tuple[str, ...]:
-    return tuple(piece[1:-1].replace("''", "'") for piece in _PIECE.findall(kind) if piece[0] == "'")
+@lru_cache(maxsize=16)
+def enum_labels(sql_type: str) -> tuple[str, ...]:
+    return tuple(each.value for each in lexemes(sql_type) if each.kind == "string")

@@ -2,16 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
-
-import duckdb
+from itertools import accumulate
 
 from ..errors import LmError, shorten
+from ..formula.sqltext import Lexeme, lexemes
 from .quoting import identifier, literal
 
 _PART = r'"(?:[^"]|"")+"|[^."]+'
 _QUERY = re.compile(r"\(|(?:select|from|with|values|table|pivot|unpivot|summarize)(?:[\s(*'\"]|/\*|--)", re.IGNORECASE)
-_CALL = re.compile(r"\s*\w+\s*\(.*\)\s*", re.DOTALL)
 _FILE = re.compile(
     r".*\.(parquet|csv|tsv|txt|json|jsonl|ndjson|xlsx)(\.gz|\.zst)?(\?.*)?|.*[/\\*].*", re.IGNORECASE | re.DOTALL
 )
@@ -29,28 +27,15 @@ class Source:
         return self.csv_path is not None
 
 
-def _tokens(sql: str) -> list[tuple[int, str]]:
-    """Where each of DuckDB's tokens starts, and its text. Comments are left out."""
-    encoded = sql.encode()  # DuckDB counts bytes
-    found = [*duckdb.tokenize(sql), (len(encoded), None)]
-    tokens = []
-    position = len(encoded[: found[0][0]].decode())
-    for (start, kind), (end, _) in pairwise(found):
-        text = encoded[start:end].decode()
-        if kind != duckdb.token_type.comment:
-            tokens.append((position, text.rstrip()))
-        position += len(text)
-    return tokens
+def _starts_as_query(text: str, found: list[Lexeme]) -> bool:
+    return bool(found) and _QUERY.match(text, found[0].start) is not None
 
 
-def lexemes(sql: str) -> list[str]:
-    """The words, quoted texts and symbols of some SQL, without its comments."""
-    return [text for _, text in _tokens(sql)]
-
-
-def _starts_as_query(text: str) -> bool:
-    tokens = _tokens(text)
-    return bool(tokens) and _QUERY.match(text, tokens[0][0]) is not None
+def _is_call(text: str, found: list[Lexeme], looks_like_path: bool) -> bool:
+    """As `range(3)` is. A bracket at the very end counts even in an open quote, which is then reported."""
+    if len(found) < 3 or found[0].kind != "name" or found[1].text != "(":
+        return False
+    return text.rstrip().endswith(")") or (found[-1].text == ")" and not looks_like_path)
 
 
 def read_source(text: object, argument: str) -> Source:
@@ -63,9 +48,11 @@ def read_source(text: object, argument: str) -> Source:
     is_name = re.fullmatch(rf"(?:{_PART})(?:\.(?:{_PART})){{0,2}}", text) is not None
     is_file = _FILE.fullmatch(text) is not None and not (is_name and '"' in text)
     looks_like_path = is_file and re.search(r"\.\w+$", text) and not re.search(r"(?i)\bfrom\s", text)
-    if (_starts_as_query(text) and not looks_like_path) or _CALL.fullmatch(text):
+    found = lexemes(text)
+    is_query = _starts_as_query(text, found)
+    if (is_query and not looks_like_path) or _is_call(text, found, bool(looks_like_path)):
         query = _one_query(text, argument)
-        return Source(f"({query}\n)" if _starts_as_query(text) else f"(FROM {query}\n)")
+        return Source(f"({query}\n)" if is_query else f"(FROM {query}\n)")
     if not is_file and re.search(r"(?i)\swhere\s.*[<>=]", text) and not text.startswith('"'):
         raise LmError(f"{argument} is neither a name nor a query. Begin a query with FROM: {shorten('FROM ' + text)}")
     if is_file:
@@ -76,13 +63,12 @@ def read_source(text: object, argument: str) -> Source:
 
 def _one_query(text: str, argument: str) -> str:
     """The query goes inside brackets, so it must not close them."""
-    *tokens, last = _tokens(f"{text}\n)") or [(0, "")]
-    is_closed = last == (len(text) + 1, ")")  # or else an open quote or comment took the bracket
-    while tokens and tokens[-1][1] == ";":
-        tokens.pop()
-    words = [word for _, word in tokens]
+    *found, last = lexemes(f"{text}\n)") or [Lexeme("symbol", "", 0)]
+    is_closed = last.start == len(text) + 1  # or else an open quote or comment took the bracket
+    while found and found[-1].text == ";":
+        found.pop()
+    words = [each.text for each in found]
     depths = list(accumulate({"(": 1, ")": -1}.get(word, 0) for word in words))
     if is_closed and words and ";" not in words and min(depths) >= 0 and depths[-1] == 0:
-        start, word = tokens[-1]
-        return text[: start + len(word)]  # less any last semicolon and comment
+        return text[: found[-1].end]  # less any last semicolon and comment
     raise LmError(f"{argument} must be a single query with balanced brackets and quotes, not: {shorten(text)}")

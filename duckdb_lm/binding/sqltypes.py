@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import LmError, shorten
+from ..formula.sqltext import lexemes
 from ..state.spec import DOUBLE_ROUNDING, FLOAT_ROUNDING, INTEGER_ROUNDING, KeyType
 from .schema import enum_labels
 
@@ -19,7 +20,7 @@ _ZONED = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
 _UNITS = {"DATE": "days", "TIMESTAMP": "seconds", "TIME": "time of day", "INTERVAL": "duration"}
 
 # What a collation does shows only in how constants of the column's type compare.
-_FOLDS = (
+_COLLATIONS = (
     ("'a'", "= 'A'", "lower"),
     ("chr(233)", "= 'e'", "strip_accents"),
     ("chr(233)", "= 'e' || chr(769)", "nfc_normalize"),
@@ -27,11 +28,11 @@ _FOLDS = (
 _IN_A_LOCALE = ("'_'", "< '1'")
 
 
-def base(kind: str) -> str:
+def base(sql_type: str) -> str:
     """The type's name without its details: DECIMAL, TIMESTAMP, ENUM, STRUCT, LIST."""
-    if kind == "TIMESTAMPTZ_NS":
+    if sql_type == "TIMESTAMPTZ_NS":
         return "TIMESTAMP"
-    return "LIST" if kind.endswith("]") else re.split(r"[ (_]", kind, maxsplit=1)[0]
+    return "LIST" if sql_type.endswith("]") else re.split(r"[ (_]", sql_type, maxsplit=1)[0]
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ def computed(boolean: str) -> str:
     return f"(({boolean}) > false)"
 
 
-def as_number(sql: str, kind: str) -> Number | None:
-    name = base(kind)
+def as_number(sql: str, sql_type: str) -> Number | None:
+    name = base(sql_type)
     if name in NUMBERS or name == "BOOLEAN":
         rounding = {"FLOAT": FLOAT_ROUNDING, "DOUBLE": DOUBLE_ROUNDING, "DECIMAL": DOUBLE_ROUNDING}.get(
             name, INTEGER_ROUNDING
@@ -57,27 +58,27 @@ def as_number(sql: str, kind: str) -> Number | None:
     if name not in TIMES:
         return None
     value = f"system.main.epoch({sql})" + " / 86400" * (name == "DATE")
-    if kind.endswith("_NS"):
+    if sql_type.endswith("_NS"):
         value = f"system.main.epoch_ns({sql}) // 1000000000 + system.main.epoch_ns({sql}) % 1000000000 / 1e9"
     if name in ("DATE", "TIMESTAMP"):
-        ends = f"CAST('infinity' AS {kind}), CAST('-infinity' AS {kind})"  # isinf() lacks TIMESTAMPTZ_NS
+        ends = f"CAST('infinity' AS {sql_type}), CAST('-infinity' AS {sql_type})"  # isinf() lacks TIMESTAMPTZ_NS
         value = f"CASE WHEN {sql} IN ({ends}) THEN 'inf'::DOUBLE ELSE {value} END"
-    return Number(value, "zoned seconds" if kind in _ZONED else _UNITS[name], INTEGER_ROUNDING)
+    return Number(value, "zoned seconds" if sql_type in _ZONED else _UNITS[name], INTEGER_ROUNDING)
 
 
-def ticks(sql: str, kind: str) -> str:
+def ticks(sql: str, sql_type: str) -> str:
     """A date or timestamp as an integer that keeps all its digits, or NULL if it is infinite."""
-    return f"system.main.epoch_{'ns' if kind.endswith('_NS') else 'us'}({sql})"
+    return f"system.main.epoch_{'ns' if sql_type.endswith('_NS') else 'us'}({sql})"
 
 
-def presence(sql: str, kind: str) -> Number:
+def presence(sql: str, sql_type: str) -> Number:
     """Zero, or NULL where the value is missing."""
-    missing = f"{sql} IS NULL" + f" OR {sql} = 'nan'" * (kind in ("FLOAT", "DOUBLE"))
+    missing = f"{sql} IS NULL" + f" OR {sql} = 'nan'" * (sql_type in ("FLOAT", "DOUBLE"))
     return Number(f"CASE WHEN {missing} THEN NULL ELSE 0e0 END", "unused", 0.0)
 
 
 def collation_question(sql: str) -> str:
-    tests = [fold[:2] for fold in _FOLDS] + [_IN_A_LOCALE]
+    tests = [collation[:2] for collation in _COLLATIONS] + [_IN_A_LOCALE]
     return " || ".join(f"(cast_to_type({value}, {sql}) {test})::INT::VARCHAR" for value, test in tests)
 
 
@@ -115,10 +116,10 @@ class Key:
         return f"CASE {sql} {ends} ELSE {finite} END"
 
 
-def check_unitable(name: str, kinds: Sequence[str]) -> None:
+def check_unitable(name: str, sql_types: Sequence[str]) -> None:
     """Refuses keys that a UNION would not match as `=` does: it casts to text, where `=` casts from it."""
-    texts = [kind for kind in kinds if base(kind) in ("VARCHAR", "ENUM")]
-    others = [kind for kind in kinds if kind not in (*texts, '"NULL"')]
+    texts = [sql_type for sql_type in sql_types if base(sql_type) in ("VARCHAR", "ENUM")]
+    others = [sql_type for sql_type in sql_types if sql_type not in (*texts, '"NULL"')]
     if texts and others:
         raise LmError(
             f"These models cannot be merged: the key {shorten(name)} is {shorten(texts[0])} in one "
@@ -127,42 +128,42 @@ def check_unitable(name: str, kinds: Sequence[str]) -> None:
         )
 
 
-def as_key(sql: str, kind: str, collation: str = "0000", is_factor: bool = False) -> Key:
+def as_key(sql: str, sql_type: str, collation: str = "0000", is_factor: bool = False) -> Key:
     """Equal and ordered as GROUP BY and ORDER BY have it. `collation` answers `collation_question`."""
-    name = base(kind)
+    name = base(sql_type)
     text = f"CAST({sql} AS VARCHAR)"
 
     def key(family: str, *columns: str, detail: str = "") -> Key:
-        return Key(columns, KeyType(family, detail, enum_labels(kind) if family == "enum" else ()), kind)
+        return Key(columns, KeyType(family, detail, enum_labels(sql_type) if family == "enum" else ()), sql_type)
 
     if name in (*NARROW, "BIGINT", '"NULL"'):
         return key("integer", sql if name in SIGNED else f"CAST({sql} AS BIGINT)")
     if name == "BOOLEAN":
         return key("boolean", f"CAST({computed(sql)} AS TINYINT)")
-    if name in ("DOUBLE", "FLOAT") or (name == "DECIMAL" and int(re.findall(r"\d+", kind)[0]) <= 15):
+    if name in ("DOUBLE", "FLOAT") or (name == "DECIMAL" and int(lexemes(sql_type)[2].text) <= 15):
         # Through text, the FLOAT 0.1 is named 0.1.
         real = f"CAST({text if name == 'FLOAT' and is_factor else sql} AS DOUBLE)"
         return key("real", f"CASE WHEN {real} <> 'nan' THEN {real} END" if is_factor else real, detail=name)
     if name == "DATE":
         return key("date", sql)
-    if kind in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE") and not is_factor:  # as levels, DuckDB spells them
-        return key("timestamp", sql, detail=kind)
+    if sql_type in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE") and not is_factor:  # as levels, DuckDB spells them
+        return key("timestamp", sql, detail=sql_type)
     if name == "ENUM":
         return key(
             "enum",
             f"CAST(system.main.enum_code({sql}) AS INTEGER)",
-            detail=hashlib.sha256(kind.encode()).hexdigest()[:16],
+            detail=hashlib.sha256(sql_type.encode()).hexdigest()[:16],
         )
     if name == "UUID" or (name == "VARCHAR" and collation == "0000"):
         return key("text", text if name == "UUID" else sql, detail=name)
-    detail = collation if name == "VARCHAR" else kind
+    detail = collation if name == "VARCHAR" else sql_type
     # SQL cannot name a locale's collation or one inside a nested type, so there only a window can apply it.
-    if collation[-1] == "1" or (name in ("LIST", "STRUCT", "TUPLE", "MAP") and re.search("VARCHAR|INTERVAL", kind)):
+    if collation[-1] == "1" or (name in ("LIST", "STRUCT", "TUPLE", "MAP") and re.search("VARCHAR|INTERVAL", sql_type)):
         rank = f"create_sort_key(dense_rank() OVER (ORDER BY {sql} ASC NULLS LAST), 'ASC NULLS LAST')"
         return key("ranked", f"CASE WHEN {sql} IS NOT NULL THEN {rank} END", text, detail=detail)
-    folded = f"system.main.normalized_interval({sql})" if name == "INTERVAL" else sql
-    for applies, (_, _, function) in zip(collation, _FOLDS, strict=False):
-        folded = f"system.main.{function}({folded})" if applies == "1" else folded
+    comparable = f"system.main.normalized_interval({sql})" if name == "INTERVAL" else sql
+    for applies, (_, _, function) in zip(collation, _COLLATIONS, strict=False):
+        comparable = f"system.main.{function}({comparable})" if applies == "1" else comparable
     if name != "VARCHAR":
-        folded = f"CASE WHEN {sql} IS NOT NULL THEN system.main.create_sort_key({folded}, 'ASC NULLS LAST') END"
-    return key("sorted", folded, text, detail=detail)
+        comparable = f"CASE WHEN {sql} IS NOT NULL THEN system.main.create_sort_key({comparable}, 'ASC NULLS LAST') END"
+    return key("sorted", comparable, text, detail=detail)

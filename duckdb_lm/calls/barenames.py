@@ -5,17 +5,15 @@ arrives as 'zip', and `weights := coalesce(own, usual)` as 'own'. Building a lis
 formula or a query from a name that the user's macro was given, does mean what it says.
 """
 
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from ..binding.builtins import builtins, parse_tree, tree_text
+from ..binding.builtins import USER_KEYWORDS, builtins, is_value_keyword
 from ..binding.quoting import literal
 from ..binding.schema import Asking, ask_schema
 from ..errors import LmError, shorten
-
-Tree = dict[str, Any]
+from ..formula.sqltext import Tree, lexemes, parse_tree, tree_text
 
 _KEYS = ("group_by", "cluster", "order_by")
 _FACTORS = ("factor", "factors", "within")
@@ -26,15 +24,29 @@ _LISTS = (
 _JOINS = ("||", "concat", "concat_ws")
 _TEMPLATES = ("format", "printf", "replace")
 _CHOICES = ("operator_coalesce", "ifnull", "nullif", "if", "case_expr", "operator_is_null", "operator_is_not_null")
-_VALUE_KEYWORDS = re.compile(r"current_\w+|localtime(stamp)?|(session_)?user", re.IGNORECASE)
-_CONSTANTS = re.compile(r"'[^']*'|struct_pack|list_value|NULL|CAST|AS [A-Z]+|[-\d.,()\[\] ]+")
+_IN_CONSTANTS = ("struct_pack", "list_value", "NULL", "CAST", "AS")
 
 
 def check_bare_names(bound: str, query: str) -> Asking[None]:
     """`bound` is the arguments' SQL once DuckDB has made strings of the names. It omits a COLLATE."""
-    if _CONSTANTS.sub("", bound) or "' AS " in bound or "collate" in query.lower():
+    if not _is_constant(bound) or "collate" in query.lower():
         [written] = (yield from ask_schema("_lm_written", "the arguments")).names
         _check(written, bound)
+
+
+@lru_cache(maxsize=64)
+def _is_constant(bound: str) -> bool:
+    """Whether it only lists values. A cast of a string does not count, since that may have been a name."""
+    before = None
+    for lexeme in lexemes(bound):
+        if lexeme.text == "AS" and before and before.kind == "string":
+            return False
+        is_type = before is not None and before.text == "AS" and lexeme.kind == "name" and lexeme.text.isupper()
+        is_punctuation = not lexeme.text.strip("-.,()[]")
+        if not (lexeme.kind in ("string", "number") or lexeme.text in _IN_CONSTANTS or is_type or is_punctuation):
+            return False
+        before = lexeme
+    return True
 
 
 @lru_cache(maxsize=64)
@@ -62,7 +74,7 @@ def _has_names(tree: Tree, bound: str, parameters: frozenset[str] = frozenset())
     """`parameters` are those of the lambdas around it."""
     if tree["class"] == "COLUMN_REF":
         name = tree["column_names"][0]
-        return name.lower() not in parameters and not _VALUE_KEYWORDS.fullmatch(name)
+        return name.lower() not in (*parameters, *USER_KEYWORDS) and not is_value_keyword(name)
     if tree["class"] == "LAMBDA" and tree["syntax_type"] == "LAMBDA_KEYWORD":
         names = [tree["lhs"], *_children(tree["lhs"])]
         parameters |= {each["column_names"][0].lower() for each in names if each["class"] == "COLUMN_REF"}

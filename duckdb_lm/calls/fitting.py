@@ -11,13 +11,14 @@ from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
 from ..errors import LmError
 from ..inference.covariance.scores import Scores
-from ..model.accumulator import Accumulator, Learner
+from ..model.accumulator import Accumulator
 from ..model.fit import Fit
 from ..model.projector import Projector
+from ..state.learnt.learner import Learner, count_passes
 from ..state.textcheck import check_keys
 from .call import Call, Keys, Models
 from .stored import as_requested, bind_models, loading, model_keys
-from .work import Data, Input, Limits, Passes, Work
+from .work import Data, Input, Limits, Loop, Passes, Work
 
 
 def models_of(call: Call, keeps_covariates: bool = False, may_merge: bool = False) -> Asking[Models]:
@@ -44,15 +45,16 @@ def fit_models(request: Request, data: Data, limits: Limits) -> Asking[Models]:
 
 
 def accumulation(fitted: Input, limits: Limits) -> Work[Fit]:
-    return Work((fitted,) * (2 if fitted.scan.spec.learnt else 1), partial(_accumulating, fitted.scan, limits))
+    learning = count_passes(fitted.scan.spec)
+    stages = (Loop(fitted),) if learning is None else (fitted,) * (learning + 1)
+    return Work(stages, partial(_accumulating, fitted.scan, limits))
 
 
 def _accumulating(scan: Scan, limits: Limits) -> Passes[Fit]:
     learner = None
     if scan.spec.learnt:
         learner = Learner(scan.spec, scan.kinds)
-        yield learner
-        learner.check()
+        yield from learner.passes()
     accumulator = Accumulator(scan.spec, scan.kinds, limits.memory, learner, scan.is_csv)
     yield accumulator
     return accumulator.finish()

@@ -14,6 +14,7 @@ from ..errors import LmError, shorten
 from .lookalikes import check_calls, check_power, check_slopes
 from .syntax import TYPE_TAIL, WINDOW_ADVICE, phrase_length
 from .tokens import Span, named, tokenize
+from .transform import Transforms
 from .variables import Variable, called, plain, read_variable
 
 MOST_COLUMNS = 5000
@@ -62,12 +63,12 @@ def split_sides(text: str, needs_response: bool = True) -> Sides:
     return Sides(whole, whole[: tildes[0]], right, absorbed[0] if absorbed else None)
 
 
-def parse(sides: Sides, dot: Sequence[str] = ()) -> Formula:
+def parse(sides: Sides, transforms: Transforms, dot: Sequence[str] = ()) -> Formula:
     """`dot` has the columns that `.` stands for."""
     if len(dot) > MOST_COLUMNS and sides.has_dot:
         raise _too_many()
-    response = _response(sides.left) if sides.left.tokens else None
-    reader = _Reader(dot)
+    response = _response(sides.left, transforms) if sides.left.tokens else None
+    reader = _Reader(dot, transforms)
     masks = reader.whole(sides.right)
     variables = tuple(reader.variables)
     terms = [_bits(mask) for mask in sorted(masks, key=int.bit_count)]
@@ -78,10 +79,10 @@ def parse(sides: Sides, dot: Sequence[str] = ()) -> Formula:
     terms = [
         term for term in terms if not variables[term[0]].is_offset and [variables[i].key for i in term] != [itself]
     ]
-    widths = [variable.transform.degree if variable.transform else 1 for variable in variables]
+    widths = [variable.transform.width if variable.transform else 1 for variable in variables]
     if sum(prod(widths[i] for i in term) for term in terms) > MOST_COLUMNS:
         raise LmError(f"The model would have more than {MOST_COLUMNS:,} columns. Lower the degrees of poly().")
-    absorbed = _absorbed(sides.absorbed) if sides.absorbed else None
+    absorbed = _absorbed(sides.absorbed, transforms) if sides.absorbed else None
     intercept = reader.intercept or absorbed is not None
     return Formula(sides.whole.source, sides.whole.key, response, variables, tuple(terms), intercept, absorbed)
 
@@ -89,11 +90,11 @@ def parse(sides: Sides, dot: Sequence[str] = ()) -> Formula:
 _SECOND_ABSORBED = "Only one factor can be absorbed. Put the smaller one before the |, as factor(name)."
 
 
-def _absorbed(span: Span) -> Variable:
+def _absorbed(span: Span, transforms: Transforms) -> Variable:
     check_slopes(span)
     if carets := span.find("^") or (not span.find("+") and span.find(":")):
         raise span.error("To absorb the combinations of two factors, write | I(a || ':' || b).", carets[0])
-    reader = _Reader(())
+    reader = _Reader((), transforms)
     if len(reader.whole(span)) != 1 or len(reader.variables) != 1:
         raise span.error(_SECOND_ABSORBED if reader.variables else "Expected the factor to absorb.")
     variable = reader.variables[0]
@@ -102,10 +103,11 @@ def _absorbed(span: Span) -> Variable:
     return replace(variable, is_factor=True)
 
 
-def _response(span: Span) -> Variable:
+def _response(span: Span, transforms: Transforms) -> Variable:
     if called(span) == "cbind":
         raise span.error("A model has one response. Fit each in its own call.")
-    return read_variable(span) if called(span) == "scale" else plain(span)
+    transform = transforms.get(called(span) or "")
+    return read_variable(span, transforms) if transform and transform.is_rescaling else plain(span)
 
 
 def _bits(mask: int) -> tuple[int, ...]:
@@ -163,7 +165,8 @@ _SUFFIXES = ("over", "filter")
 
 
 class _Reader:
-    def __init__(self, dot: Sequence[str]) -> None:
+    def __init__(self, dot: Sequence[str], transforms: Transforms) -> None:
+        self._transforms = transforms
         self.dot = dot
         self.variables: list[Variable] = []
         self.intercept = True
@@ -278,5 +281,5 @@ class _Reader:
         key = span.key
         if key not in self._numbers:
             self._numbers[key] = len(self.variables)
-            self.variables.append(read_variable(span))
+            self.variables.append(read_variable(span, self._transforms))
         return 1 << self._numbers[key]

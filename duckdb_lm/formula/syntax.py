@@ -3,9 +3,13 @@
 Whatever stands between operands (`AND`, `ORDER BY`, `::DOUBLE`) is kept as text, for DuckDB to judge.
 A word is a keyword or a name by its place, so a column may be called `order` or `end`. Signs and
 powers bind as in mathematics: `-a^b^c` is `-(a^(b^c))`.
+
+`a + 2 * b > 0 AND ok` is a group of five parts: the node sum(a, "+", product(2, "*", b)), the text ">",
+the node 0, the text "AND" and the node ok.
 """
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -51,7 +55,6 @@ _ENDS = ("", ")", "]", "}")
 _OPERATORS = ("+", "-", "*", "/", "//", "%")
 _NOT_AN_OPERAND = (*_ENDS, *_OPERATORS[2:], ",", "^", "::", "%in%", "<", ">", "<=", ">=", "=", "==", "<>", "!=")
 _SPELLINGS = {"!": "NOT", "! ~": "!~"}
-_R_ARGUMENTS = {"log": ("base",), "scale": ("center", "scale")}
 _HINTS = {
     "%%": "Write x - y * floor(x / y), or x % y if neither is negative.",
     "%/%": "Write floor(x / y).",
@@ -68,10 +71,10 @@ def phrase_length(span: Span, at: int, phrases: re.Pattern[str]) -> int:
     return found[0].count(" ") if found else 0
 
 
-def read_expression(span: Span) -> list[Node]:
-    """Every node, each after those that it holds. The last is the whole."""
+def read_expression(span: Span, r_arguments: Mapping[str, Sequence[str]]) -> list[Node]:
+    """Every node, each after those that it holds. The last is the whole. `r_arguments` names those of R's functions."""
     check_calls(span)
-    reader = _Reader(span)
+    reader = _Reader(span, r_arguments)
     parts = reader.sequence()
     if reader.at < len(span.tokens) or "," in parts:
         raise reader.unexpected(span.find(",")[0] if "," in parts else None)
@@ -80,11 +83,13 @@ def read_expression(span: Span) -> list[Node]:
 
 
 class _Reader:
-    def __init__(self, span: Span) -> None:
+    def __init__(self, span: Span, r_arguments: Mapping[str, Sequence[str]]) -> None:
         self.span = span
+        self._r_arguments = r_arguments
         self.at = 0
         self.nodes: list[Node] = []
-        self._depth = self._cases = 0
+        self._depth = 0
+        self._cases = 0
         self._calls = [""]  # those still open
 
     def node(self, kind: str, first: int, parts: list[Part], suffix: list[Part] | None = None) -> Node:
@@ -111,7 +116,7 @@ class _Reader:
         """Tokens as SQL. With spaces between them, no two can make a comment."""
         tokens = self.span.tokens[self.at : self.at + count]
         self.at += len(tokens)
-        text = " ".join('"' + t.value.replace('"', '""') + '"' if t.kind == "quoted" else t.text for t in tokens)
+        text = " ".join(token.sql for token in tokens)
         return _SPELLINGS.get(text, text)
 
     def _take_brackets(self) -> str:
@@ -147,7 +152,7 @@ class _Reader:
     def _label(self, parts: list[Part]) -> list[Part]:
         """The name of an argument or of a struct's field. R's own argument names are dropped."""
         opens = self._peek(-1) if self.at else ""
-        if opens == "," and self._peek() in _R_ARGUMENTS.get(self._calls[-1], ()) and self._peek(1) == "=":
+        if opens == "," and self._peek() in self._r_arguments.get(self._calls[-1], ()) and self._peek(1) == "=":
             self.at += 2
         in_struct = self._peek(1) == ":" and (opens == "{" or (opens == "," and str(parts[0]).endswith(":")))
         is_label = self._kind() in ("name", "quoted", "string") and (in_struct or self._peek(1) in (":=", "=>"))
@@ -162,7 +167,8 @@ class _Reader:
         return self._take(count + 1)
 
     def _arithmetic(self) -> Node:
-        first = start = self.at
+        first = self.at
+        start = self.at
         terms: list[Part] = []
         factors: list[Part] = []
         while True:
@@ -268,7 +274,9 @@ class _Reader:
             raise self.unexpected()
         if word == "case" and following not in (*_NOT_AN_OPERAND, "+"):
             return self._case()
-        if word == "interval" and (following == "(" or self._kind(1) in ("number", "string")):
+        if word == "interval" and following == "(":  # a group alone would lose its brackets
+            return self.node("sql", first, [self._take(), "(", self._primary(), ")", self._phrase(_UNIT)])
+        if word == "interval" and self._kind(1) in ("number", "string"):
             return self.node("sql", first, [self._take(), self._primary(), self._phrase(_UNIT)])
         if kind == "name" and self._kind(1) == "string":  # DATE '2020-01-01'
             return self.node("sql", first, [self._take(2)])

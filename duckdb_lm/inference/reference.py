@@ -15,7 +15,6 @@ from ..formula.tokens import folded, tokenize
 from ..kernels.simd import Array
 from ..model.fit import Part
 from ..state.spec import Factor, Numeric, Reads, Spec, answers_to
-from ..state.transforms import original, transformed
 from .at import UNITS, At, Setting, combinations, count_combinations
 
 MOST_NUMBERS = 1 << 27
@@ -70,7 +69,7 @@ class ReferenceGrid:
             raise LmError(f"at sets {self._label(i)} twice.")
         variable = self._spec.numerics[i]
         self._set_variables[i] = setting.numbers(variable.unit)[places]
-        if variable.transform and variable.transform.name == "scale" and _key(setting.name) == variable.key:
+        if variable.transform and variable.transform.is_rescaling and _key(setting.name) == variable.key:
             self._set_scaled.add(i)
 
     def _covariate_named(self, name: str) -> str | None:
@@ -218,7 +217,7 @@ class ReferenceGrid:
 
     def _transformed(self, i: int, x: Array, groups: Array) -> list[Array]:
         transform = self._spec.numerics[i].transform
-        return transformed(x, transform, self._constants(i, groups)) if transform else [x]
+        return transform.apply(x, self._constants(i, groups)) if transform else [x]
 
     def _constants(self, i: int, groups: Array) -> Array | None:
         return self.part.constants[i][groups] if i in self.part.constants else None
@@ -230,7 +229,7 @@ class ReferenceGrid:
         if variable.width == 1:
             return [mean]
         assert variable.transform
-        return self._transformed(i, original(mean, variable.transform, self._constants(i, groups)), groups)
+        return self._transformed(i, variable.transform.original(mean, self._constants(i, groups)), groups)
 
 
 def _key(text: str) -> str:

@@ -55,8 +55,8 @@ def columns_of_frame(frame: Any, con: Connection) -> Columns:
     unknown = dict.fromkeys(_with_unknown_categories(frame), object)
     empty = frame._meta.astype(unknown)
     return tuple(
-        (name, "VARCHAR" if dtype.kind == "O" and kind in ('"NULL"', "INTEGER") else kind)
-        for (name, kind), dtype in zip(columns_of(read_frame(empty, con)), empty.dtypes, strict=True)
+        (name, "VARCHAR" if dtype.kind == "O" and sql_type in ('"NULL"', "INTEGER") else sql_type)
+        for (name, sql_type), dtype in zip(columns_of(read_frame(empty, con)), empty.dtypes, strict=True)
     )
 
 
@@ -70,13 +70,13 @@ def with_categories(columns: Columns, frame: Any, client: Any, con: Connection) 
     if not names:
         return columns
     found = dask.compute(*(part.dtypes for part in frame[names].to_delayed()), scheduler=client)
-    kinds = []
-    for (name, kind), own_name in zip(columns, frame.columns, strict=True):
+    sql_types = []
+    for (name, sql_type), own_name in zip(columns, frame.columns, strict=True):
         if own_name in names:
             categories = _pooled([dtypes[own_name] for dtypes in found], name)
-            kind = enum_of(category_labels(categories, con))
-        kinds.append((name, kind))
-    return tuple(kinds)
+            sql_type = enum_of(category_labels(categories, con))
+        sql_types.append((name, sql_type))
+    return tuple(sql_types)
 
 
 def _pooled(dtypes: list[Any], name: str) -> Any:
@@ -99,24 +99,25 @@ def read_partition(partition: Any, columns: Columns, con: Connection) -> Relatio
         relation = con.sql(f"FROM read_parquet({literal(_pattern_of(partition))}, hive_types_autocast = false)")
     else:
         relation = read_frame(partition, con)
-    own = {name.lower(): kind for name, kind in columns_of(relation)}
+    own = {name.lower(): sql_type for name, sql_type in columns_of(relation)}
     return relation.project(
         ", ".join(
-            f"{_cast(name, own.get(name.lower()), kind, is_file)} AS {identifier(name)}" for name, kind in columns
+            f"{_cast(name, own.get(name.lower()), sql_type, is_file)} AS {identifier(name)}"
+            for name, sql_type in columns
         )
     )
 
 
-def _cast(name: str, own: str | None, kind: str, is_widening: bool) -> str:
+def _cast(name: str, own: str | None, sql_type: str, is_widening: bool) -> str:
     column = identifier(name)
-    cast = f"CAST({column if own else 'NULL'} AS {kind})"
-    if own and own != kind and base(kind) == "ENUM":
-        return f"CAST({label_of(column, own)} AS {kind})"
-    if own in (None, kind, '"NULL"') or is_widening or (own and base(own) == "ENUM"):
+    cast = f"CAST({column if own else 'NULL'} AS {sql_type})"
+    if own and own != sql_type and base(sql_type) == "ENUM":
+        return f"CAST({label_of(column, own)} AS {sql_type})"
+    if own in (None, sql_type, '"NULL"') or is_widening or (own and base(own) == "ENUM"):
         return cast
     # Dask does not check what it declares, and a cast would round numbers or turn dates into levels.
-    is_kept = "false" if kind == "VARCHAR" else f"TRY_CAST(TRY_CAST({column} AS {kind}) AS {own}) = {column}"
-    problem = f"{name} is {own} in one partition, but the data frame declares {kind}. Set its type with astype()."
+    is_kept = "false" if sql_type == "VARCHAR" else f"TRY_CAST(TRY_CAST({column} AS {sql_type}) AS {own}) = {column}"
+    problem = f"{name} is {own} in one partition, but the data frame declares {sql_type}. Set its type with astype()."
     return f"CASE WHEN {column} IS NULL OR {is_kept} THEN {cast} ELSE error({literal(problem)}) END"
 
 

@@ -1,15 +1,15 @@
 """What a formula means on the caller's connection, for connections in other processes to follow."""
 
-import json
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import duckdb
 
+from ..binding.builtins import is_of_the_session
 from ..binding.quoting import identifier, literal
 from ..errors import LmError, shorten
+from ..formula.sqltext import Tree, parse_tree, subtrees
 from ..python.data import Connection
 
 # The settings that change an expression's value, or the values that are read from a file or a frame.
@@ -33,11 +33,7 @@ _SETTINGS = (
     "ignore_unknown_crs",
     "pandas_analyze_sample",
 )
-# Functions whose values belong to one connection or one moment.
-_LOCAL = re.compile(
-    r"(get_)?current_\w+|now|today|ago|localtime(stamp)?|(session_)?user|transaction_timestamp|txid_current"
-    r"|in_search_path|nextval|currval"
-)
+_STATEFUL = ("ago", "nextval", "currval")  # like the session's own functions, these differ between connections
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class Session:
 
 def session_of(con: Connection, expressions: tuple[str, ...], columns: list[str]) -> Session:
     """Refuses expressions that use anything of `con` that another connection cannot be given."""
-    nodes = [node for sql in expressions for node in _nodes(_parsed(sql, con))]
+    nodes = [node for sql in expressions for node in subtrees(parse_tree(sql))]
     _check_portable(nodes, columns, con)
     settings = con.execute("SELECT name, value FROM duckdb_settings() WHERE list_contains(?, name)", [list(_SETTINGS)])
     statements = [f"SET {name} = {literal(value)}" for name, value in settings.fetchall() if value]
@@ -69,21 +65,7 @@ def refusal(reason: str) -> LmError:
     )
 
 
-def _parsed(sql: str, con: Connection) -> Any:
-    [(tree,)] = con.execute("SELECT system.main.json_serialize_sql(?::VARCHAR)", [f"SELECT {sql}"]).fetchall()
-    return json.loads(tree)
-
-
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict):
-        yield tree
-        tree = list(tree.values())
-    if isinstance(tree, list):
-        for branch in tree:
-            yield from _nodes(branch)
-
-
-def _check_portable(nodes: list[dict[str, Any]], columns: list[str], con: Connection) -> None:
+def _check_portable(nodes: list[Tree], columns: list[str], con: Connection) -> None:
     if not nodes:
         return
     own = con.execute("SELECT lower(function_name) FROM duckdb_functions() WHERE NOT internal").fetchall()
@@ -96,20 +78,20 @@ def _check_portable(nodes: list[dict[str, Any]], columns: list[str], con: Connec
         is_age_today = function == "age" and len(node["arguments"]) == 1
         word = ".".join(node.get("column_names", [])).lower()  # current_date is parsed as a column
         name = function or ("" if word in map(str.lower, columns) else word)
-        if is_age_today or _LOCAL.fullmatch(name):
+        if is_age_today or is_of_the_session(name) or name in _STATEFUL:
             raise refusal(f"would each have their own value of {shorten(name)}")
 
 
 def _variables(con: Connection) -> list[str]:
     statements = []
-    for name, kind in con.execute("SELECT name, type FROM duckdb_variables()").fetchall():
+    for name, sql_type in con.execute("SELECT name, type FROM duckdb_variables()").fetchall():
         variable = f"system.main.getvariable({literal(name)})"
         [(text,)] = con.execute(f"SELECT CAST({variable} AS VARCHAR)").fetchall()
         value = "NULL" if text is None else literal(text)
-        if kind != '"NULL"':
-            value = f"TRY_CAST({value} AS {kind})"
+        if sql_type != '"NULL"':
+            value = f"TRY_CAST({value} AS {sql_type})"
         [(is_kept,)] = con.execute(f"SELECT {value} IS NOT DISTINCT FROM {variable}").fetchall()
         if not is_kept:
-            raise refusal(f"cannot be sent the variable {shorten(name)}, whose type is {shorten(kind)}")
+            raise refusal(f"cannot be sent the variable {shorten(name)}, whose type is {shorten(sql_type)}")
         statements.append(f"SET VARIABLE {identifier(name)} = {value}")
     return statements

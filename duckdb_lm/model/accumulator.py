@@ -7,62 +7,22 @@ from functools import partial
 import numpy as np
 
 from ..errors import LmError
-from ..kernels.hashtable import grown
-from ..kernels.jacobi import add_points
-from ..kernels.simd import Array
 from ..state.averages import Averages
 from ..state.fractions import check_absorbed
 from ..state.keys import Groups
+from ..state.learnt.learner import Learner
 from ..state.memory import COPIES, check_state
 from ..state.rows import Rows, products, screen
 from ..state.shortcut import StateShortcut, plain_columns
 from ..state.spec import KeyType, Spec
 from ..state.state import State
 from ..state.textcheck import check_keys, check_text
-from ..state.transforms import is_degenerate, record_size
 from .compaction import bounded
 from .design import check_size
 from .fit import Fit, Part
 from .index import GroupIndex
 
 _BUDGET = 3 << 28  # bytes of state, over all threads, past which fewer threads keep one
-
-
-class Learner:
-    """The pass that learns the constants of poly() and scale(), from every value that is present."""
-
-    row_cost = 1
-
-    def __init__(self, spec: Spec, kinds: Sequence[KeyType]) -> None:
-        self.spec = spec
-        self.kinds = kinds
-        self.groups = Groups(kinds)
-        self.records = {i: np.zeros((1, record_size(transform))) for i, transform in spec.learnt.items()}
-        self._lock = threading.Lock()
-
-    def add(self, rows: Rows) -> None:
-        with self._lock:
-            group = self.groups.add(rows.keys, rows.count)
-            for i in self.records:
-                self.records[i] = grown(self.records[i], len(self.groups))
-                add_points(np.array(rows.numbers[i]), group, self.records[i])
-
-    def check(self) -> None:
-        for i, transform in self.spec.learnt.items():
-            records = self.records[i]
-            if not self.kinds and transform.name == "poly" and records[0, 0] and is_degenerate(transform, records)[0]:
-                label = self.spec.variables[i].label
-                raise LmError(f"{label} needs more than {transform.degree} distinct values. Lower the degree.")
-
-    def for_rows(self, rows: Rows) -> dict[int, Array]:
-        if not self.kinds:
-            return self.records
-        group = self.groups.find(rows.keys, self.kinds, rows.count)
-        return {i: records.take(group, axis=0) for i, records in self.records.items()}
-
-    def for_groups(self, groups: Groups) -> dict[int, Array]:
-        own = self.groups.include(groups)
-        return {i: grown(records, len(self.groups))[own] for i, records in self.records.items()}
 
 
 class _Partial:

@@ -74,8 +74,8 @@ def _term_names(block: Bucket, columns: Columns, labels: dict[int, Array]) -> Ar
     names = np.array([[""]], object)
     for position, i in enumerate(columns.term.variables):
         if (coding := columns.codings.get(i)) is None:
-            width = block.spec.numerics[i].width
-            suffixes = np.array([[str(k + 1) if width > 1 else "" for k in range(width)]], object)
+            transform = block.spec.numerics[i].transform
+            suffixes = np.array([transform.names() if transform else [""]], object)
         else:
             suffixes = np.array([coding.suffixes], object) if coding.named_by is None else labels[i][:, coding.named_by]
         own = np.array(":" * (position > 0) + block.spec.variables[i].label, object) + suffixes

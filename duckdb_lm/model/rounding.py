@@ -15,9 +15,10 @@ import numpy as np
 
 from ..formula.tokens import folded, tokenize
 from ..kernels.simd import Array
+from ..state.learnt.table import TRANSFORMS
 from ..state.spec import FLOAT_ROUNDING, Numeric, Spec
 
-_TRANSFORM_WORDS = {"degree", "raw", "center", "scale", "true", "false"}
+_TRANSFORM_WORDS = {"true", "false", *(name for each in TRANSFORMS.values() for name in each.arguments[1:])}
 
 
 class FloatProduct(NamedTuple):

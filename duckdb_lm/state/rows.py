@@ -11,7 +11,6 @@ from ..kernels.simd import Array, address_of
 from ..kernels.update import all_finite
 from .keys import KeyColumn
 from .spec import Spec
-from .transforms import transformed
 
 
 @dataclass
@@ -65,7 +64,7 @@ def screen(rows: Rows, spec: Spec) -> Screen:
 def products(spec: Spec, numbers: dict[int, Array], constants: dict[int, Array], count: int) -> list[Array]:
     """Each product's values. An absent response is zero. `constants` has a row, or one for each value."""
     base = {
-        i: transformed(x, transform, constants.get(i)) if (transform := spec.numerics[i].transform) else [x]
+        i: transform.apply(x, constants.get(i)) if (transform := spec.numerics[i].transform) else [x]
         for i, x in numbers.items()
     }
     columns = []

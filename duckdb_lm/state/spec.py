@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import product as choices
 from typing import NamedTuple
 
-from ..formula.variables import Transform
+from ..formula.transform import Transform
 
 # The relative rounding that a value of each type may carry.
 INTEGER_ROUNDING = 2.0**-52
@@ -56,7 +56,7 @@ class Numeric:
 
     @property
     def width(self) -> int:
-        return self.transform.degree if self.transform else 1
+        return self.transform.width if self.transform else 1
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from ..state.averages import Averages
 from ..state.keys import KeyColumn, strings_of, text_array
 from ..state.spec import KeyType, Spec
 from ..state.state import N_OBS, Dense, Piece
-from ..state.transforms import record_size
 from .averages import DETAIL_SIZE, read_averages, write_averages
 from .checks import check_counts, check_triangles, check_weights
 from .envelope import Opened, Section, damaged, gather, pack
@@ -130,7 +129,7 @@ def read_blobs(opened: Opened, chosen: Array, spec: Spec) -> tuple[Piece, dict[i
     count = _FIXED_SECTIONS + 2 * (spec.covariates is not None) + sum(2 + 2 * kind.is_labelled for kind in kinds)
     sections = opened.later_sections(chosen, count)
     totals = _read_rows(sections.pop(0), 4, counts=1)[0]
-    sizes = [record_size(transform) for transform in spec.learnt.values()]
+    sizes = [transform.record_size for transform in spec.learnt.values()]
     constants = np.split(_read_rows(sections.pop(0), sum(sizes), counts=1)[0], np.cumsum(sizes, dtype=int), axis=1)
     means, cell_counts = _read_rows(sections.pop(0), 1 + 2 * m, counts=None if kinds else 1)
     places, triangle_counts = _read_rows(sections.pop(0), 1, "<u4", None if kinds else 1)

@@ -9,9 +9,9 @@ from typing import Any
 from ..errors import LmError
 from ..formula.coding import with_dummies
 from ..formula.parser import MOST_COLUMNS
-from ..formula.variables import HIGHEST_DEGREE, Transform
 from ..model.contrasts import NAMES
 from ..model.design import check_size
+from ..state.learnt.table import restored
 from ..state.matching import ANY_SECONDS
 from ..state.spec import FAMILIES, Covariate, Factor, KeyType, Model, Numeric, Reads, Spec, Term
 from .envelope import damaged
@@ -67,7 +67,7 @@ def _variable_fields(v: Numeric | Factor) -> list[Any]:
         v.unit,
         *names,
         bits,
-        *([v.transform.name, v.transform.degree, v.transform.center, v.transform.scale] if v.transform else []),
+        *(v.transform.store() if v.transform else []),
     ]
 
 
@@ -173,9 +173,6 @@ def _variable(kind: str, label: str, key: str, argument: str, *rest: Any) -> Num
         return Factor(label, key, KeyType(family, detail), contrast, reference, argument or key, is_implicit is True)
     bits, *how = rest
     _require(kind in _UNITS and bits in _ROUNDINGS)
-    transform = Transform(*how) if how else None
-    if transform:
-        _require(transform.name in ("poly", "raw", "scale") and type(transform.degree) is int)
-        _require(1 <= transform.degree <= (1 if transform.name == "scale" else HIGHEST_DEGREE))
-        _require(_are(bool | float, transform.center, transform.scale))
+    transform = restored(how)
+    _require(transform is not None or not how)
     return Numeric(label, key, kind, bits and 2.0**-bits, transform, argument)

@@ -21,7 +21,6 @@ from ..state.memory import check_state
 from ..state.rows import Rows
 from ..state.spec import CONSTANT, KeyType, Spec
 from ..state.state import Piece, State
-from ..state.transforms import describe, record_size, repeated
 from .body import read_blobs
 from .envelope import Opened
 from .header import read_header
@@ -116,7 +115,7 @@ class Merger:
                 merged = map(merged_variable, kind.spec.variables, spec.variables)
                 kind.spec = replace(kind.spec, variables=tuple(filter(None, merged)))
                 return number
-        constants = {i: np.zeros((0, record_size(transform))) for i, transform in spec.learnt.items()}
+        constants = {i: np.zeros((0, transform.record_size)) for i, transform in spec.learnt.items()}
         self._kinds.append(_Kind(spec, State(spec), constants, Averages.empty(list(spec.covariate_types))))
         return len(self._kinds) - 1
 
@@ -166,10 +165,7 @@ def _difference(a: Spec, b: Spec) -> str | None:
 
 
 def _check_constants(spec: Spec, variable: int, kept: Array, records: Array) -> None:
-    ours = describe(kept)
-    theirs = describe(records)
-    spread = ours[:, spec.learnt[variable].degree + 1, None]
-    if (kept[:, 0] != records[:, 0]).any() or (np.abs(ours - theirs) > 1e-12 * spread + 4e-16 * np.abs(ours)).any():
+    if not spec.learnt[variable].agree(kept, records):
         raise LmError(
             f"These models cannot be merged: {shorten(spec.variables[variable].label)} learnt different constants in "
             "each. Use poly(x, k, raw = TRUE), or give scale() its center and scale."
@@ -180,7 +176,7 @@ def _pool_constants(spec: Spec, piece: Piece, constants: dict[int, Array], times
     """Parts with equal constants have more rows together, which rescales poly() and scale(). Changes the piece."""
     pooled, factors = {}, np.ones((len(times), len(spec.products) + 1))  # the last is for CONSTANT
     for i, records in constants.items():
-        pooled[i], factor = repeated(spec.learnt[i], records, np.maximum(times, 1))
+        pooled[i], factor = spec.learnt[i].repeated(records, np.maximum(times, 1))
         for product, number in spec.products.items():
             if any(variable == i for variable, _ in product.parts):
                 if product.less:

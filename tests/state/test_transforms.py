@@ -6,6 +6,8 @@ import pytest
 from reference import COEFFICIENTS, Ols, close, design, load, numbers, sample
 
 import duckdb_lm
+from duckdb_lm.state.learnt.scale import Scale
+from duckdb_lm.state.learnt.table import TRANSFORMS
 
 
 def polynomials(x, degree, at):
@@ -96,3 +98,32 @@ def test_a_window_over_all_the_rows_is_refused_for_new_ones(con, term):
     with pytest.raises(duckdb_lm.LmError, match="over newdata"):
         fit.predict("FROM d LIMIT 3")
     close(fit.predict().df().predicted.to_numpy(), fit.residuals().df().fitted.to_numpy())
+
+
+class Shrunk(Scale):
+    """x over its largest distance from its mean, which takes two passes to learn."""
+
+    function = "shrunk"
+    passes = 2
+
+    def learn(self):
+        records = yield from super().learn()
+        largest = np.zeros(len(records))
+        yield lambda x, group, _: np.maximum.at(largest, group, np.abs(x - records[group, 1] - records[group, 2]))
+        records[:, 5] = largest
+        return records
+
+    def apply(self, x, records):
+        return [x / records[:, 5]]
+
+
+@pytest.mark.parametrize("passes", [2, None])
+def test_a_new_term_is_one_entry_and_may_take_several_passes(con, monkeypatch, passes):
+    monkeypatch.setattr(Shrunk, "passes", passes)
+    monkeypatch.setitem(TRANSFORMS, Shrunk.function, Shrunk)
+    data = load(con, sample(200))
+    expected = []
+    for _, part in data.groupby("g"):
+        shrunk = part.x / (part.x - part.x.mean()).abs().max()
+        expected += list(Ols(np.column_stack([design(part, "1"), shrunk, polynomials(part.u, 2, part.u)]), part.y).beta)
+    close(numbers(con, "SELECT estimate FROM lm('y ~ shrunk(x) + poly(u, 2)', d, group_by := g)"), expected)

@@ -1,0 +1,110 @@
+"""Facts about SQL text, from DuckDB's own tokenizer and parser.
+
+`lexemes` runs no query. For `f("a b", $$c$$) -- d` it gives f ( "a b" , $$c$$ ) and, if asked, the comment.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import duckdb
+
+from .scratch import scratch
+
+Tree = dict[str, Any]
+
+_KINDS = {
+    duckdb.token_type.identifier: "name",
+    duckdb.token_type.keyword: "name",
+    duckdb.token_type.numeric_const: "number",
+    duckdb.token_type.string_const: "string",
+    duckdb.token_type.comment: "comment",
+}
+
+
+class Lexeme(NamedTuple):
+    """One of DuckDB's tokens."""
+
+    kind: str  # "name", "quoted" (a name in double quotes), "number", "string", "comment" or "symbol"
+    text: str
+    start: int  # in characters
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def value(self) -> str:
+        return unquoted(self.text) if self.kind in ("quoted", "string") else self.text
+
+
+def lexemes(sql: str, keeps_comments: bool = False) -> list[Lexeme]:
+    """A quote or comment that is never closed runs to the end."""
+    encoded = sql.encode(errors="replace")  # DuckDB counts bytes
+    starts = [*duckdb.tokenize(encoded.decode()), (len(encoded), None)]
+    position = len(encoded[: starts[0][0]].decode())
+    found = []
+    for (first, token_type), (last, _) in pairwise(starts):
+        length = len(encoded[first:last].decode())
+        text = sql[position : position + length].rstrip(" \t\n\r\f\v")
+        kind = "quoted" if text.startswith('"') else _KINDS.get(token_type, "symbol")  # type: ignore[arg-type]
+        if keeps_comments or kind != "comment":
+            found.append(Lexeme(kind, text, position))
+        position += length
+    return found
+
+
+def unquoted(text: str) -> str:
+    """The value of a quoted name, or of a string in any of its spellings."""
+    if text.startswith("$"):
+        tag = text.index("$", 1) + 1
+        return text[tag:-tag]
+    if text[0] in "eE":
+        return _unescaped(text)
+    return text[1:-1].replace(text[0] * 2, text[0])
+
+
+@lru_cache(maxsize=256)
+def _unescaped(text: str) -> str:
+    with scratch() as con:
+        return str(con.execute(f"SELECT {text}").fetchall()[0][0])
+
+
+def is_valid_syntax(expression: str) -> bool:
+    try:
+        with scratch() as con:
+            con.extract_statements(f"SELECT {expression}")
+    except duckdb.Error:
+        return False
+    return True
+
+
+def parse_tree(expression: str) -> Tree | None:
+    """DuckDB's own tree of an expression, or None if it does not parse."""
+    found = json.loads(_compute("json_serialize_sql", f"SELECT {expression}"))
+    return None if found["error"] else dict(found["statements"][0]["node"]["select_list"][0])
+
+
+def tree_text(tree: Tree) -> str:
+    """The SQL of any part of a `parse_tree`."""
+    query = json.loads(_compute("json_serialize_sql", "SELECT 0"))
+    query["statements"][0]["node"]["select_list"] = [tree | {"alias": ""}]
+    return _compute("json_deserialize_sql", json.dumps(query)).removeprefix("SELECT ")
+
+
+def subtrees(tree: Any) -> Iterator[Tree]:
+    """Every node of a `parse_tree`, outer ones first."""
+    if isinstance(tree, dict):
+        yield tree
+        tree = list(tree.values())
+    if isinstance(tree, list):
+        for branch in tree:
+            yield from subtrees(branch)
+
+
+def _compute(function: str, text: str) -> str:
+    quoted = text.replace("'", "''")
+    with scratch() as con:
+        return str(con.execute(f"SELECT {function}('{quoted}')").fetchall()[0][0])

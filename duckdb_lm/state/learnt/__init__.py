@@ -1,0 +1,1 @@
+"""Terms such as poly() and scale(), whose columns depend on constants learnt from each group's values."""
