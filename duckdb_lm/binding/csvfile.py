@@ -146,7 +146,7 @@ def _unreadable(path: str, error: str) -> Asking[LmError]:
     if (yield from _sniff(_reader(path, _EVERY_ROW, "strict_mode = false"))).error:
         return _ragged(path)
     return LmError(
-        f"{shorten(path, 200)} mixes line ends (CRLF and LF), or has a stray quote. Save it with one sql_type of line end, "
+        f"{shorten(path, 200)} mixes line ends (CRLF and LF), or has a stray quote. Save it with one kind of line end, "
         f"or use {_advice(path, 'strict_mode = false')}."
     )
 

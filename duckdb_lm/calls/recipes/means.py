@@ -16,6 +16,7 @@ from ...inference.table import Table
 from ...kernels.simd import Array
 from ...model.block import Block
 from ...model.fit import Fit
+from ...state.learnt.table import TRANSFORMS
 from ...state.rows import Rows
 from ...state.spec import Factor, KeyType
 from ..call import Call, ModelRows, Models
@@ -68,7 +69,7 @@ def _grid(call: Call, models: Models) -> Grid | None:
         return None
     [text] = call.request.formulas
     spec = models.fit.parts[0].spec if models.fit and models.fit.parts else None
-    formula = parse(split_sides(text), ["_lm_column"])  # a dot stands for plain columns, which need no computing
+    formula = parse(split_sides(text), TRANSFORMS, ["_lm_column"])  # a dot is plain columns, which need no computing
     return bind_grid(formula, assumed_schema(text, spec.covariate_types if spec else {}), set_names, spec)
 
 
