@@ -20,6 +20,7 @@ import pytest
 import duckdb_lm
 from duckdb_lm import LmError
 from duckdb_lm.formula.parser import parse, split_sides
+from duckdb_lm.state.learnt.table import TRANSFORMS
 
 SCALE = int(os.environ.get("FUZZ_SCALE", "1"))
 FIXTURES = json.loads((Path(__file__).parents[1] / "fixtures" / "format_1.json").read_text())
@@ -207,7 +208,7 @@ def test_formula_parser():
         formula = mutated_formula(random.Random(seed))
         try:
             with contextlib.suppress(LmError):
-                parse(split_sides(formula), ["x", "z", "a"])
+                parse(split_sides(formula), TRANSFORMS, ["x", "z", "a"])
                 parsed += 1
         except Exception as error:
             failures.append((formula[:200], repr(error)[:200]))
