@@ -42,9 +42,6 @@ def lower_ascii(name: str) -> str:
     return name.encode(errors="replace").lower().decode()
 
 
-folded = lower_ascii  # the name that model/ and inference/ import
-
-
 class Token(NamedTuple):
     kind: str
     text: str

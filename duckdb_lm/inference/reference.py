@@ -20,7 +20,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import LmError, nearest, shorten
-from ..formula.tokens import folded, tokenize
+from ..formula.tokens import lower_ascii, tokenize
 from ..kernels.simd import Array
 from ..model.fit import Part
 from ..state.spec import Factor, Numeric, Reads, Spec, answers_to
@@ -83,7 +83,7 @@ class ReferenceGrid:
             self._set_scaled.add(i)
 
     def _covariate_named(self, name: str) -> str | None:
-        keys = (key for key in (folded(name), _key(name)) if key in self._spec.covariate_types)
+        keys = (key for key in (lower_ascii(name), _key(name)) if key in self._spec.covariate_types)
         return next((key for key in keys if self._readers([key])), None)
 
     def _variable_named(self, name: str) -> int:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..formula.tokens import folded, tokenize
+from ..formula.tokens import lower_ascii, tokenize
 from ..kernels.simd import Array
 from ..state.learnt.table import TRANSFORMS
 from ..state.spec import FLOAT_ROUNDING, Numeric, Spec
@@ -69,7 +69,7 @@ def powers_of(columns: FloatProducts, chosen: Array) -> Array:
 
 def _names(variable: Numeric) -> set[str]:
     """The columns that it reads. They come from its text, which is all that a stored model has."""
-    if variable.key == folded(variable.label):  # a bare column, whose name may be any text
+    if variable.key == lower_ascii(variable.label):  # a bare column, whose name may be any text
         return {variable.key}
     tokens = [*tokenize(variable.key).tokens, None]
     names = {
