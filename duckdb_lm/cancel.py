@@ -5,6 +5,7 @@ thread, which the caller can stop waiting for, and goes in `slices`, between whi
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar, copy_context
 from typing import Generic, TypeVar
@@ -26,7 +27,7 @@ class CancelScope:
 
     def __init__(self, idle_seconds: Callable[[], float] = float) -> None:
         self._idle_seconds = idle_seconds
-        self.stopped = threading.Event()
+        self.is_stopped = False  # not an Event, whose lock a signal handler could find held by its own thread
 
     def run(self, work: Callable[[], T]) -> T:
         token = _scope.set(self)
@@ -41,10 +42,11 @@ class CancelScope:
         return _scope.get() is self
 
     def check(self) -> None:
-        while self._idle_seconds() > PATIENCE and not self.stopped.wait(MOMENT):
+        while self._idle_seconds() > PATIENCE and not self.is_stopped:
+            time.sleep(MOMENT)
             if all(each.daemon or each.name == _THREAD or not each.is_alive() for each in threading.enumerate()):
                 raise Stopped  # the interpreter is waiting only for tasks, to exit
-        if self.stopped.is_set():
+        if self.is_stopped:
             raise Stopped
 
 
@@ -105,7 +107,7 @@ def in_own_scope(work: Callable[[], T]) -> T:
     try:
         return scope.run(work)
     finally:
-        scope.stopped.set()
+        scope.is_stopped = True
 
 
 def interruptibly(work: Callable[[], T], is_brief: bool = False) -> T:

@@ -3,6 +3,7 @@
 from .errors import LmError
 from .extension.registration import connect
 from .kernels import cache
+from .kernels.shortcut import shortcut_address
 from .python.model import lm
 
 _WIDE = 20  # columns: more than the kernels for narrow models take
@@ -34,6 +35,8 @@ _CALLS = [
 _OTHERS = [
     "FROM lm_pairs('y ~ x + f', t, f)",
     "FROM lm_means('y ~ x * f', t, f, group_by := g)",
+    "FROM lm('y ~ x', 'SELECT i AS x, sin(i) AS y FROM range(100000) AS r(i)', se := 'HC1')",
+    "FROM lm_predict('y ~ x + f', t, se := 'HC1')",
     "FROM lm_hypothesis('y ~ x + f', t, 'x = 1')",
     "FROM lm_compare(['y ~ x', 'y ~ x + f'], t)",
     "FROM lm_model_matrix('y ~ x * f', t)",
@@ -48,6 +51,7 @@ _OTHERS = [
 
 
 def compile_all() -> None:
+    shortcut_address()  # only a long scan would reach it
     with connect() as con:
         con.execute("SET enable_progress_bar = false")
         con.execute(_ROWS)

@@ -1,5 +1,6 @@
 """A *job* is one execution of some work. Its SQL names it by a handle, and drives it pass by pass."""
 
+import contextlib
 import itertools
 import threading
 import weakref
@@ -93,7 +94,7 @@ class Job:
         """Some plan may run it."""
         with self._lock:
             self._holds += 1
-            if self in _planned:
+            with contextlib.suppress(ValueError):
                 _planned.remove(self)
         if self.caller.text:
             watch(self)
@@ -121,7 +122,7 @@ class Job:
     def interrupt(self) -> None:
         """From a signal handler, so it takes no lock."""
         self.is_interrupted = True
-        self._scope.stopped.set()
+        self._scope.is_stopped = True
         if current := self._pass:
             current.detach()
         for claimed in self._claims or ():
@@ -129,7 +130,7 @@ class Job:
         self.caller.session.interrupt()
 
     def stop(self) -> None:
-        self._scope.stopped.set()
+        self._scope.is_stopped = True
         if current := self._pass:
             current.detach()
         self._passes = self._pass = self._ending = self.outcome = None
@@ -146,14 +147,15 @@ class Job:
                 raise LmError(str(self.failure)) from None
             raise
         except BaseException as failure:
-            self._fail(failure)
-            if self.order.work.stages:  # otherwise it serves many queries
+            if self.order.work.stages:
+                self._fail(failure)
                 self.stop()
+            else:  # it serves many queries, and each has its own failure
+                self.failure = _without_frames(failure)
             raise
 
     def _fail(self, failure: BaseException) -> None:
-        """A mistake is kept without its frames, which hold the state."""
-        self.failure = self.failure or (LmError(str(failure)) if isinstance(failure, LmError) else failure)
+        self.failure = self.failure or _without_frames(failure)
 
     def enter(self, stage: int) -> Pass:
         """The pass that SQL is feeding."""
@@ -170,7 +172,7 @@ class Job:
 
     @property
     def is_stopped(self) -> bool:
-        return self._scope.stopped.is_set()
+        return self._scope.is_stopped
 
     def add(self, current: Pass, columns: Sequence[Column], count: int) -> None:
         try:
@@ -264,6 +266,11 @@ class _Ignorer:
 
     def add(self, rows: Rows) -> None:
         pass
+
+
+def _without_frames(failure: BaseException) -> BaseException:
+    """A mistake is kept without its frames, which hold the state."""
+    return LmError(str(failure)) if isinstance(failure, LmError) else failure
 
 
 def _ends_briefly(scan: Scan, rows: int) -> bool:

@@ -31,6 +31,7 @@ STAGES = 16  # a handle is a job's number times this, plus a stage
 WAIT = -1
 SCAN = -2
 DONE = -3
+_PADDING = 8 * VECTOR  # rows that earn a thread in a recursive CTE of up to 16 pipelines
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,10 @@ def passes(first_handle: int, stages: Sequence[Stage], reading: Reading, driving
 def _scanning_again(name: str, first: Steps, fed: str, goes_on: str, threads: int) -> str:
     """A recursive CTE that also reads the source again whenever the last step was SCAN.
 
-    DuckDB gives an iteration one thread for each vector of the one before, so each step is padded to that many rows.
+    DuckDB gives an iteration threads by the size of the one before, so a SCAN step is padded with rows. After any other
+    step the source is crossed with nothing, and DuckDB stops reading it at its first vector.
     """
-    padded = f"SELECT h, i, unnest(range(CASE i WHEN {SCAN} THEN {VECTOR * threads} ELSE 1 END)) FROM"
+    padded = f"SELECT h, i, unnest(range(CASE i WHEN {SCAN} THEN {_PADDING * threads} ELSE 1 END)) FROM"
     latest = f"(FROM {name} WHERE pad = 0 AND {goes_on})"
     scanned = f"SELECT {fed} FROM {first.source}, (SELECT 0 AS _lm_wanted FROM {name} WHERE pad = 0 AND i = {SCAN})"
     again = f"SELECT h, _lm_next(h, CASE i WHEN {SCAN} THEN fed END) AS i FROM {latest}, ({scanned}) AS _lm_scan(fed)"

@@ -48,6 +48,7 @@ class Batch:
 
     def _attach(self, job: Job, handle: int, info: int, is_applying: bool) -> None:
         if self._pass and self._job and self._job is not job:  # its rows stay with the job that they were for
+            self._leave(self._pass)
             self._job.run(self.flush)
             self.detach()
         current = None if is_applying else job.enter(handle % STAGES)
@@ -60,6 +61,11 @@ class Batch:
         if current:
             self._header[words.IS_DIGESTED] = current.is_digested
             self._join(current)
+
+    def _leave(self, current: Pass) -> None:
+        """Or else the end of that pass would flush this batch while its thread fills it for another."""
+        with current.lock:
+            current.buffers = [each for each in current.buffers if each is not self]
 
     def _join(self, current: Pass) -> None:
         """A query with many parts starts threads again for each. The batches that they leave must not pile up."""
