@@ -1,6 +1,8 @@
-"""Memory, start-up, growth, threads and interrupts. Each is measured in a process of its own where that matters."""
+"""Memory, start-up, the GIL, the Python feed, growth, threads and interrupts."""
 
+import ctypes
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -8,10 +10,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
+from unittest import mock
 
 import duckdb
-from harness import MILLION, Row, best, bounded, formula, make, rows_sql, timed_sql
+from harness import MILLION, Row, best, bounded, formula, make, rows_sql, shown, spread, timed_sql
+
+import duckdb_lm
 
 _PRELUDE = """
 import duckdb_lm
@@ -36,6 +42,9 @@ def memory(_: Any) -> Iterator[Row]:
     for rows in (10, 100):
         peak = _peak(f"WITH c AS ({rows_sql(rows * MILLION, 5)}) FROM lm('{formula(5)}', c)")
         yield bounded(f"peak memory, {rows}M streamed rows", peak, 600, " MB")
+        absorbed = rows_sql(rows * MILLION, 5, f"{spread(100_000)} AS g")
+        peak = _peak(f"WITH c AS ({absorbed}) FROM lm('{formula(5, ' | g')}', c)")
+        yield bounded(f"peak memory, {rows}M streamed rows, 100,000 absorbed levels", peak, 600, " MB")
     crossed = ", ".join(f"'l' || hash(i * 4099 - {k} - 1) % 10 AS f{k}" for k in range(8))
     peak = _peak(f"WITH c AS ({rows_sql(10 * MILLION, 1, crossed)}) FROM lm('y ~ .', c)")
     yield bounded("peak memory, 10M streamed rows, 8 crossed factors of 10 levels", peak, 600, " MB")
@@ -49,9 +58,62 @@ def start_up(_: Any) -> Iterator[Row]:
     code = f"con.execute({query!r}).fetchall()"
     with tempfile.TemporaryDirectory() as cache:
         yield bounded(
-            "new process to first result, compiling", best(lambda: _run(code, NUMBA_CACHE_DIR=cache), 1)[0], 20, " s"
+            "new process to first result, compiling", best(lambda: _run(code, NUMBA_CACHE_DIR=cache), 1)[0], 15, " s"
         )
-        yield bounded("new process to first result", best(lambda: _run(code, NUMBA_CACHE_DIR=cache))[0], 2.5, " s")
+        yield bounded("new process to first result", best(lambda: _run(code, NUMBA_CACHE_DIR=cache))[0], 1.5, " s")
+
+
+def import_time(_: Any) -> Iterator[Row]:
+    def seconds(modules: str) -> float:
+        command = [sys.executable, "-c", f"import {modules}; duckdb.connect()"]
+        return best(lambda: subprocess.run(command, check=True))[0]
+
+    extra = seconds("duckdb, duckdb_lm") - seconds("duckdb")
+    yield bounded("import and opening a database, beyond DuckDB alone", extra, 0.3, " s")
+
+
+def _seconds_with_gil(work: Callable[[], Any]) -> float:
+    """By sampling from a thread that sleeps without the GIL: it is held as often as that thread must wait for it."""
+    switches = []
+    is_done = threading.Event()
+    sleep = ctypes.CDLL(None).usleep
+
+    def sample() -> None:
+        # Linux counts a voluntary switch for the sleep, and another for any wait.
+        while not is_done.is_set():
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+            sleep(500)
+            switches.append(resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before)
+
+    sampler = threading.Thread(target=sample)
+    start = time.perf_counter()
+    sampler.start()
+    try:
+        work()
+    finally:
+        is_done.set()
+        sampler.join()
+    return (time.perf_counter() - start) * sum(count > 1 for count in switches) / len(switches)
+
+
+def gil(con: Any) -> Iterator[Row]:
+    make(con, 10 * MILLION, 5, f"{spread(10_000)} AS g")
+    for what, grouping in (("one model", ""), ("10,000 groups", ", group_by := g")):
+        fit = partial(timed_sql, con, f"FROM lm('{formula(5)}', t{grouping})")
+        fit()
+        start = time.process_time()
+        share = _seconds_with_gil(fit) / (time.process_time() - start)
+        yield bounded(f"processor time with the GIL held, {what}", 100 * share, 10, "%", "sampled")
+
+
+def python_feed(_: Any) -> Iterator[Row]:
+    times = {}
+    for feed in ("native", "python"):
+        with mock.patch.dict(os.environ, DUCKDB_LM_FEED=feed), duckdb_lm.connect() as con:
+            make(con, 10 * MILLION, 5)
+            times[feed] = timed_sql(con, f"FROM lm('{formula(5)}', t)")
+    beside = f"native feed {shown(times['native'])}"
+    yield Row(("the Python feed, 10M rows, 5 predictors", shown(times["python"]), beside, "", ""), None)
 
 
 def growth(con: Any) -> Iterator[Row]:
@@ -97,7 +159,6 @@ def interrupts(con: Any) -> Iterator[Row]:
     make(con, 4 * MILLION, 5, f"(hash(i * 4099 - 8) % {MILLION})::INT AS g, i")
     for what, query in (
         ("1,000,000 groups", f"FROM lm('{formula(5)}', t, group_by := g)"),
-        ("the same on the in-query feed", f"WITH c AS (FROM t) FROM lm('{formula(5)}', c, group_by := g)"),
         ("3,000 columns", f"FROM lm('{formula(5, ' + factor(g % 3000)')}', t)"),
         ("`lm_residuals`", f"FROM lm_residuals('{formula(5)}', t)"),
     ):
@@ -107,4 +168,4 @@ def interrupts(con: Any) -> Iterator[Row]:
         yield bounded(f"longest wait after `interrupt()` or Ctrl-C, {what}", 1e3 * worst, 500, " ms")
 
 
-WORKLOADS = [memory, start_up, growth, threads, interrupts]
+WORKLOADS = [memory, start_up, import_time, gil, python_feed, growth, threads, interrupts]

@@ -64,3 +64,14 @@ def test_incremental_build(project):
         found = con.sql("SELECT region, estimate FROM elasticities WHERE term = 'log(price)'").fetchall()
         expected = con.sql("SELECT region, regr_slope(ln(units), ln(price)) FROM sales GROUP BY region").fetchall()
     assert dict(found) == pytest.approx(dict(expected), rel=1e-10)
+
+
+def test_a_program_that_imports_duckdb_lm_needs_no_plugin(project):
+    profile = project / "profiles.yml"
+    profile.write_text(profile.read_text().partition("      plugins:")[0])
+    program = "import duckdb_lm; from dbt.cli.main import cli; cli()"
+    command = [sys.executable, "-c", program, "build", "--profiles-dir", ".", "--vars", "days: 2"]
+    done = subprocess.run(command, cwd=project, env=os.environ | QUIET, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    with duckdb.connect(project / "shop.duckdb") as con:
+        assert con.sql("SELECT n_obs FROM overall").fetchall() == [(400,)]
