@@ -18,6 +18,7 @@ from ..calls.call import RowFunction
 from ..calls.work import Consumer, Finished, Input, Loop, Passes, Work, advance
 from ..cancel import CancelScope, Stopped, Task
 from ..errors import LmError
+from ..kernels.digest import digest_of
 from ..kernels.simd import Array
 from ..state.rows import Rows
 from .delivery import Delivery
@@ -51,6 +52,7 @@ class Order:
     work: Work[Any]
     is_instant: bool = False  # its SQL does not wait in a loop
     may_change: bool = False  # its passes read their source afresh, and must be compared
+    checks_last_scan: bool = False  # so does the scan that gives each row its results
     is_quiet: bool = False  # a failure leaves the query to finish, so that a transaction survives it
 
 
@@ -70,6 +72,7 @@ class Job:
         self._pass: Pass | None = None
         self._ending: Task[Pass | Finished] | None = None
         self._first_seen: Seen | None = None
+        self._applied = Seen()
         _jobs[self.handle] = self
 
     @staticmethod
@@ -251,7 +254,18 @@ class Job:
 
     def apply(self, columns: Sequence[Column], count: int) -> Array | pa.Array:
         function = self.row_function
+        if self.order.checks_last_scan:
+            self._compare_applied(Seen(count, digest_of(columns, count)))
         return function.apply(function.scan.rows(columns, count))
+
+    def _compare_applied(self, more: Seen) -> None:
+        """Once as many rows have come as were fitted. Fewer may only mean a filter or a LIMIT."""
+        with self._lock:
+            self._applied += more
+            if self._first_seen and self._applied.rows >= self._first_seen.rows:
+                if self._applied != self._first_seen:
+                    raise LmError(_CHANGED)
+                self._applied = Seen()
 
     def lookup(self, stage: int) -> pa.StructArray | None:
         """What SQL reads next: the grid of this pass, or after the last pass the constants for its rows."""

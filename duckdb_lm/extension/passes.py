@@ -35,6 +35,9 @@ class Seen:
     rows: int = 0
     digest: int = 0
 
+    def __add__(self, other: "Seen") -> "Seen":
+        return Seen(self.rows + other.rows, (self.digest + other.digest) % 2**64)
+
 
 class Pass:
     def __init__(self, stage: int, consumer: Consumer, scan: Scan, is_digested: bool) -> None:
@@ -59,7 +62,7 @@ class Pass:
 
     def count(self, rows: int, digest: int) -> None:
         with self.lock:
-            self.seen = Seen(self.seen.rows + rows, (self.seen.digest + digest) % 2**64)
+            self.seen += Seen(rows, digest)
 
     def finish(self) -> Seen:
         """Once every thread has read its last row."""

@@ -37,6 +37,10 @@ def _in_chunks(result: Result, threads: int) -> Delivery:
 def _plan_input_rows(call: Call, output: InputRows, caller: Caller) -> Asking[str]:
     names = call.column_names(output.kept)
     order, fitted = yield from prepare(Order(call.function.name, output.work, output.is_instant), output.input)
+    # A transaction holds a table still, but not a file. A recursive query may run part of the last scan many times.
+    is_file = fitted.with_input and not fitted.is_stored and output.input.source.is_steady
+    if is_file and "recursive" not in caller.text.lower():
+        order = replace(order, may_change=True, checks_last_scan=True)
     steps = drive(Job.planned(order, caller), fitted)
     reading = fitted if fitted.with_input else applied_reading(output)
     return statements.input_rows(call.function, steps, reading, output.kept, names)

@@ -1,13 +1,12 @@
 """One row of statistics for each model."""
 
 import numpy as np
-import pyarrow as pa
 
 from ..kernels.simd import Array
 from ..kernels.solve import column_norms
 from ..model.block import Block
 from ..model.fit import Part
-from ..model.names import Text
+from ..model.names import Text, text_array
 from ..state.state import LOG_WEIGHTS, N_DROPPED, N_OBS
 from .distributions import f_tail
 from .estimates import error_df, robust_wald
@@ -78,4 +77,4 @@ def unfitted_summary(part: Part, groups: Array) -> Table:
 
 
 def _status(codes: Array) -> Text:
-    return Text(codes[:, None], pa.array(_STATUSES, pa.string()))
+    return Text(codes[:, None], text_array(_STATUSES))

@@ -1,5 +1,6 @@
 """R's names for coefficients, for all the groups of a block at once."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,13 @@ from .design import Columns
 from .fit import Fit
 
 
+def text_array(texts: Iterable[str]) -> pa.Array:
+    """As `pa.array`, which would make a first fit wait for pandas to be imported."""
+    encoded = list(map(str.encode, texts))
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+
+
 class Text(NamedTuple):
     """A column of text, as indices into its values."""
 
@@ -20,7 +28,7 @@ class Text(NamedTuple):
 
     @staticmethod
     def each(values: list[str]) -> "Text":
-        return Text(np.arange(len(values)), pa.array(values, pa.string()))
+        return Text(np.arange(len(values)), text_array(values))
 
     def pick(self, items: Array | slice) -> "Text":
         return Text(self.codes[..., items], self.values)
@@ -48,7 +56,7 @@ def name_patterns(block: Bucket) -> tuple[Array, Array]:
 def coefficient_names(block: Bucket) -> Text:
     names, pattern = name_patterns(block)
     codes = np.arange(names.shape[1]) + (pattern[:, None] * names.shape[1] if len(names) > 1 else 0)
-    return Text(codes, pa.array(names.ravel(), pa.string()))
+    return Text(codes, text_array(names.ravel()))
 
 
 def all_names(fit: Fit) -> tuple[pa.Array, Array]:
@@ -59,7 +67,7 @@ def all_names(fit: Fit) -> tuple[pa.Array, Array]:
     for bucket in Bucket.each(fit):
         names, pattern = name_patterns(bucket)
         firsts[bucket.groups] = size + pattern * names.shape[1]
-        values.append(pa.array(names.ravel(), pa.string()))
+        values.append(text_array(names.ravel()))
         size += names.size
     return pa.concat_arrays(values), firsts
 

@@ -183,4 +183,9 @@ def _is_readable(frame: Any, con: Connection) -> bool:
 
 def _scan(_lm_con: Connection, _lm_frame: Any) -> Relation:
     """DuckDB looks for unknown tables among the calling function's variables, so these have odd names."""
+    # A locked-down database does not look there, but takes what it is handed.
+    if _is_from(_lm_frame, "pandas", "DataFrame"):
+        return _lm_con.from_df(_lm_frame)
+    if isinstance(_lm_frame, pa.Table):
+        return _lm_con.from_arrow(_lm_frame)
     return _lm_con.sql("FROM _lm_frame")
