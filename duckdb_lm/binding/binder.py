@@ -12,6 +12,7 @@ from ..formula.variables import Variable, plain
 from ..model.contrasts import contrast_name
 from ..state.learnt.table import TRANSFORMS
 from ..state.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Reads, Spec, Term, answers_to
+from .combinations import combine
 from .covariates import Predictor, find_covariates
 from .expressions import translate
 from .quoting import identifier
@@ -82,14 +83,26 @@ def parse_formulas(request: Request, schema: Schema, with_response: bool = True)
     formulas = tuple(
         _parse(split_sides(text, request.needs_response), request, schema, with_response) for text in request.formulas
     )
-    for what, variables in (
-        ("response", [each.response for each in formulas]),
-        ("absorbed factor", [each.absorbed for each in formulas]),
-    ):
-        if len({variable and variable.key for variable in variables}) > 1:
-            shown = listing(dict.fromkeys(variable.label if variable else "none" for variable in variables))
-            raise LmError(f"The formulas to compare must have the same {what}, and these have: {shown}.")
+    if len(formulas) > 1:
+        _check_comparable(formulas)
     return formulas
+
+
+def _check_comparable(formulas: tuple[Formula, ...]) -> None:
+    if any(formula.instrumented for formula in formulas):
+        raise LmError("Models with instruments cannot be compared by their residuals. Test terms with lm_hypothesis.")
+    for what, lists in (
+        ("response", [[[each.response]] if each.response else [] for each in formulas]),
+        ("absorbed factors", [each.absorbed for each in formulas]),
+    ):
+        if len({frozenset(frozenset(each.key for each in term) for term in terms) for terms in lists}) > 1:
+            written = (" + ".join("^".join(each.label for each in term) for term in terms) or "none" for terms in lists)
+            raise LmError(
+                f"The formulas to compare must have the same {what}, and these have: {listing(dict.fromkeys(written))}."
+            )
+    offsets = {frozenset(each.key for each in formula.variables if each.is_offset) for formula in formulas}
+    if len(formulas[0].absorbed) > 1 and len(offsets) > 1:
+        raise LmError("With several absorbed factors, the formulas to compare must have the same offsets.")
 
 
 def _parse(sides: Sides, request: Request, schema: Schema, with_response: bool) -> Formula:
@@ -97,7 +110,7 @@ def _parse(sides: Sides, request: Request, schema: Schema, with_response: bool) 
     if not sides.has_dot:
         return parse(sides, TRANSFORMS)
     taken = {lower_ascii(name) for name in (*request.group_by, request.cluster, request.order_by) if name}
-    for span in (sides.left, _weights(request, schema), sides.absorbed):
+    for span in (sides.left, _weights(request, schema), sides.absorbed, sides.instrumented, sides.instruments):
         if span and span.tokens and with_response and span is not sides.absorbed:
             taken |= {lower_ascii(name) for name in expression(span, schema).columns}
         elif span:
@@ -136,9 +149,14 @@ def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_n
     for formula in formulas:
         if formula.response and not is_new:
             variables.setdefault(("response", formula.response.key), formula.response)
-        if formula.absorbed:
-            variables["absorbed", formula.absorbed.key] = formula.absorbed
-    used = {formula.variables[i].key for formula in formulas for term in formula.terms for i in term}
+        for variable in formula.absorbed_variables:
+            variables["absorbed", variable.key] = variable
+    used = {
+        formula.variables[i].key
+        for formula in formulas
+        for term in (*formula.terms, *(() if is_new else formula.instruments))
+        for i in term
+    }
     for variable in (variable for formula in formulas for variable in formula.variables):
         if variable.key in used or variable.is_offset:
             variables.setdefault(("predictor", variable.key), variable)
@@ -164,8 +182,8 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     expressions = list(map(_with_learnt_scales, draft.expressions)) if request.is_applied else draft.expressions
     typed = iter(zip(expressions, types, collations, strict=True))
     variables: list[Numeric | Factor] = []
-    numbers = {}
-    levels = {}
+    numbers: dict[int, str] = {}
+    levels: dict[int, Key] = {}
     for i, (((role, _), variable), (bound, sql_type, collation)) in enumerate(
         zip(draft.variables.items(), typed, strict=False)
     ):
@@ -210,10 +228,25 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     place = {name: i for i, name in enumerate(draft.variables)}
     if not draft.is_new and draft.formulas:
         check_contrasts(request.contrasts, variables)
-    absorbed = next((i for (role, _), i in place.items() if role == "absorbed"), None)
-    models = tuple(_model(formula, place, set(levels)) for formula in draft.formulas)
-    is_windowed = any(each.is_windowed for each in draft.expressions)
-    spec = Spec(tuple(variables), models, absorbed, span.key if span and weights else None, is_windowed)
+    first = draft.formulas[0] if draft.formulas else None
+    absorbed = [tuple(place["absorbed", each.key] for each in factor) for factor in (first.absorbed if first else ())]
+    if len(absorbed) == 1 and len(absorbed[0]) > 1:
+        combine(absorbed[0], [each.sql for each in expressions], variables, levels, numbers)
+    models = tuple(_model(formula, formula.terms, place, set(levels)) for formula in draft.formulas)
+    instrumented = first.instrumented if first and not draft.is_new else 0
+    if first and instrumented:
+        models += (_model(first, first.instruments, place, set(levels)),)
+    spec = Spec(
+        tuple(variables),
+        models,
+        absorbed=absorbed[0][0] if len(absorbed) == 1 else None,
+        weights=span.key if span and weights else None,
+        is_windowed=any(each.is_windowed for each in draft.expressions),
+        several=tuple(absorbed) if len(absorbed) > 1 else (),
+        instrumented=instrumented,
+    )
+    if instrumented:
+        _check_instruments(spec)
     written = tuple(each.sql for each in draft.expressions if each.type is None)
     translations = [each.translation for each in draft.expressions if each.translation]
     anchored = next((each.anchored for each in translations if each.anchored), None)
@@ -287,8 +320,24 @@ def _factor(variable: Variable, key: Key, request: Request) -> Factor:
     return replace(factor, contrast=contrast_name(variable.contrast or contrast))
 
 
-def _model(formula: Formula, place: dict[tuple[str, str], int], factors: set[int]) -> Model:
-    terms = [tuple(place["predictor", formula.variables[i].key] for i in term) for term in formula.terms]
+def _check_instruments(spec: Spec) -> None:
+    """Where the formula alone shows that they are too few. A factor has at least one column."""
+    regressors, instruments = (model.terms for model in spec.models)
+    further = [term for term in instruments if term.variables not in [each.variables for each in regressors]]
+    needed, given = (
+        sum(len(spec.parts(term)) for term in terms) for terms in (regressors[: spec.instrumented], further)
+    )
+    if given < needed and not any(map(spec.factors_of, further)):
+        raise LmError(
+            f"There are too few instruments: {given} for {needed} instrumented. Each needs one of its own, which is no "
+            "regressor."
+        )
+
+
+def _model(
+    formula: Formula, own: Sequence[tuple[int, ...]], place: dict[tuple[str, str], int], factors: set[int]
+) -> Model:
+    terms = [tuple(place["predictor", formula.variables[i].key] for i in term) for term in own]
     coded = tuple(map(Term, terms, with_dummies(terms, factors, formula.intercept)))
     offsets = tuple(place["predictor", variable.key] for variable in formula.variables if variable.is_offset)
     response = place.get(("response", formula.response.key)) if formula.response else None

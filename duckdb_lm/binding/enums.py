@@ -42,7 +42,7 @@ def bind_as_fitted(
         marked = tuple(replace(each, is_factor=True) if each.key in enums else each for each in formula.variables)
         as_factors.append(replace(formula, variables=marked))
         columns |= {
-            each.key: each.expression.column for each in (*marked, formula.absorbed) if each and each.key in enums
+            each.key: each.expression.column for each in (*marked, *formula.absorbed_variables) if each.key in enums
         }
     scan = yield from bind(tuple(as_factors))
 

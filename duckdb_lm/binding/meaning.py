@@ -33,7 +33,7 @@ def _variables(formula: Formula) -> list[Variable]:
     """Those whose values are in the model."""
     used = {i for term in formula.terms for i in term}
     predictors = [each for i, each in enumerate(formula.variables) if i in used or each.is_offset]
-    return [*predictors, *filter(None, (formula.response, formula.absorbed))]
+    return [*predictors, *filter(None, [formula.response]), *formula.absorbed_variables]
 
 
 def _calls(span: Span, functions: Sequence[str]) -> Iterator[Span]:

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from ..binding.binder import Request, bind, parse_formulas
 from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
 from ..errors import LmError
 from ..inference.covariance.scores import Scores
+from ..model.absorbing.passes import PASSES, absorb
+from ..model.absorbing.projector import projector_of
 from ..model.accumulator import Accumulator
 from ..model.fit import Fit
-from ..model.projector import Projector
+from ..model.projector import Basis
 from ..state.learnt.learner import Learner, count_passes
 from ..state.textcheck import check_keys
 from .call import Call, Keys, Models
@@ -47,7 +47,15 @@ def fit_models(request: Request, data: Data, limits: Limits) -> Asking[Models]:
 def accumulation(fitted: Input, limits: Limits) -> Work[Fit]:
     learning = count_passes(fitted.scan.spec)
     stages = (Loop(fitted),) if learning is None else (fitted,) * (learning + 1)
-    return Work(stages, partial(_accumulating, fitted.scan, limits))
+    work = Work(stages, partial(_accumulating, fitted.scan, limits))
+    scan = fitted.scan
+    if not scan.spec.several:
+        return work
+
+    def absorbing(fit: Fit) -> Passes[Fit]:
+        return absorb(fit, scan.spec, scan.kinds, limits.threads, limits.memory, scan.is_csv)
+
+    return work.then((fitted,) * PASSES, absorbing)
 
 
 def _accumulating(scan: Scan, limits: Limits) -> Passes[Fit]:
@@ -75,8 +83,7 @@ def with_errors(models: Models, se: str, limits: Limits) -> Models:
 
 
 def _scoring(fit: Fit, scan: Scan, se: str, limits: Limits) -> Passes[Fit]:
-    with np.errstate(all="ignore"):
-        projector = Projector(fit, scan.spec, scan.kinds, limits.memory)
+    projector = projector_of(fit, scan.spec, scan.kinds, limits.memory, Basis.SCORES)
     scores = Scores(projector, se, scan.cluster.type if scan.cluster else None, limits.threads, limits.memory)
     yield scores
     if scan.is_csv and scores.cluster_levels is not None:

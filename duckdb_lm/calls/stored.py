@@ -79,6 +79,11 @@ def _is_same(given: str | None, stored: str | None) -> bool:
 
 
 def check_storable(scan: Scan) -> None:
+    if scan.spec.several:
+        raise LmError(
+            "A model with several absorbed factors cannot be stored or merged. Absorb the largest, and put the others "
+            "before the |, in factor()."
+        )
     for i, key in scan.levels.items():
         if key.type.family == "ranked":
             label = shorten(scan.spec.variables[i].label)

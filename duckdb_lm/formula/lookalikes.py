@@ -3,6 +3,7 @@
 from ..errors import shorten
 from .tokens import Span, Token
 
+INSTRUMENTS = "y ~ w | x ~ z, where z is the instrument for x, or y ~ w | firm + year | x ~ z"
 _CALLS = {
     "i": "i() is not I(), and is not supported. For a dummy for each level write factor(year), with a baseline "
     "relevel(factor(year), ref = '2000'), and for a slope in each level factor(year):x. For arithmetic, write I().",
@@ -27,6 +28,30 @@ def check_calls(span: Span) -> None:
         is_value = name == "c" and before in ("=", ":=", ",")
         if name in _CALLS and after == "(" and before.lower() not in _BEFORE_OTHER_NAMES and not is_value:
             raise span.error(_CALLS[name], at)
+
+
+def check_other_tools(whole: Span) -> None:
+    """Stata's `(x = z)` and `absorb(f)`, and felm's `(x ~ z)`."""
+    texts = ["", *(token.text.lower() for token in whole.tokens)]
+    for at, token in enumerate(whole.tokens):
+        if token.text != "(":
+            continue
+        inside = whole[at + 1 : at + token.length - 1]
+        before = texts[at]
+        if before in ("absorb", "fe") and texts[at - 1] in ("+", ","):
+            raise whole.error("Absorbed factors follow a |, as in y ~ x | firm + year.", at - 1)
+        is_term = before in ("+", "~", "|") and whole.find("(").count(at) and at > whole.find("~")[0]
+        if is_term and (inside.find("~") or (inside.find("=") and texts[at + 1 + token.length :][:1] != ["::"])):
+            raise whole.error(f"For instruments, write {INSTRUMENTS}. A condition goes inside I().", at)
+
+
+def check_ivreg(absorbed: Span, factors: list[str], regressors: list[str]) -> None:
+    """In ivreg's `y ~ x + w | z + w`, the regressors that need no instrument come again after the |."""
+    if set(factors) & set(regressors):
+        raise absorbed.error(
+            f"What follows | is absorbed, and this repeats a regressor. For instruments, write {INSTRUMENTS}. "
+            "Otherwise leave it out on one side."
+        )
 
 
 def stata_spelling(name: str) -> str | None:

@@ -11,13 +11,14 @@ from math import prod
 from operator import or_
 
 from ..errors import LmError, shorten
-from .lookalikes import check_calls, check_power, check_slopes
+from .lookalikes import INSTRUMENTS, check_calls, check_ivreg, check_other_tools, check_power, check_slopes
 from .syntax import TYPE_TAIL, WINDOW_ADVICE, phrase_length
 from .tokens import Span, named, tokenize
 from .transform import Transforms
 from .variables import Variable, called, plain, read_variable
 
 MOST_COLUMNS = 5000
+MOST_ABSORBED = 32
 Terms = dict[int, None]  # an ordered set
 
 
@@ -27,6 +28,8 @@ class Sides:
     left: Span
     right: Span
     absorbed: Span | None
+    instrumented: Span | None = None
+    instruments: Span | None = None
 
     @property
     def has_dot(self) -> bool:
@@ -41,7 +44,13 @@ class Formula:
     variables: tuple[Variable, ...]  # of the right side, by first appearance
     terms: tuple[tuple[int, ...], ...]
     intercept: bool
-    absorbed: Variable | None
+    absorbed: tuple[tuple[Variable, ...], ...]  # the variables of each factor
+    instrumented: int = 0  # how many of the terms are, which come first
+    instruments: tuple[tuple[int, ...], ...] = ()  # with the other terms, which are their own
+
+    @property
+    def absorbed_variables(self) -> list[Variable]:
+        return [variable for factor in self.absorbed for variable in factor]
 
 
 def split_sides(text: str, needs_response: bool = True) -> Sides:
@@ -51,16 +60,21 @@ def split_sides(text: str, needs_response: bool = True) -> Sides:
     if not tildes:
         problem = "A formula has a ~ between the response and the predictors, as in 'y ~ x + z'."
         raise whole.error(problem, next(iter(whole.find("=")), 0))
-    if len(tildes) > 1:
-        raise whole.error("A formula has only one ~.", tildes[1])
     if needs_response and tildes[0] == 0:
         raise whole.error("The response is missing: name it before the ~.")
-    right, *absorbed = whole[tildes[0] + 1 :].split("|")
-    if len(absorbed) > 1:
-        raise whole.error(_SECOND_ABSORBED, whole.find("|")[-1])
+    check_other_tools(whole)
+    right, *further = whole[tildes[0] + 1 :].split("|")
+    stages = further.pop().split("~") if further and further[-1].find("~") else []
+    if len(tildes) > 1 + bool(stages):
+        raise whole.error(f"A second ~ is only for instruments, after the last |: {INSTRUMENTS}.", tildes[1])
+    if len(further) > 1:
+        problem = f"Join absorbed factors with +, as in y ~ x | firm + year. For instruments, write {INSTRUMENTS}."
+        raise whole.error(problem, whole.find("|")[1])
     if not right.tokens:
         raise whole.error("Expected a predictor here, or 1 for the mean alone.", tildes[0] + 1)
-    return Sides(whole, whole[: tildes[0]], right, absorbed[0] if absorbed else None)
+    if not all(side.tokens for side in stages):
+        raise whole.error(f"Name both the instrumented variables and their instruments: {INSTRUMENTS}.", tildes[1])
+    return Sides(whole, whole[: tildes[0]], right, further[0] if further else None, *stages)
 
 
 def parse(sides: Sides, transforms: Transforms, dot: Sequence[str] = ()) -> Formula:
@@ -69,9 +83,23 @@ def parse(sides: Sides, transforms: Transforms, dot: Sequence[str] = ()) -> Form
         raise _too_many()
     response = _response(sides.left, transforms) if sides.left.tokens else None
     reader = _Reader(dot, transforms)
-    masks = reader.whole(sides.right)
-    variables = tuple(reader.variables)
-    terms = [_bits(mask) for mask in sorted(masks, key=int.bit_count)]
+    terms = _terms(reader, sides.right, response)
+    absorbed = _absorbed(sides.absorbed, transforms) if sides.absorbed else ()
+    if sides.absorbed and len(absorbed) > 1:
+        plain_terms = [reader.variables[term[0]].key for term in terms if len(term) == 1]
+        check_ivreg(sides.absorbed, [factor[0].key for factor in absorbed if len(factor) == 1], plain_terms)
+    intercept = reader.intercept or bool(absorbed)
+    formula = Formula(
+        sides.whole.source, sides.whole.key, response, tuple(reader.variables), terms, intercept, absorbed
+    )
+    if sides.instrumented and sides.instruments:
+        return _with_instruments(formula, reader, sides.instrumented, sides.instruments)
+    return formula
+
+
+def _terms(reader: "_Reader", side: Span, response: Variable | None) -> tuple[tuple[int, ...], ...]:
+    terms = [_bits(mask) for mask in sorted(reader.whole(side), key=int.bit_count)]
+    variables = reader.variables
     for term in terms:
         for offset in (variables[i] for i in term if variables[i].is_offset and len(term) > 1):
             raise offset.expression.error("An offset cannot be part of an interaction. Add it with +.")
@@ -82,24 +110,55 @@ def parse(sides: Sides, transforms: Transforms, dot: Sequence[str] = ()) -> Form
     widths = [variable.transform.width if variable.transform else 1 for variable in variables]
     if sum(prod(widths[i] for i in term) for term in terms) > MOST_COLUMNS:
         raise LmError(f"The model would have more than {MOST_COLUMNS:,} columns. Lower the degrees of poly().")
-    absorbed = _absorbed(sides.absorbed, transforms) if sides.absorbed else None
-    intercept = reader.intercept or absorbed is not None
-    return Formula(sides.whole.source, sides.whole.key, response, variables, tuple(terms), intercept, absorbed)
+    return tuple(terms)
 
 
-_SECOND_ABSORBED = "Only one factor can be absorbed. Put the smaller one before the |, as factor(name)."
+def _with_instruments(formula: Formula, reader: "_Reader", left: Span, right: Span) -> Formula:
+    has_intercept = reader.intercept
+    found = []
+    for side in (left, right):
+        known = len(reader.variables)
+        terms = _terms(reader, side, formula.response)
+        has_offset = any(variable.is_offset for variable in reader.variables[known:])
+        if not terms or has_offset or reader.intercept != has_intercept or side.find("."):
+            raise side.error("Expected variables here. The intercept, offsets and . go before the first |.")
+        found.append(terms)
+    instrumented, instruments = found
+    if set(instrumented) & set(formula.terms):
+        raise left.error("An instrumented variable is a regressor already. Leave it out of those before the first |.")
+    if set(instrumented) & set(instruments):
+        raise right.error("A variable cannot be its own instrument. If it needs none, put it before the first |.")
+    return replace(
+        formula,
+        variables=tuple(reader.variables),
+        terms=(*instrumented, *formula.terms),
+        instrumented=len(instrumented),
+        instruments=tuple(dict.fromkeys((*formula.terms, *instruments))),
+    )
 
 
-def _absorbed(span: Span, transforms: Transforms) -> Variable:
+def _absorbed(span: Span, transforms: Transforms) -> tuple[tuple[Variable, ...], ...]:
     check_slopes(span)
-    if carets := span.find("^") or (not span.find("+") and span.find(":")):
-        raise span.error("To absorb the combinations of two factors, write | I(a || ':' || b).", carets[0])
+    factors: dict[frozenset[str], tuple[Variable, ...]] = {}
+    for term in span.split("+"):
+        members = (_absorbed_variable(each, span, transforms) for part in term.split("^") for each in part.split(":"))
+        by_key = {variable.key: variable for variable in members}
+        factors.setdefault(frozenset(by_key), tuple(by_key.values()))
+    if len(factors) > MOST_ABSORBED:
+        raise span.error(f"At most {MOST_ABSORBED} factors can be absorbed.")
+    return tuple(factors.values())
+
+
+def _absorbed_variable(span: Span, whole: Span, transforms: Transforms) -> Variable:
+    problem = "Expected a factor to absorb. Join several with +, and write a^b for the combinations of two."
+    if not span.tokens:
+        raise whole.error(problem, len(whole.tokens))
     reader = _Reader((), transforms)
-    if len(reader.whole(span)) != 1 or len(reader.variables) != 1:
-        raise span.error(_SECOND_ABSORBED if reader.variables else "Expected the factor to absorb.")
-    variable = reader.variables[0]
+    if span.tokens[0].kind == "number" or len(reader.whole(span)) != 1 or len(reader.variables) != 1:
+        raise span.error(problem)
+    [variable] = reader.variables
     if variable.transform or variable.is_offset:
-        raise span.error("Expected the factor to absorb.")
+        raise span.error(problem)
     return replace(variable, is_factor=True)
 
 

@@ -28,8 +28,8 @@ def coefficient_table(block: Block, level: float) -> Table:
 def unfitted_coefficients(part: Part, _: Array) -> Table:
     """NULLs under each name that depends on no levels, so that a filter on `term` does not hide a failed group."""
     spec = part.spec
-    [model] = spec.models
-    names = ["(Intercept)"] if model.intercept and spec.absorbed is None else []
+    model = spec.models[0]
+    names = ["(Intercept)"] if model.intercept and not spec.absorbed_variables else []
     for term in model.terms:
         if not spec.factors_of(term):
             # The first variable's columns vary fastest.

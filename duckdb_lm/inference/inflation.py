@@ -6,8 +6,9 @@ of its block of V times that of its block of V's inverse. The triangle is a root
 
 import numpy as np
 
+from ..errors import LmError
 from ..kernels.simd import Array
-from ..kernels.solve import column_norms, stacked_triangles, triangulate
+from ..kernels.solve import column_norms, triangulate
 from ..model.block import Block
 from ..model.names import Text
 from .table import Table
@@ -20,10 +21,13 @@ def inflation_table(block: Block) -> Table:
     block.refuse(
         is_aliased, "Variance inflation is infinite here, since some coefficients are aliased. Drop those terms."
     )
-    triangle = block.system.plain(range(block.design.width - 1))
-    roots = block.solution.plain()[1], triangle[:, first:]
-    if block.system.hidden is not None:  # as for y ~ factor(f) + x, where the levels compete with the terms
-        roots = roots[0], np.concatenate([roots[1], _between_levels(block)], axis=1)
+    if block.spec.instrumented:
+        raise LmError("Variance inflation is not defined with instruments. Take it from the formula without them.")
+    if block.absorption:  # as for y ~ factor(f) + x, where the levels compete with the terms
+        scatter = block.absorption.scatter(block.system)
+    else:
+        scatter = block.system.plain(range(block.design.width - 1))[:, first:]
+    roots = block.solution.plain()[1], scatter
     norms = [column_norms(root) for root in roots]
     logarithms = np.log(norms[0] * norms[1])[:, [columns.first for columns in terms]]
     for t, columns in enumerate(terms):
@@ -39,13 +43,3 @@ def inflation_table(block: Block) -> Table:
 
 def _log_determinant(root: Array) -> Array:
     return np.asarray(np.log(np.diagonal(triangulate(root), axis1=1, axis2=2)).sum(axis=1))
-
-
-def _between_levels(block: Block) -> Array:
-    """A triangle of the plain columns' scatter between the levels of an absorbed factor."""
-    starts = block.expansion.level_starts
-    width = block.design.width
-    triangle = stacked_triangles(
-        block.level_gaps(), np.repeat(np.arange(len(starts) - 1), np.diff(starts)), len(starts) - 1
-    )
-    return block.system.plain(range(width - 1), triangle)

@@ -11,7 +11,7 @@ from ..state.rows import Rows
 
 class Cells:
     def __init__(self, projector: Projector) -> None:
-        if projector.part.spec.absorbed is not None:
+        if projector.part.spec.absorbed_variables:
             raise LmError("An absorbed factor has no columns. For the model matrix, write factor(f) in place of | f.")
         self._projector = projector
         self._names, self._firsts = all_names(projector.fit)

@@ -11,6 +11,7 @@ from ..errors import LmError, nearest, shorten
 from ..kernels.simd import Array
 from ..kernels.student import two_sided
 from ..kernels.tukey import range_critical, range_tail
+from ..model.absorbing.one import OneFactor
 from ..model.block import Block
 from ..model.design import Columns, interact
 from ..model.fit import Fit
@@ -130,8 +131,12 @@ def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -
 
 def _over_levels(block: Block, rows: Array) -> tuple[Estimates, Array]:
     """Averages over the levels of an absorbed factor. Their own means are independent of the slopes."""
-    (weight, mean) = block.level_means()
-    starts = block.expansion.level_starts[:-1]
+    factor = block.absorption
+    if not isinstance(factor, OneFactor):  # of several, whose effects cancel in differences
+        return estimate(block, rows * (np.arange(rows.shape[1]) > 0)[:, None])
+    weight = factor.weight
+    mean = factor.mean[:, [*range(rows.shape[1]), -1]]
+    starts = factor.starts[:-1]
     levels = block.absorbed_df[:, None] + 1
     average = np.add.reduceat(mean, starts) / levels
     found, distance = estimate(block, rows - average[:, :-1, None])
@@ -143,6 +148,8 @@ def _over_levels(block: Block, rows: Array) -> tuple[Estimates, Array]:
 
 
 def means_table(block: Block, factors: Sequence[str], at: At, reference: ReferenceGrid, level: float) -> Table:
+    if block.spec.several:
+        raise LmError("Means cannot average over several absorbed factors. In lm_pairs their effects cancel.")
     if block.first_shown and block.fit.sandwich:
         raise LmError("Means over an absorbed factor have no robust errors. Use factor() for it, or lm_pairs.")
     found, distance, labels = _means(block, _factors(block.spec, factors), at, reference)

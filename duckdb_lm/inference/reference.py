@@ -145,7 +145,7 @@ class ReferenceGrid:
         factor = self._spec.variables[i]
         reads = self._reads[i]
         assert isinstance(factor, Factor)
-        if i == self._spec.absorbed:
+        if i in self._spec.absorbed_variables:
             return False
         if not self._set_covariates.keys().isdisjoint(reads.keys):
             return True
@@ -163,7 +163,7 @@ class ReferenceGrid:
                 if other == i or (other in free and has_mean):
                     continue
                 advice = f"To choose its values, {_INSTEAD}."
-                if has_mean and i != self._spec.absorbed:
+                if has_mean and i not in self._spec.absorbed_variables:
                     advice = f"Give its values in place of the factor, as in at := {{'{shorten(key)}': [1, 2]}}."
                 raise LmError(
                     f"The factor {self._label(i)} and {self._label(other)} both use {shorten(key)}, so means cannot "

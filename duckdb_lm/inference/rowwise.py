@@ -59,6 +59,8 @@ def _residual_columns(projector: Projector, rows: Rows) -> Array:
     _spread(projector.scales, found.group, out[2:])
     out[5] = 1.0 if rows.weights is None else rows.weights
     _diagnose(found.results, out)
+    if projector.part.spec.several or projector.part.spec.instrumented:  # they have no leverages
+        out[2:] = np.nan
     return out
 
 
@@ -92,6 +94,8 @@ class Prediction:
         out = np.empty((6, rows.count))
         _spread(self._scales, found.group, out)
         _intervals(found.results, out)
+        if self._projector.part.spec.several:
+            out[1:] = np.nan
         return out
 
 
@@ -136,7 +140,7 @@ class RobustPrediction:
     def __init__(self, projector: Projector, sandwich: Sandwich, level: float) -> None:
         self._projector = projector
         self._sandwich = sandwich
-        self._has_errors = projector.part.spec.absorbed is None
+        self._has_errors = not projector.part.spec.absorbed_variables
         noise = np.full(len(projector.scales), np.nan)
         if self._has_errors:
             for block in Block.each(projector.fit):
@@ -159,7 +163,7 @@ def prediction(projector: Projector, level: float, se: str) -> Callable[[Rows], 
     """With the errors of the fit. `se` is what the call itself asks for."""
     if (sandwich := projector.fit.sandwich) is None:
         return Prediction(projector, level)
-    if se != "classical" and projector.part.spec.absorbed is not None:
+    if se != "classical" and projector.part.spec.absorbed_variables:
         raise LmError(
             "Predictions with an absorbed factor have no robust or clustered standard errors. Write factor(f) among "
             "the terms in place of | f, or leave out se and cluster if you need only the predicted values."

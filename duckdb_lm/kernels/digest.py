@@ -47,7 +47,7 @@ def _hash_text(address: int, end: int, offsets: Array, hashes: Array) -> None:
         hashes[i] = word
 
 
-def _words(column: Array | Strings) -> Array:
+def words_of(column: Array | Strings) -> Array:
     if not isinstance(column, Strings):
         return column
     if column.width:
@@ -59,5 +59,5 @@ def _words(column: Array | Strings) -> Array:
 
 
 def digest_of(columns: Sequence[Array | Strings], count: int) -> int:
-    words = [_words(column) for column in columns]
+    words = [words_of(column) for column in columns]
     return int(_digest(np.array([each.ctypes.data for each in words], np.int64), count))

@@ -149,7 +149,7 @@ def project(
     while following < rows:
         i = following
         run = 0
-        if may_run and previous >= 0 and not has_aliased and i + WIDTH <= rows:
+        if may_run and previous >= 0 and not has_aliased and p < _FEW and i + WIDTH <= rows:
             for k in range(WIDTH):
                 run += (group_of[np.uint64(i + k)] == previous) & (flag_of[i + k] == 0.0)
         if run == WIDTH:

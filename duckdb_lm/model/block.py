@@ -12,9 +12,11 @@ from ..kernels.simd import Array
 from ..kernels.solve import column_norms
 from ..state.spec import Spec
 from ..state.state import N_OBS
-from .design import Design, model_design
+from .absorbing.one import OneFactor
+from .absorbing.several import SeveralFactors
+from .design import Design, first_model, model_design
 from .fit import Fit, Part
-from .index import Expansion
+from .instruments import TwoStage
 from .system import Solution, System
 
 
@@ -28,7 +30,8 @@ class Bucket:
         self.spec = part.spec
         for problem in filter(None, (factor.problem for factor in part.index.factors)):
             raise LmError(problem)
-        self.design: Design = model_design(part.spec, counts)
+        self.whole_design = model_design(part.spec, counts)  # with any instruments
+        self.design: Design = first_model(self.whole_design) if part.spec.instrumented else self.whole_design
 
     @classmethod
     def each(cls, fit: Fit) -> Iterator[Self]:
@@ -41,7 +44,7 @@ class Bucket:
     @property
     def first_shown(self) -> int:
         """The first column with a row in results: an absorbed factor takes the intercept's place."""
-        return int(self.spec.absorbed is not None)
+        return int(bool(self.spec.absorbed_variables))
 
     def levels(self, factor: int) -> Array:
         """The numbers of each group's levels of a coded factor."""
@@ -55,49 +58,45 @@ class Block(Bucket):
         super().__init__(fit, part, groups, counts)
         self.totals = part.index.totals.take(groups, axis=0)
         self.n = self.totals[:, N_OBS]
-        self.absorbed_df = np.zeros(len(groups))  # parameters that are not columns
-        self.expansion = part.index.expand(groups, self.design)
-        hidden = None if self.spec.absorbed is None else self._restore_intercept(self.expansion)
-        triangle = self.expansion.triangle
-        shift = self.expansion.shift
-        design = self.design
-        self.system = System(triangle, shift, design.spans, design.rounding(), self.n, hidden, design.floats())
-        self._solution: Solution | None = None
-
-    def _restore_intercept(self, expansion: Expansion) -> Array:
-        """Fills the empty first row with the overall means. Returns each column's length between the levels."""
-        starts = expansion.level_starts
-        weight, mean = self.level_means()
-        total = np.add.reduceat(weight, starts[:-1])
-        overall = np.add.reduceat(weight * mean, starts[:-1]) / total
-        expansion.triangle[:, 0] = np.sqrt(total) * overall
-        self.absorbed_df = np.add.reduceat(weight[:, 0] > 0, starts[:-1], dtype=float) - 1
-        gaps = self.level_gaps()
-        scale = np.maximum.reduceat(np.abs(gaps), starts[:-1]) + 1e-300  # keeps the squares in range
-        gaps /= np.repeat(scale, np.diff(starts), axis=0)
-        return np.asarray(scale * np.sqrt(np.add.reduceat(gaps * gaps, starts[:-1])))
-
-    def level_gaps(self) -> Array:
-        """For each absorbed level, the row that its mean adds to the scatter about the overall mean."""
-        weight, mean = self.level_means()
-        first_rows = self.expansion.triangle[:, 0]
-        return np.asarray(
-            np.sqrt(weight)
-            * (mean - np.repeat(first_rows / first_rows[:, :1], np.diff(self.expansion.level_starts), axis=0))
+        design = self.whole_design
+        expansion = part.index.expand(groups, design)
+        self.absorption: OneFactor | SeveralFactors | None = None
+        if self.spec.absorbed is not None:
+            self.absorption = OneFactor(expansion)
+        elif part.effects:
+            self.absorption = SeveralFactors(expansion, part.effects, groups, len(self.spec.models))
+        # Parameters that are not columns.
+        self.absorbed_df = self.absorption.df if self.absorption else np.zeros(len(groups))
+        hidden = self.absorption.explained if self.absorption else None
+        self.whole = System(
+            expansion.triangle, expansion.shift, design.spans, design.rounding(), self.n, hidden, design.floats()
         )
+        self._solution: Solution | None = None
+        self._two_stage: TwoStage | None = None
 
     def recoded(self, spec: Spec) -> "Block":
         return Block(self.fit, replace(self.part, spec=spec), self.groups, self.design.counts)
 
-    def level_means(self) -> tuple[Array, Array]:
-        """The weight and the shifted columns' means for each absorbed level."""
-        records = self.expansion.level_means
-        return records[:, :1], records[:, 1 : 1 + self.design.width]
+    @property
+    def two_stage(self) -> TwoStage:
+        if self._two_stage is None:
+            self._two_stage = TwoStage(self.whole, self.whole_design)
+            self.refuse(
+                ~self._two_stage.is_identified,
+                "There are too few instruments: some are collinear with the other regressors or absorbed factors, or "
+                "explain nothing. Each instrumented column needs one of its own.",
+            )
+        return self._two_stage
+
+    @property
+    def system(self) -> System:
+        """Over the columns of `design`. With instruments, that of the second stage."""
+        return self.two_stage.solution.system if self.spec.instrumented else self.whole
 
     @property
     def solution(self) -> Solution:
         if self._solution is None:
-            self._solution = self.system.solve()
+            self._solution = self.two_stage.solution if self.spec.instrumented else self.whole.solve()
         return self._solution
 
     @property
@@ -127,11 +126,11 @@ def have_same_rows(one: Fit, other: Fit) -> bool:
     if not np.array_equal(*(fit.parts[0].index.totals[fit.order, N_OBS] for fit in (one, other))):
         return False
     for mine, theirs in zip_longest(Block.each(one), Block.each(other)):
-        if not mine or not theirs or mine.system.triangle.shape != theirs.system.triangle.shape:
+        if not mine or not theirs or mine.whole.triangle.shape != theirs.whole.triangle.shape:
             return False
         root = np.sqrt(mine.part.index.means[mine.groups, :1])
-        (a, b), (c, d) = ((column_norms(each.system.triangle), each.system.shift * root) for each in (mine, theirs))
-        length = a if mine.system.hidden is None else a + mine.system.hidden
+        (a, b), (c, d) = ((column_norms(each.whole.triangle), each.whole.shift * root) for each in (mine, theirs))
+        length = a if mine.whole.hidden is None else a + mine.whole.hidden
         if (np.abs(a - c) + np.abs(b - d) > 1e-9 * length + 1e-13 * np.abs(b)).any():
             return False
         # The same columns in another order of rows differ only in their products with one another.

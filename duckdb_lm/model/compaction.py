@@ -9,6 +9,8 @@ costs about 9, so a group is compacted if it has more than 2 * 6,724 / 9, or abo
 Ten empty cells then name all 80 levels. Later rows make new cells, until the next compaction.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ..kernels.simd import Array
@@ -21,7 +23,7 @@ _BUDGET = 1 << 24  # bytes of state that are not worth compacting
 
 def bounded(state: State) -> State:
     """The state itself, or a smaller equal one if it has doubled since this was last tried."""
-    if state.spec.coded > 1 and state.spec.absorbed is None and state.nbytes > max(_BUDGET, 2 * state.compacted_size):
+    if len(state.spec.factors) > 1 and state.nbytes > max(_BUDGET, 2 * state.compacted_size):
         state = _compacted(state)
         state.compacted_size = state.nbytes
     return state
@@ -35,24 +37,33 @@ def _compacted(state: State) -> State:
         index.cells_in_groups() * (piece.means.shape[1] + 6) + index.triangles_in_groups() * piece.triangles.shape[1]
     )
     for dense in piece.dense:
-        sizes[dense.group] += dense.triangle.size
+        sizes[dense.group] += dense.size
     is_compacted = np.zeros(state.groups, bool)
     compacted: list[Dense] = []
     candidates = np.flatnonzero(sizes > 2048)
     for counts, positions in index.buckets(candidates):
         groups = candidates[positions]
-        groups = groups[sizes[groups] > 2 * feature_count(spec, counts) ** 2]
+        features = feature_count(spec, counts)
+        absorbed_levels = 0 if spec.absorbed is None else index.counts[groups, -1]
+        groups = groups[sizes[groups] > 2 * features * (features + 2 * absorbed_levels)]
         if len(groups):
             is_compacted[groups] = True
-            triangles = index.expand(groups, feature_design(spec, counts)).triangle
-            levels = [factor.of(groups, count) for factor, count in zip(index.factors, counts, strict=True)]
-            compacted += map(Dense, groups.tolist(), zip(*levels, strict=True), index.means[groups], triangles)
+            compacted += _as_dense(index, groups, counts)
     if not compacted:
         return state
     result = State(spec)
     result.merge(_without(piece, is_compacted, compacted), np.arange(state.groups, dtype=np.int32), state.groups)
     result.count_levels(state)
     return result
+
+
+def _as_dense(index: GroupIndex, groups: Array, counts: tuple[int, ...]) -> Iterator[Dense]:
+    expansion = index.expand(groups, feature_design(index.spec, counts))
+    starts = expansion.level_starts
+    for k, group in enumerate(groups.tolist()):
+        levels = tuple(factor.members[factor.bounds[group] : factor.bounds[group + 1]] for factor in index.factors)
+        level_means = expansion.level_means[starts[k] : starts[k + 1]] if len(starts) else None
+        yield Dense(group, levels, index.means[group].copy(), expansion.triangle[k], level_means)
 
 
 def _without(piece: Piece, is_compacted: Array, compacted: list[Dense]) -> Piece:

@@ -13,7 +13,7 @@ They give the slope 2.5 and the intercept 0. Undoing the shifts makes that 0 + 3
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -189,9 +189,35 @@ def model_design(spec: Spec, counts: tuple[int, ...]) -> Design:
     order = np.argsort(feature, kind="stable")
     bounds = np.searchsorted(feature[order], np.arange(feature_count(spec, counts) + 1))
     joined = _join_spans(spans)
+    if len(models) > 1 and (spec.instrumented or spec.several):  # rows are then projected, with one shift for a slot
+        slot = np.searchsorted(slots[:, 0], feature, side="right") - 1
+        unshifted_slots = slot[~np.isin(column, joined.shifted)]
+        is_kept = ~np.isin(joined.shifted, column[np.isin(slot, unshifted_slots)])
+        joined = Spans(*(part[is_kept] for part in joined))
     is_shifted = np.bincount(joined.shifted, minlength=len(products)) > 0
     return Design(
         spec, counts, slots, Entries(bounds, column[order], value[order]), products, is_shifted, joined, models
+    )
+
+
+@lru_cache(maxsize=64)
+def first_model(design: Design) -> Design:
+    """The design of the first model alone, over the same features."""
+    kept = np.array([*(j for columns in design.models[0] for j in columns.range), design.width - len(design.models)])
+    place = np.full(design.width, -1)
+    place[kept] = np.arange(len(kept))
+    entries = design.entries
+    is_own = place[entries.columns] >= 0
+    bounds = np.searchsorted(entries.features[is_own], np.arange(len(entries.bounds)))
+    has_span = place[design.spans.shifted] >= 0
+    spanning, shifted, amount = (part[has_span] for part in design.spans)
+    return replace(
+        design,
+        entries=Entries(bounds, place[entries.columns[is_own]], entries.values[is_own]),
+        products=design.products[kept],
+        is_shifted=design.is_shifted[kept],
+        spans=Spans(place[spanning], place[shifted], amount),
+        models=design.models[:1],
     )
 
 

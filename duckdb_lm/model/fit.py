@@ -16,6 +16,7 @@ from ..state.keys import Groups
 from ..state.memory import check_memory
 from ..state.spec import Factor, Spec
 from ..state.state import INFINITE, N_DROPPED, N_OBS
+from .absorbing.several import FixedEffects
 from .design import check_size
 from .index import GroupIndex
 
@@ -48,6 +49,7 @@ class Part:
     spec: Spec  # the indexed state's, perhaps with other contrasts
     constants: dict[int, Array] = field(default_factory=dict)  # what poly() and scale() learnt, by variable and group
     averages: Averages = field(default_factory=Averages)
+    effects: FixedEffects | None = None  # of several absorbed factors
 
     @cached_property
     def is_infinite(self) -> Array:
@@ -55,7 +57,11 @@ class Part:
 
     @cached_property
     def is_fitted(self) -> Array:
-        return np.asarray((self.index.totals[:, N_OBS] > 0) & ~self.is_infinite)
+        return np.asarray((self.index.totals[:, N_OBS] > 0) & ~self.is_infinite & self.is_converged)
+
+    @property
+    def is_converged(self) -> Array:
+        return self.effects.is_converged if self.effects else np.ones(len(self.index.totals), bool)
 
 
 @dataclass(frozen=True)

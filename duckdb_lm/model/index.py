@@ -162,17 +162,34 @@ class GroupIndex:
                 design.slots, *design.entries, shift, starts, level_means,
                 first, last, packed, spare.panel, spare.scratch,
             )  # fmt: skip
+        compacted = np.flatnonzero(np.isin(groups, list(self.dense))) if self.dense else np.empty(0, int)
+        for position in compacted if len(starts) else ():
+            own = level_means[starts[position] : starts[position + 1]]
+            for dense in self.dense[groups[position]]:
+                codes_of = self.factors[-1].codes(np.full(len(dense.levels[-1]), dense.group), dense.levels[-1])
+                records = self._dense_level_means(dense, design, shift[position])
+                update.merge_means(records, codes_of, np.zeros_like(codes_of), own, packed[position, None], spare.panel)
         squares = unpacked(packed, c)
-        for position in np.flatnonzero(np.isin(groups, list(self.dense))) if self.dense else ():
-            rows = [self._dense_rows(dense, design, shift[position]) for dense in self.dense[groups[position]]]
+        for position in compacted:
+            rows = [
+                self._as_columns(each.triangle, each, design, shift[position]) for each in self.dense[groups[position]]
+            ]
             squares[position] = triangulate(np.vstack([squares[position], *rows])[None])[0]
         return Expansion(squares, shift, starts, level_means)
 
-    def _dense_rows(self, dense: Dense, design: Design, shift: Array) -> Array:
-        """A dense triangle's rows, as rows of the design's columns under another shift."""
+    def _dense_level_means(self, dense: Dense, design: Design, shift: Array) -> Array:
+        assert dense.level_means is not None
+        parts = np.hsplit(dense.level_means[:, 1:], 2)
+        mapped = np.hstack(
+            [dense.level_means[:, :1], *(self._as_columns(part, dense, design, shift) for part in parts)]
+        )
+        return np.ascontiguousarray(mapped)
+
+    def _as_columns(self, rows: Array, dense: Dense, design: Design, shift: Array) -> Array:
+        """Rows over a dense triangle's features, as rows of the design's columns under another shift."""
         from scipy.sparse import csr_array
 
-        own = feature_design(self.spec, tuple(map(len, dense.levels)))
+        own = feature_design(self.spec, tuple(map(len, dense.levels[: self.spec.coded])))
         owner = np.array([dense.group])
         codes = [
             factor.codes(owner.repeat(len(ids)), ids) for factor, ids in zip(self.factors, dense.levels, strict=True)
@@ -188,4 +205,4 @@ class GroupIndex:
         bounds, columns, values = design.entries
         mapping = csr_array((values, columns, bounds), shape=(len(bounds) - 1, design.width))[np.concatenate(places)]
         moved = np.where(design.products == CONSTANT, 0.0, dense.mean[design.products + 1] - shift)
-        return np.asarray(dense.triangle @ mapping + (dense.triangle[:, np.concatenate(partners)] @ mapping) * moved)
+        return np.asarray(rows @ mapping + (rows[:, np.concatenate(partners)] @ mapping) * moved)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from ..state.matching import changed_count, have_same_unit, variable_type
 from ..state.memory import check_memory
 from ..state.rows import Rows, addresses, products
 from ..state.spec import Factor, KeyType, Numeric, Spec
+from .absorbing.one import LevelsOfOne, OneFactor
 from .block import Block
 from .fit import Fit
 
@@ -28,13 +31,32 @@ class Projection:
     codes: Array  # of each factor's level
     results: Array  # the fitted values, residuals and leverages at weight 1; then NaN for rows that are not estimable
     z: Array  # in tiles, if asked for
+    levels: Sequence[Array] = ()  # of each absorbed factor, numbered across the groups, if z is asked for
+
+
+class Basis(Enum):
+    """What z is."""
+
+    PLAIN = auto()  # the row of the model matrix
+    ORTHONORMAL = auto()  # its coordinates in the fit's basis
+    SCORES = auto()  # the same, but of the first stage's fitted row if there are instruments
+
+
+class AbsorbedLevels(Protocol):
+    @property
+    def owners(self) -> list[Array]:
+        """Each level's group, for each factor."""
+
+    def are_singletons(self, levels: list[Array], weights: Array | float, /) -> Array:
+        """Of rows that were fitted."""
+
+    def parameters(self, singletons: Array, is_left_out: Array, /) -> Array:
+        """Each group's, beyond the intercept, without its count of singletons and some factors, [factor, group]."""
 
 
 class Projector:
-    """With `plain`, z is the row of the model matrix itself."""
-
     def __init__(
-        self, fit: Fit, scanned: Spec, kinds: Sequence[KeyType], memory_limit: float, plain: bool = False
+        self, fit: Fit, scanned: Spec, kinds: Sequence[KeyType], memory_limit: float, basis: Basis = Basis.ORTHONORMAL
     ) -> None:
         if len(fit.parts) != 1:
             problem = (
@@ -47,7 +69,7 @@ class Projector:
         self.fit = fit
         self._scanned = scanned
         self._kinds = kinds
-        self._plain = plain
+        self._basis = basis
         spec = self.part.spec
         index = self.part.index
         self._source = _match_variables(spec, scanned)
@@ -58,10 +80,15 @@ class Projector:
         self._directory[:-1, COUNTS:] = index.counts[:, : spec.coded]
         self.own_rank, self.response_size = np.full((2, count), np.nan)  # an absorbed factor counts as one column
         self.scales = np.full((count, 3), np.nan)  # sigma, residual degrees of freedom and rank
+        self.columns = np.full(count, -1)
+        self._levels_of_one = None if spec.absorbed is None else LevelsOfOne(index.factors[-1].bounds)
+        self.absorbed_levels: AbsorbedLevels | None = self._levels_of_one
         tables = []
         size = 0
         for block in Block.each(fit):
-            check_memory(8 * (size + len(block.design.entries.bounds) * block.design.width), memory_limit, "its rows")
+            check_memory(
+                8 * (size + len(block.design.entries.bounds) * block.whole_design.width), memory_limit, "its rows"
+            )
             starts, table = self._tabulate(block)
             self._directory[block.groups, TABLE] = size + starts
             tables.append(table)
@@ -71,50 +98,69 @@ class Projector:
             size -= len(tables[-1])
             self._tables[size : size + len(tables[-1])] = tables[-1]
             tables.pop()
-        self.columns = self._directory[:, COLUMNS]
         self.width = max(1, int(self.columns.max()))
+        self._z_width = max(1, int(self._directory[:, COLUMNS].max()))
+
+    @property
+    def _is_shifted(self) -> bool:
+        return self._basis is not Basis.PLAIN
+
+    def _row_map(self, block: Block) -> tuple[Array, Array]:
+        """[group, column, output], from the design's columns to z and then the fitted value; and z's limits."""
+        p = block.design.width - 1
+        if self._basis is Basis.PLAIN:
+            return np.eye(block.whole_design.width - 1, p + 1)[None] * (np.arange(p + 1) < p), np.full((1, p), -1.0)
+        solution = block.solution
+        matrix = solution.vectors.transpose(0, 2, 1)
+        if block.spec.instrumented:
+            stages = block.two_stage
+            observed = matrix
+            matrix = np.zeros((len(observed), block.whole_design.width - 1, p + 1))
+            matrix[:, :p] = observed
+            if self._basis is Basis.SCORES:
+                matrix[:, :p, :p] = 0.0
+                matrix[:, stages.instruments, :p] = stages.instrumented(observed[:, :, :p])
+        return matrix, np.where(solution.aliased, solution.limits, -1.0)
+
+    def _note_scales(self, block: Block) -> None:
+        groups = block.groups
+        rank = block.solution.rank
+        self.own_rank[groups] = rank
+        self.response_size[groups] = np.abs(block.whole.plain([block.whole_design.width - 1])).max(axis=(1, 2))
+        self.scales[groups] = np.column_stack([block.sigma(), block.residual()[0], rank + block.absorbed_df])
 
     def _tabulate(self, block: Block) -> tuple[Array, Array]:
         """The tables of `projection.project`, end to end, and where each starts."""
-        design = block.design
+        design = block.whole_design
         count = len(block.groups)
-        p = block.design.width - 1
+        matrix, limits = self._row_map(block)
+        p = limits.shape[1]
         width = WIDTH * tiles(p + 1 + block.first_shown)
         header = WIDTH * tiles(len(self._slots) + 1)
         bounds = design.entries.bounds[:-1]
         tables = np.zeros((count, header + width * len(bounds)))
-        basis = np.zeros((count, p, width))
-        has_aliased = np.zeros(count, bool)
-        if self._plain:
-            basis[:, :, :p] = np.eye(p)
-        else:
-            solution = block.solution
+        basis = np.zeros((count, design.width - 1, width))
+        basis[:, :, : p + 1] = matrix
+        if self._is_shifted:
             means = self.part.index.means[block.groups]
-            basis[:, :, : p + 1] = solution.vectors.transpose(0, 2, 1)
             is_shifted = np.zeros(len(bounds), bool)
             is_shifted[design.entries.features[design.is_shifted[design.entries.columns]]] = True
             in_slot = np.logical_or.reduceat(is_shifted, design.slots[:, 0])[:-1]
             tables[:, : len(in_slot)] = np.where(in_slot, means[:, self._slots[:, 0] + 1], 0.0)
-            tables[:, header : header + p] = np.where(solution.aliased, solution.limits, -1.0)
+            tables[:, len(in_slot)] = block.whole.shift[:, -1]
+            tables[:, header : header + p] = limits
             tables[:, header + p] = ROUNDING_SLACK / np.sqrt(means[:, 0])
-            has_aliased = solution.rank < p
-            tables[:, len(in_slot)] = block.system.shift[:, -1]
-            self.own_rank[block.groups] = solution.rank
-            self.response_size[block.groups] = np.abs(block.system.plain([p])).max(axis=(1, 2))
-            self.scales[block.groups] = np.column_stack(
-                [block.sigma(), block.residual()[0], solution.rank + block.absorbed_df]
-            )
+        if self._basis is not Basis.PLAIN:
+            self._note_scales(block)
         features.tabulate(bounds, *design.entries[1:], basis, tables, header + width)
-        for column, value in (
-            (ROW_WIDTH, width),
-            (COLUMNS, p),
-            (HAS_ALIASED, has_aliased),
-        ):
-            self._directory[block.groups, column] = value
-        starts = np.arange(count) * tables.shape[1]
-        if not block.first_shown:
-            return starts, tables.ravel()
-        return _with_levels(block, basis, starts, tables)
+        self.columns[block.groups] = block.design.width - 1
+        self._directory[block.groups, ROW_WIDTH] = width
+        self._directory[block.groups, COLUMNS] = p
+        self._directory[block.groups, HAS_ALIASED] = (limits >= 0).any(axis=1)
+        if self._levels_of_one and isinstance(block.absorption, OneFactor):
+            self._levels_of_one.include(block.groups, block.absorption)
+            return block.absorption.with_level_rows(basis, p, tables)
+        return np.arange(count) * tables.shape[1], tables.ravel()
 
     def project(self, rows: Rows, with_z: bool = False) -> Projection:
         spec = self.part.spec
@@ -124,6 +170,9 @@ class Projector:
             group[rows.cluster.identity.valid == 0] = -1
         codes = np.empty((rows.count, len(spec.factors)), np.int32)
         for f, (i, factor) in enumerate(zip(spec.factors, index.factors, strict=True)):
+            if i not in self._source:  # an instrument, which new rows need not have
+                codes[:, f] = 0
+                continue
             scanned = self._scanned.variables[self._source[i]]
             assert isinstance(scanned, Factor)
             level = factor.levels.find(rows.levels[self._source[i]], scanned.type, shorten(scanned.label))
@@ -134,13 +183,16 @@ class Projector:
         others = [x for i, x in numbers.items() if spec.numerics[i].unit == "unused"]
         others += [] if rows.weights is None else [rows.weights]
         results = np.empty((4, rows.count))
-        z = tiled(self.width, rows.count) if with_z else _NO_TILES
-        (projection.project_briefly if rows.count * self.width < _BRIEF else projection.project)(
+        z = tiled(self._z_width, rows.count) if with_z else _NO_TILES
+        (projection.project_briefly if rows.count * self._z_width < _BRIEF else projection.project)(
             addresses(columns + others), len(columns), group, codes, self._slots, self._directory, self._tables,
             spec.absorbed is not None, results, z, np.empty(SPARE), np.empty(2 * len(self._slots) + SPARE, np.int64),
         )  # fmt: skip
         for i in spec.models[0].offsets:
             results[0] += np.nan_to_num(numbers[i], posinf=0, neginf=0)
+        if with_z and self._levels_of_one:
+            level = (self._levels_of_one.bounds[group] + codes[:, -1]).astype(np.int32)
+            return Projection(group, codes, results, z, [np.where(results[1] == results[1], level, -1)])
         return Projection(group, codes, results, z)
 
 
@@ -149,37 +201,20 @@ def _for_rows(records: Array, group: Array) -> Array:
     return records.take(group, axis=0) if len(records) > 1 else grown(records, 1)
 
 
-def _with_levels(block: Block, basis: Array, starts: Array, tables: Array) -> tuple[Array, Array]:
-    """Follows each group's table with the projected means of its absorbed levels."""
-    weight, mean = block.level_means()
-    first = block.expansion.level_starts
-    _, p, width = basis.shape
-    owner = np.repeat(np.arange(len(tables)), np.diff(first))
-    levels = np.zeros((len(mean), width))
-    for j in range(p):
-        levels += mean[:, j, None] * basis[owner if len(tables) > 1 else 0, j]
-    levels[:, p] -= mean[:, p]
-    levels[:, p + 1] = 1 / np.where(weight[:, 0] > 0, weight[:, 0], np.nan)
-    levels[weight[:, 0] == 0, p] = np.nan
-    joined = np.empty((tables.size + levels.size) // WIDTH * WIDTH).reshape(-1, WIDTH)
-    starts = starts + first[:-1] * width
-    is_table = np.zeros(len(joined), bool)
-    is_table[(starts[:, None] // WIDTH + np.arange(tables.shape[1] // WIDTH)).ravel()] = True
-    joined[is_table] = tables.reshape(-1, WIDTH)
-    joined[~is_table] = levels.reshape(-1, WIDTH)
-    return starts, joined.ravel()
-
-
 def _match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
     """Where each of the fit's variables is among those read now, which may come from another table."""
     if fitted.variables == scanned.variables:
         return {i: i for i in range(len(fitted.variables))}
     response = fitted.models[0].response
     found = {}
+    first = fitted.models[0]
+    needed = {*first.offsets, *fitted.absorbed_variables, *(i for term in first.terms for i in term.variables)}
     places = {v.key: i for i, v in enumerate(scanned.variables) if i != scanned.models[0].response}
     for i, variable in enumerate(fitted.variables):
         place = scanned.models[0].response if i == response else places.get(variable.key)
         if isinstance(variable, Numeric) and (variable.unit == "unused" or (place is None and i == response)):
+            continue
+        if place is None and i not in needed:
             continue
         if place is None:
             raise LmError(f"The rows have no column {shorten(variable.label)}, which the model needs.")

@@ -131,7 +131,7 @@ def _f_test_df(model: Fitted, summary: Row, coefficients: list[Row]) -> tuple[in
     fit = model.robust.get(model.se, model.fit)
     if fit.sandwich is None:
         return summary["df_model"], summary["df_residual"]
-    is_absorbing = fit.parts[0].spec.absorbed is not None  # its levels are not in the Wald test
+    is_absorbing = bool(fit.parts[0].spec.absorbed_variables)  # its levels are not in the Wald test
     tested = sum(row["estimate"] is not None for row in coefficients) if is_absorbing else summary["df_model"]
     return tested, int(fit.sandwich.df[fit.order[0]])
 

@@ -3,20 +3,24 @@
 import numpy as np
 
 from ..errors import LmError, shorten
+from ..kernels.simd import Array
+from .keys import Levels
+from .spec import Factor
 from .state import State
 
 
 def check_absorbed(state: State) -> None:
+    if state.spec.absorbed is not None:
+        levels = state.levels[-1]
+        check_whole(state.spec.factor(-1), levels, np.bincount(state.cells()[:, -1], minlength=len(levels)) > 0)
+
+
+def check_whole(factor: Factor, levels: Levels, is_used: Array) -> None:
     """By the levels of the rows that were used. Inside factor(), any values may be absorbed."""
-    if state.spec.absorbed is None:
-        return
-    factor = state.spec.factor(state.spec.coded)
     is_decimal = factor.type.family == "sorted" and factor.type.detail.startswith("DECIMAL")
     if factor.key != factor.argument or not (factor.type.family == "real" or is_decimal):
         return
-    levels = state.levels[-1]
     values = levels.labels().cast("float64").fill_null(0).to_numpy() if is_decimal else levels.words()
-    is_used = np.bincount(state.cells()[:, -1], minlength=len(levels)) > 0
     if (is_fraction := is_used & (values != np.floor(values))).any():
         name = shorten(factor.label, 40)
         raise LmError(

@@ -123,12 +123,18 @@ class Slot(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Spec:
     variables: tuple[Numeric | Factor, ...]
-    models: tuple[Model, ...]  # more than one only in a comparison
-    absorbed: int | None = None
+    models: tuple[Model, ...]  # more than one in a comparison; or with instruments, the second has those
+    absorbed: int | None = None  # if just one factor is
     weights: str | None = None  # the key of their expression
     is_windowed: bool = False
     covariates: tuple[Covariate, ...] | None = None  # None if they were not gathered, as in format 1
     reads: tuple[Reads, ...] = ()  # for each variable, if there are covariates
+    several: tuple[tuple[int, ...], ...] = ()  # the variables of each absorbed factor, if there are more than one
+    instrumented: int = 0  # how many of the first model's terms are, which come first
+
+    @cached_property
+    def absorbed_variables(self) -> frozenset[int]:
+        return frozenset(i for members in (*self.several, (self.absorbed,)) for i in members if i is not None)
 
     @cached_property
     def covariate_types(self) -> dict[str, str]:
@@ -137,7 +143,7 @@ class Spec:
     @cached_property
     def factors(self) -> tuple[int, ...]:
         """The variables that key the cells, the absorbed one last."""
-        plain = [i for i, v in enumerate(self.variables) if isinstance(v, Factor) and i != self.absorbed]
+        plain = [i for i, v in enumerate(self.variables) if isinstance(v, Factor) and i not in self.absorbed_variables]
         return (*plain, *([] if self.absorbed is None else [self.absorbed]))
 
     @cached_property
@@ -148,7 +154,7 @@ class Spec:
     @property
     def is_slight(self) -> bool:
         """Whether its models have few columns, whatever the rows hold."""
-        return not self.coded and len(self.products) <= 16
+        return not self.coded and not self.several and len(self.products) <= 16
 
     @cached_property
     def numerics(self) -> dict[int, Numeric]:

@@ -31,7 +31,12 @@ class Dense:
     group: int
     levels: tuple[Array, ...]  # of each factor, in the features' order
     mean: Array  # a mean record, whose high parts are the features' shifts
-    triangle: Array
+    triangle: Array  # of the rows less the means of their level of any absorbed factor
+    level_means: Array | None = None  # a record over the shifted features for each of those levels
+
+    @property
+    def size(self) -> int:
+        return self.triangle.size + (0 if self.level_means is None else self.level_means.size)
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ class State:
             self.groups * 4 + self.cell_count * self._means.shape[1] + self.triangle_count * packed_size(self.width)
         )
         tables = self._cells.numbering.nbytes + sum(levels.numbering.nbytes for levels in self.levels)
-        return 8 * numbers + tables + sum(dense.triangle.nbytes for dense in self.dense)
+        return 8 * numbers + tables + sum(8 * dense.size for dense in self.dense)
 
     def admit(self, rows: Rows, group: Array, groups: int, screen: Screen) -> Array:
         """Numbers the cells of the complete rows. Their memory is not yet taken, so that it can be refused."""

@@ -11,6 +11,7 @@ from ..kernels.hashtable import grown
 from ..kernels.simd import Array
 from .keys import Levels
 from .numerals import MISSING, NUMBER, QUANTITY, cast_advice, quoted, unit_of
+from .spec import Factor
 from .state import State
 
 _NOT_A_NUMBER = r"^\d+\.\d+\.\d{1,2}$|^\d{1,3}(\.\d{1,3}){3}$|^\d+(st|nd|rd|th)$"  # versions, addresses and ranks
@@ -25,30 +26,33 @@ _MOST_UNITS = 3  # with more endings they are codes, such as '12B'
 def check_text(state: State, from_csv: bool) -> None:
     """Of measurements. In a CSV file, also of empty columns, dates left as text, and levels spelt in two ways."""
     for f, counts in enumerate(state.level_rows):
-        factor = state.spec.factor(f)
-        is_absorbed = f >= state.spec.coded
-        if factor.type.family != "text" or not (factor.is_column or (is_absorbed and factor.key == factor.argument)):
-            continue
-        name = shorten(factor.label, 40)
-        labels = state.levels[f].labels()
-        if from_csv and 0 < len(labels) == labels.null_count:
-            raise LmError(f"The column {name} is empty: every value is missing. Leave it out of the formula.")
-        rows = grown(counts, len(labels))[: len(labels), 0]
-        is_seen = _matches(labels, "") if from_csv else rows > 0  # even a dropped row can make a file's column text
-        labels = labels.filter(is_seen)
-        rows = rows[is_seen]
-        if rows.any() and not is_absorbed and _matches(labels, r"\d").any():
-            if from_csv:
-                _check_dates(name, labels, rows)
-            _check_measurements(name, labels, rows)
-        if from_csv and (padded := _matches(labels, _PADDED_NA)).any():
-            raise LmError(
-                f"{name} has the level '{labels[padded.argmax()]}', with spaces. Write nullif(trim({name}), "
-                f"'{labels[padded.argmax()].as_py().strip()}') if it means missing, or factor({name}) to keep it."
-            )
-        if from_csv and (pair := _spelt_twice(labels)):
-            cause, mended = _difference(name, *pair)
-            raise LmError(f"{name} has levels that {cause}. Write {mended}, or factor({name}) to keep them apart.")
+        rows = grown(counts, len(state.levels[f]))[: len(state.levels[f]), 0]
+        check_labels(state.spec.factor(f), state.levels[f], rows, f >= state.spec.coded, from_csv)
+
+
+def check_labels(factor: Factor, levels: Levels, rows: Array, is_absorbed: bool, from_csv: bool) -> None:
+    """`rows` counts the complete ones at each level."""
+    if factor.type.family != "text" or not (factor.is_column or (is_absorbed and factor.key == factor.argument)):
+        return
+    name = shorten(factor.label, 40)
+    labels = levels.labels()
+    if from_csv and 0 < len(labels) == labels.null_count:
+        raise LmError(f"The column {name} is empty: every value is missing. Leave it out of the formula.")
+    is_seen = _matches(labels, "") if from_csv else rows > 0  # even a dropped row can make a file's column text
+    labels = labels.filter(is_seen)
+    rows = rows[is_seen]
+    if rows.any() and not is_absorbed and _matches(labels, r"\d").any():
+        if from_csv:
+            _check_dates(name, labels, rows)
+        _check_measurements(name, labels, rows)
+    if from_csv and (padded := _matches(labels, _PADDED_NA)).any():
+        raise LmError(
+            f"{name} has the level '{labels[padded.argmax()]}', with spaces. Write nullif(trim({name}), "
+            f"'{labels[padded.argmax()].as_py().strip()}') if it means missing, or factor({name}) to keep it."
+        )
+    if from_csv and (pair := _spelt_twice(labels)):
+        cause, mended = _difference(name, *pair)
+        raise LmError(f"{name} has levels that {cause}. Write {mended}, or factor({name}) to keep them apart.")
 
 
 def check_keys(argument: str, levels: Levels) -> None:

@@ -91,7 +91,8 @@ def _write_dense(dense: Dense, levels_of_cells: Array) -> Array:
         distinct, firsts = np.unique(of_cells, return_index=True)
         cells.append(firsts[np.searchsorted(distinct, ids)])
     upper = dense.triangle[np.triu_indices(len(dense.triangle))]
-    return np.concatenate([list(map(len, cells)), *cells, dense.mean, upper])
+    level_means = () if dense.level_means is None else dense.level_means.ravel()
+    return np.concatenate([list(map(len, cells)), *cells, dense.mean, upper, level_means])
 
 
 def _read_rows(
@@ -181,15 +182,19 @@ def _read_dense(values: Array, spec: Spec, group: int, first_cell: int, cells: i
 
     found = []
     while len(values):
-        counts = take(spec.coded, cells + 1).tolist()
-        if spec.absorbed is not None or not counts or not all(counts):
+        counts = take(len(spec.factors), cells + 1).tolist()
+        if len(counts) < 2 or not all(counts):
             raise damaged("a dense triangle is malformed")
         levels = tuple(first_cell + take(count, cells) for count in counts)
         mean = take(1 + 2 * len(spec.products)).copy()
-        size = feature_count(spec, counts)
+        size = feature_count(spec, counts[: spec.coded])
         check_weights(spec, mean[:1])
         upper = take(packed_size(size))
         triangle = np.zeros((size, size))
         triangle[np.triu_indices(size)] = upper
-        found.append(Dense(group, levels, mean, triangle))
+        level_means = None
+        if spec.absorbed is not None:
+            level_means = take(counts[-1] * (1 + 2 * size)).reshape(counts[-1], -1).copy()
+            check_weights(spec, level_means[:, 0])
+        found.append(Dense(group, levels, mean, triangle, level_means))
     return found

@@ -20,12 +20,12 @@ _LONGEST = 1 << 23  # bytes of JSON
 _MOST_PAIRS = 1 << 22  # of variables within terms, which is what choosing their coding costs
 _ROUNDINGS = (0, 52, 47, 23)  # as negative powers of two, with 0 for none
 _UNITS = ("number", "days", "seconds", "zoned seconds", "time of day", "duration", ANY_SECONDS, "unused")
-_FIELDS = {"model", "covariates", "reads", "counted_units"}
+_FIELDS = {"model", "covariates", "reads", "counted_units", "instruments"}
 _COVARIATE_TYPES = ("DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIME", "TIMETZ", "INTERVAL")
 
 
 def write_header(spec: Spec) -> bytes:
-    [model] = spec.models
+    model = spec.models[0]
     fields: list[Any] = [
         model.text,
         model.key,
@@ -41,6 +41,8 @@ def write_header(spec: Spec) -> bytes:
         [_variable_fields(variable) for variable in spec.variables],
     ]
     header: dict[str, Any] = {"model": fields}
+    if spec.instrumented:
+        header["instruments"] = [spec.instrumented, [term.variables for term in spec.models[1].terms]]
     if spec.covariates is not None:
         header["covariates"] = [each.key if each.type == "DOUBLE" else each for each in spec.covariates]
         if reads := [[i, *own] for i, own in enumerate(spec.reads) if own != _usual_reads(spec, i)]:
@@ -82,7 +84,9 @@ def read_header(header: bytes) -> Spec:
             return _from_format_1(_spec(fields))
         _require(isinstance(fields, dict) and "model" in fields)
         if set(fields) <= _FIELDS:
-            spec = _with_counted_units(_spec(fields["model"]), fields.get("counted_units", []))
+            spec = _with_counted_units(
+                _spec(fields["model"], *fields.get("instruments", ())), fields.get("counted_units", [])
+            )
             if "covariates" in fields:
                 spec = _with_covariates(spec, fields["covariates"], fields.get("reads", []))
             return spec
@@ -103,31 +107,33 @@ def _are(kind: Any, *values: Any) -> bool:
     )
 
 
-def _spec(fields: Any) -> Spec:
+def _spec(fields: Any, instrumented: Any = 0, instruments: Any = None) -> Spec:
     text, key, response, offsets, intercept, terms, absorbed, weights, is_windowed, listed = fields
     _require(_are(str, text, key) and _are(bool, intercept, is_windowed) and _are(str | None, weights))
-    _require(
-        _are(list, offsets, terms, listed, *terms) and len(terms) <= MOST_COLUMNS and len(listed) <= 3 * MOST_COLUMNS
-    )
-    _require(sum(len(term) ** 2 for term in terms) <= _MOST_PAIRS and _are(list, *listed))
+    _require(type(instrumented) is int and _are(list, terms) and 0 <= instrumented <= len(terms))
+    term_lists = [terms, instruments] if instrumented else [terms]
+    _require(_are(list, offsets, listed, *term_lists) and len(listed) <= 3 * MOST_COLUMNS and _are(list, *listed))
+    for own in term_lists:
+        _require(_are(list, *own) and len(own) <= MOST_COLUMNS and sum(len(term) ** 2 for term in own) <= _MOST_PAIRS)
     variables = tuple(_variable(*each) for each in listed)
     factors = {i for i, variable in enumerate(variables) if isinstance(variable, Factor)}
     numerics = {
         i for i, variable in enumerate(variables) if isinstance(variable, Numeric) and variable.unit != "unused"
     }
-    used = [i for term in terms for i in term]
+    used = [i for own in term_lists for term in own for i in term]
     _require(all(type(i) is int for i in (response, *offsets, *used, 0 if absorbed is None else absorbed)))
     _require(
         {response, *offsets} <= numerics and all(getattr(variables[i], "width", 0) == 1 for i in (response, *offsets))
     )
     _require(absorbed is None or (absorbed in factors and intercept))
     _require(set(used) == (factors | numerics) - {response, absorbed, *offsets})
-    _require(all(0 < len(term) == len(set(term)) for term in terms) and len(set(map(frozenset, terms))) == len(terms))
-    terms = list(map(tuple, terms))
-    model = Model(
-        text, key, response, tuple(offsets), intercept, tuple(map(Term, terms, with_dummies(terms, factors, intercept)))
-    )
-    spec = Spec(variables, (model,), absorbed, weights, is_windowed)
+    models = []
+    for own in term_lists:
+        _require(all(0 < len(term) == len(set(term)) for term in own) and len(set(map(frozenset, own))) == len(own))
+        plain = list(map(tuple, own))
+        coded = tuple(map(Term, plain, with_dummies(plain, factors, intercept)))
+        models.append(Model(text, key, response, tuple(offsets), intercept, coded))
+    spec = Spec(variables, tuple(models), absorbed, weights, is_windowed, instrumented=instrumented)
     check_size(spec, [1] * spec.coded)
     return spec
 

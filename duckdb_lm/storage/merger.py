@@ -157,7 +157,8 @@ def _difference(a: Spec, b: Spec) -> str | None:
             return f"they differ in the type of the column {shorten(covariate.key)}"
     return (
         None
-        if (a.models, a.absorbed, a.is_windowed) == (b.models, b.absorbed, b.is_windowed)
+        if (a.models, a.absorbed, a.instrumented, a.is_windowed)
+        == (b.models, b.absorbed, b.instrumented, b.is_windowed)
         else "their formulas differ"
     )
 
@@ -185,5 +186,8 @@ def _pool_constants(spec: Spec, piece: Piece, constants: dict[int, Array], times
     piece.triangles[:] *= own[:, np.triu_indices(own.shape[1])[1]][piece.cells[piece.triangle_cells, 0]]
     for dense in piece.dense:
         dense.mean[1:] *= np.tile(own[dense.group], 2)
-        dense.triangle[:] *= factors[dense.group, feature_design(spec, tuple(map(len, dense.levels))).products]
+        scales = factors[dense.group, feature_design(spec, tuple(map(len, dense.levels[: spec.coded]))).products]
+        dense.triangle[:] *= scales
+        if dense.level_means is not None:
+            dense.level_means[:, 1:] *= np.tile(scales, 2)
     return pooled

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...binding.schema import Asking
+from ...errors import LmError
 from ...inference.anova import check_type
 from ...inference.hypothesis import read_hypothesis
 from ...inference.table import Table
@@ -27,6 +28,8 @@ def tabulate(call: Call) -> Asking[ModelRows]:
 
 def analyse_variance(call: Call) -> Asking[ModelRows]:
     def result(fit: Fit) -> Result:
+        if any(part.spec.instrumented for part in fit.parts):
+            raise LmError("Sums of squares give no tests with instruments. Test coefficients with lm_hypothesis.")
         check_type(fit, call.arguments["type"])
         return table_of(call, fit, call.statistic())
 

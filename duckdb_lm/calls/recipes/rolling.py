@@ -15,7 +15,7 @@ from ...errors import LmError, shorten
 from ...inference.rolling import Recorder, Rolling
 from ...inference.timeline import Window
 from ...model.accumulator import Accumulator
-from ...model.projector import Projector
+from ...model.projector import Basis, Projector
 from ..arrays import Chunk, flatten
 from ..call import Call, ModelRows
 from ..fitting import bind_input, named_keys, with_rows
@@ -33,7 +33,9 @@ def roll(call: Call) -> Asking[ModelRows]:
     rows = yield from bind_input(request, data)
     scan = rows.scan
     assert scan.order and request.order_by
-    if scan.spec.absorbed is not None:
+    if scan.spec.instrumented:
+        raise LmError("A rolling fit cannot have instruments.")
+    if scan.spec.absorbed_variables:
         raise LmError("A rolling fit cannot absorb a factor. Write factor(f) in place of | f, or use group_by.")
     refuse_learnt_terms(parse_formulas(request, data.schema)[0], request.weights, data.schema)
     name, kind = data.schema.column(request.order_by, "order_by")
@@ -61,7 +63,7 @@ def _rolling(call: Call, scan: Scan, window: Window) -> Passes[Result]:
     yield recorder
     fit = with_rows(recorder.finish())
     with np.errstate(all="ignore"):
-        rolling = Rolling(Projector(fit, scan.spec, scan.kinds, memory, plain=True), recorder.batches, window, memory)
+        rolling = Rolling(Projector(fit, scan.spec, scan.kinds, memory, Basis.PLAIN), recorder.batches, window, memory)
     keys = key_columns(fit)
     size = rolling.chunk_rows
     kinds = arrow_types(call.function)

@@ -8,8 +8,9 @@ from ...binding.binder import bind, parse_formulas
 from ...binding.enums import bind_as_fitted
 from ...binding.schema import Asking
 from ...errors import LmError
+from ...model.absorbing.projector import projector_of
 from ...model.fit import Fit
-from ...model.projector import Projector
+from ...model.projector import Basis
 from ..call import Call, InputRows, Models, RowFunction
 from ..fitting import is_instant, models_of
 from ..lookups import constants_table
@@ -38,15 +39,15 @@ def expand(call: Call) -> Asking[InputRows]:
     call = replace(call, request=replace(call.request, needs_response=False))
     models = yield from models_of(call)
     rows = yield from _rows(call, models, is_prediction=False)
-    return replace(_applied(call, models, rows, plain=True), kept=[name for name, _ in models.keys])
+    return replace(_applied(call, models, rows, Basis.PLAIN), kept=[name for name, _ in models.keys])
 
 
-def _applied(call: Call, models: Models, rows: Input, plain: bool = False) -> InputRows:
+def _applied(call: Call, models: Models, rows: Input, basis: Basis = Basis.ORTHONORMAL) -> InputRows:
     scan = rows.scan
 
     def row_function(fit: Fit) -> RowFunction:
         with np.errstate(all="ignore"):
-            apply = call.statistic()(Projector(fit, scan.spec, scan.kinds, call.limits.memory, plain))
+            apply = call.statistic()(projector_of(fit, scan.spec, scan.kinds, call.limits.memory, basis))
         return RowFunction(scan, apply, constants_table(fit, scan.constants) if scan.constants else None)
 
     return InputRows(models.work.map(row_function), rows, models.keys, rows.schema.names, is_instant(models))

@@ -61,17 +61,13 @@ class _Sums:
 class Clustered:
     leverage_power = 0
 
-    def __init__(self, kind: KeyType, bands: Bands, level_bounds: Array | None, memory_limit: float) -> None:
-        """`level_bounds` says where each group's absorbed levels start."""
+    def __init__(self, kind: KeyType, bands: Bands, memory_limit: float) -> None:
         check_state(bands.triangle_bytes, memory_limit, f"the clustered errors of {bands.groups:,} models")
         self._bands = bands
         self._memory_limit = memory_limit
         self._lock = threading.Lock()
         self.values = Levels(kind)
         self._sums = [_Sums(len(groups), width) for groups, width in zip(bands.members, bands.widths, strict=True)]
-        self._level_bounds = np.zeros(1, np.int64) if level_bounds is None else level_bounds
-        self._cluster_of_level = np.full(self._level_bounds[-1], -1, np.int32)
-        self._is_nested = np.full(bands.groups, level_bounds is not None)
 
     def add(self, batch: ScoredRows) -> None:
         assert batch.rows.cluster
@@ -82,32 +78,22 @@ class Clustered:
                 cluster = self._sums[band].number(value[chosen], self._bands.place[group], len(self.values))
                 self._check_memory()
                 self._sums[band].add(batch.scores, chosen, cluster)
-                if batch.level is not None:
-                    self._follow_nesting(batch.level[chosen], cluster, group)
 
     def _check_memory(self) -> None:
         size = self._bands.triangle_bytes + self.values.numbering.nbytes + sum(sums.nbytes for sums in self._sums)
         check_state(size, self._memory_limit, f"{sum(sums.count for sums in self._sums):,} clusters")
 
-    def _follow_nesting(self, level: Array, cluster: Array, group: Array) -> None:
-        is_new = self._cluster_of_level[level] < 0
-        self._cluster_of_level[level[is_new]] = cluster[is_new]
-        self._is_nested[group[self._cluster_of_level[level] != cluster]] = False
-
     def finish(self, sample: Sample) -> Sandwich:
         bands = self._bands
         triangles = bands.new_triangles()
         count = np.zeros(bands.groups)
-        singleton_bands = bands.band_of[np.searchsorted(self._level_bounds, sample.singletons, side="right") - 1]
         for band, (sums, width) in enumerate(zip(self._sums, bands.widths, strict=True)):
-            of_singletons = self._cluster_of_level[sample.singletons[singleton_bands == band]]
-            used = np.flatnonzero(sums.rows > np.bincount(of_singletons, minlength=len(sums.rows)))
+            used = np.flatnonzero(sums.rows)
             places = sums.places(used)
             scores = np.ascontiguousarray(sums.scores[used].transpose(1, 0, 2))
             update.insert_rows(scores, places, width, bands.triangles_of(band, triangles), update.Workspace(width))
             count[bands.members[band]] = np.bincount(places, minlength=len(bands.members[band]))
-        parameters = np.where(self._is_nested, sample.own_rank, sample.rank)
-        correction = count / (count - 1) * (sample.n - 1) / (sample.n - parameters)
+        correction = count / (count - 1) * (sample.n - 1) / (sample.n - sample.unnested_rank)
         factor = np.where((count > 1) & (sample.n > sample.rank), correction, np.nan)
         df = np.maximum(count - 1, 0.0)
         return bands.sandwich(triangles, factor, df, max_rank=df)  # the clusters' sums add up to zero

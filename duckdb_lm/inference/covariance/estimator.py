@@ -13,8 +13,7 @@ class ScoredRows:
     rows: Rows
     scores: Array  # in tiles; zero for a row that the fit did not use, and it may be overwritten
     group: Array  # 0 for such a row
-    is_used: Array
-    level: Array | None  # of an absorbed factor, numbered across the groups
+    is_used: Array  # which singletons are not
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,8 @@ class Sample:
 
     n: Array
     rank: Array
-    own_rank: Array  # with an absorbed factor as one column
+    unnested_rank: Array  # without the absorbed factors that are nested in a cluster
     has_leverage_one: Array  # in some row; looked for only if the estimator has a leverage_power
-    singletons: Array  # their levels, in all groups
 
 
 class Estimator(Protocol):

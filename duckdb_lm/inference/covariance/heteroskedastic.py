@@ -5,9 +5,9 @@ import numpy as np
 from ...kernels import update
 from ...kernels.simd import Array, tiles
 from ...model.fit import Sandwich
+from ...state.copies import Copies
 from ...state.memory import check_state
 from .bands import Bands
-from .copies import Copies
 from .estimator import Sample, ScoredRows
 
 

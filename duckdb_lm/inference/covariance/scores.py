@@ -15,17 +15,18 @@ from ...kernels import update
 from ...kernels.simd import WIDTH, Array, at, kernel, load, mul, splat, start, store
 from ...model.fit import Sandwich
 from ...model.projector import Projector
+from ...state.copies import Copies
 from ...state.rows import Rows
 from ...state.spec import KeyType
 from ...state.state import N_OBS
 from ..rowwise import NEARLY_ONE
 from .bands import Bands
 from .clusters import Clustered
-from .copies import Copies
 from .estimator import Estimator, Sample, ScoredRows
 from .heteroskedastic import Heteroskedastic
+from .nesting import Nesting
 
-_ROWS, _LEVERAGE_ONE, _SQUARES = range(3)  # what is counted for each group
+_ROWS, _LEVERAGE_ONE, _SQUARES, _SINGLETONS = range(4)  # what is counted for each group
 _LEAST_COST = 2048  # for each column of a row: slices of so costly rows have at most 16 MiB of scores
 
 
@@ -78,17 +79,15 @@ class Scores:
         self.row_cost = projector.width * max(projector.width, _LEAST_COST)
         self._projector = projector
         self._sigma = np.ascontiguousarray(projector.scales[:, 0])
-        self._level_bounds = None if part.spec.absorbed is None else part.index.factors[-1].bounds
-        clustered = Clustered(cluster, bands, self._level_bounds, memory_limit) if cluster else None
+        if se in ("HC2", "HC3") and (part.spec.several or part.spec.instrumented):
+            cause = "several absorbed factors" if part.spec.several else "instruments"
+            raise LmError(f"{se} needs each row's leverage, which a model with {cause} lacks. Use HC1, or cluster.")
+        clustered = Clustered(cluster, bands, memory_limit) if cluster else None
         self.cluster_levels = clustered.values if clustered else None
         self._estimator: Estimator = clustered or Heteroskedastic(se, bands, threads, memory_limit)
-        levels = 0 if self._level_bounds is None else int(self._level_bounds[-1])
-        self._counts = Copies(
-            lambda: (np.zeros((bands.groups, 3)), np.zeros((levels, 1))),
-            8 * (3 * bands.groups + levels),
-            threads,
-            memory_limit,
-        )
+        self._absorbed = projector.absorbed_levels
+        self._nesting = Nesting(self._absorbed.owners, 1, threads, memory_limit) if self._absorbed and cluster else None
+        self._counts = Copies(lambda: np.zeros((bands.groups, 4)), 32 * bands.groups, threads, memory_limit)
 
     def add(self, rows: Rows) -> None:
         if not self._projector.fit.groups:
@@ -97,35 +96,36 @@ class Scores:
         is_used = np.empty(rows.count, bool)
         weights = np.array(() if rows.weights is None else rows.weights, float)
         power = self._estimator.leverage_power
-        level = None
-        with self._counts.borrowed() as (totals, level_rows):
+        with self._counts.borrowed() as totals:
             _score(found.results, weights, found.group, power, self._sigma, found.z, is_used, totals)
-            if self._level_bounds is not None:
-                level = self._level_bounds[found.group] + found.codes[:, -1]
-                update.add_at(level_rows, 0, level[is_used], np.empty(0))
-        self._estimator.add(ScoredRows(rows, found.z, found.group, is_used, level))
+            if self._absorbed and is_used.any():
+                is_alone = is_used & self._absorbed.are_singletons(list(found.levels), weights if len(weights) else 1.0)
+                update.add_at(totals, _SINGLETONS, found.group[is_alone], np.empty(0))
+                is_used &= ~is_alone
+        if self._nesting and rows.cluster:
+            self._nesting.add(list(found.levels), [rows.cluster], is_used)
+        self._estimator.add(ScoredRows(rows, found.z, found.group, is_used))
 
     def finish(self) -> Sandwich:
-        totals, level_rows = (np.sum(each, axis=0) for each in zip(*self._counts.all, strict=True))
+        totals = np.sum(self._counts.all, axis=0)
         self._require_same_rows(totals)
-        singletons = np.flatnonzero(level_rows == 1)
-        dropped = 0 if self._level_bounds is None else np.diff(np.searchsorted(singletons, self._level_bounds))
-        sample = Sample(
-            n=totals[:, _ROWS] - dropped,
-            rank=self._projector.scales[:-1, 2] - dropped,
-            own_rank=self._projector.own_rank[:-1],
-            has_leverage_one=totals[:, _LEVERAGE_ONE] > dropped,  # every singleton has it
-            singletons=singletons,
-        )
+        singletons = totals[:, _SINGLETONS]
+        rank = unnested_rank = self._projector.own_rank[:-1]
+        if self._absorbed:
+            no_factor = np.zeros((len(self._absorbed.owners), len(totals)), bool)
+            is_nested = self._nesting.finish(len(totals)) if self._nesting else no_factor
+            unnested_rank = rank + self._absorbed.parameters(singletons, is_nested)
+            rank = rank + self._absorbed.parameters(singletons, no_factor)
+        has_leverage_one = totals[:, _LEVERAGE_ONE] > singletons  # every singleton has it
         with np.errstate(all="ignore"):
-            return self._estimator.finish(sample)
+            return self._estimator.finish(Sample(totals[:, _ROWS] - singletons, rank, unnested_rank, has_leverage_one))
 
     def _require_same_rows(self, totals: Array) -> None:
         sigma, df, rank = self._projector.scales[:-1].T
         is_exact = ~(sigma > 1e-9 * self._projector.response_size[:-1])  # residuals that are only rounding differ
         differs = totals[:, _ROWS] != self._projector.part.index.totals[:, N_OBS]
         differs |= ~is_exact & (np.abs(totals[:, _SQUARES] - df) > 1e-3 * df)
-        if differs[rank == rank].any():
+        if differs[(rank == rank) & (self._projector.fit.is_single | (sigma == sigma) | (df == 0))].any():
             raise LmError(
                 "The data gave other rows when it was read again for robust errors. Store it in a table first."
             )

@@ -1,0 +1,36 @@
+"""`| a^b` alone is one absorbed factor, whose levels are text such as 'north:3'. So it merges and stores like any."""
+
+from collections.abc import Sequence
+
+from ..errors import LmError, shorten
+from ..state.spec import Factor, Numeric
+from .enums import label_of
+from .sqltypes import Key, as_key, presence
+
+
+def combine(
+    members: Sequence[int],
+    sql: Sequence[str],
+    variables: list[Numeric | Factor],
+    levels: dict[int, Key],
+    numbers: dict[int, str],
+) -> None:
+    """The first member becomes the combination, and the others go unused. All but `members` are by variable."""
+    label = "^".join(variables[i].label for i in members)
+    key = "^".join(variables[i].key for i in members)
+    joined = " || ':' || ".join(_escaped(sql[i], levels.pop(i), variables[i].label) for i in members)
+    first, *others = members
+    levels[first] = as_key(f"({joined})", "VARCHAR")
+    variables[first] = Factor(label, key, levels[first].type)
+    for i in others:
+        unused = presence("0", "INTEGER")
+        variables[i] = Numeric(variables[i].label, variables[i].key, unused.unit, unused.rounding)
+        numbers[i] = unused.sql
+
+
+def _escaped(sql: str, key: Key, label: str) -> str:
+    """Text that is equal just where the values are, and in which no colon is taken for the separator."""
+    if key.type.family == "ranked":
+        raise LmError(f"{shorten(label)} cannot be combined with ^. Cast it to plain text first.")
+    text = f'({key.columns[0]}) COLLATE "binary"' if key.sql_type == "VARCHAR" else label_of(sql, key.sql_type)
+    return text if key.type.family == "integer" else rf"replace(replace({text}, '\', '\\'), ':', '\:')"

@@ -1,0 +1,53 @@
+"""How many parameters several absorbed factors take.
+
+Two factors have a parameter for each level, less one for each *island*: a set of levels that rows link. With workers
+A and B at firms 1 and 2, and C only at firm 3, that is 3 + 3 - 2 = 4. A further factor is taken to add its levels less
+one. A factor that is coarser than another adds nothing.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from ...kernels.simd import Array
+from .pairs import Crossings
+
+
+class Counting:
+    def __init__(self, owners: list[Array], crossings: Crossings, groups: int) -> None:
+        self.owners = owners  # each level's group, for each factor
+        self.islands = {pair: crossing.islands for pair, crossing in crossings.items()}
+        self._groups = groups
+        sizes = self.levels()
+        self.is_redundant = np.zeros(sizes.shape, bool)  # [factor, group]
+        for (first, second), crossing in crossings.items():
+            pairs = np.bincount(owners[crossing.row_factor], np.diff(crossing.bounds), groups)
+            self.is_redundant[second] |= pairs == sizes[first]
+            self.is_redundant[first] |= (pairs == sizes[second]) & (pairs != sizes[first])
+
+    def levels(self, kept: list[Array] | None = None) -> Array:
+        """[factor, group]: how many there are, or how many are `kept`."""
+        owners = self.owners if kept is None else [own[is_kept] for own, is_kept in zip(self.owners, kept, strict=True)]
+        return np.array([np.bincount(own, minlength=self._groups) for own in owners])
+
+    def parameters(self, kept: list[Array] | None = None, is_left_out: Array | bool = False) -> Array:
+        """For each group, beyond the intercept. `is_left_out` is [factor, group]."""
+        is_counted = ~(self.is_redundant | is_left_out)
+        count = (np.maximum(self.levels(kept) - 1, 0) * is_counted).sum(axis=0)
+        place = np.cumsum(is_counted, axis=0) * is_counted
+        for first, second in combinations(range(len(self.owners)), 2):
+            if (is_exact := (place[first] == 1) & (place[second] == 2)).any():
+                chosen = slice(None) if kept is None else kept[first]
+                islands = self.islands[first, second][first][chosen]
+                owner = np.full(islands.max(initial=0) + 1, self._groups)
+                owner[islands] = self.owners[first][chosen]
+                count -= is_exact * np.maximum(np.bincount(owner, minlength=self._groups + 1)[:-1] - 1, 0)
+        return np.asarray(count, float)
+
+    def are_linked(self, levels: list[Array]) -> Array:
+        """Which rows have all their levels on one island. The others' sums of effects cannot be estimated."""
+        is_linked = np.ones(len(levels[0]), bool)
+        for (first, second), islands in self.islands.items():
+            if len(islands[first]):
+                is_linked &= islands[first].take(levels[first]) == islands[second].take(levels[second])
+        return is_linked

@@ -1,0 +1,100 @@
+"""The total weight of each pair of levels, for each pair of absorbed factors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from ...cancel import checkpoint
+from ...kernels import effects
+from ...kernels.simd import Array
+
+_LEAST_WAITING = 1 << 23  # rows
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """A sparse matrix with a row for each level of one factor, and a column for each of another."""
+
+    row_factor: int
+    column_factor: int
+    bounds: Array
+    columns: Array
+    weights: Array
+    width: int
+
+    def matrix(self, row_factor: int) -> Any:
+        from scipy.sparse import csr_array
+
+        bounds = self.bounds.astype(np.int32) if self.bounds[-1] < 2**31 else self.bounds
+        own = csr_array((self.weights, self.columns, bounds), shape=(len(bounds) - 1, self.width))
+        return own if row_factor == self.row_factor else own.T.tocsr()
+
+    @cached_property
+    def islands(self) -> dict[int, Array]:
+        """For each of the two factors, a number for each level. Levels that rows link have the same."""
+        parents = np.arange(self.width, dtype=np.int32)
+        effects.join_columns(self.bounds, self.columns, parents)
+        return {self.column_factor: parents, self.row_factor: parents[self.columns[self.bounds[:-1]]]}
+
+    def with_rows(self, batches: list[tuple[Array, Array]], sizes: list[int]) -> "Crossing":
+        """Each batch is its rows' levels, [factor, row], and their weights if they have any."""
+        bounds = np.zeros(sizes[self.row_factor] + 1, np.int64)
+        bounds[1 : len(self.bounds)] = np.diff(self.bounds)
+        for levels, _ in batches:
+            effects.count_levels(levels[self.row_factor], bounds[1:])
+        np.cumsum(bounds, out=bounds)
+        ends = bounds[:-1].copy()
+        columns = np.empty(bounds[-1], np.int32)
+        weights = np.ones(bounds[-1])
+        effects.copy_rows(self.bounds, self.columns, self.weights, ends, columns, weights)
+        for levels, own in batches:
+            checkpoint()
+            effects.append_entries(levels[self.row_factor], levels[self.column_factor], own, ends, columns, weights)
+        width = sizes[self.column_factor]
+        effects.sum_duplicates(bounds, columns, weights, np.full(width, -1, np.int64))
+        columns.resize(bounds[-1], refcheck=False)
+        weights.resize(bounds[-1], refcheck=False)
+        return Crossing(self.row_factor, self.column_factor, bounds, columns, weights, width)
+
+
+Crossings = dict[tuple[int, int], Crossing]  # by the two factors, in ascending order
+
+
+def crossing_of(crossings: Crossings, one: int, other: int) -> Crossing:
+    return crossings[min(one, other), max(one, other)]
+
+
+class Pairs:
+    """Rows wait until they are many, and are then summed by pair. So memory follows the distinct pairs."""
+
+    def __init__(self) -> None:
+        self._crossings: Crossings = {}
+        self._batches: list[tuple[Array, Array]] = []
+        self._waiting = 0
+
+    @property
+    def nbytes(self) -> int:
+        return 12 * self._entries + sum(levels.nbytes + weights.nbytes for levels, weights in self._batches)
+
+    @property
+    def _entries(self) -> int:
+        return sum(len(each.columns) for each in self._crossings.values())
+
+    def add(self, levels: Array, weights: Array, sizes: list[int]) -> None:
+        self._batches.append((levels, weights))
+        self._waiting += levels.shape[1]
+        if self._waiting > max(_LEAST_WAITING, self._entries // 2):
+            self.summed(sizes)
+
+    def summed(self, sizes: list[int]) -> Crossings:
+        """`sizes` are the factors' counts of levels."""
+        for pair in combinations(range(len(sizes)), 2):
+            larger, smaller = sorted(pair, key=lambda f: -sizes[f])
+            empty = Crossing(larger, smaller, np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0), 0)
+            self._crossings[pair] = self._crossings.pop(pair, empty).with_rows(self._batches, sizes)
+        self._batches = []
+        self._waiting = 0
+        return self._crossings

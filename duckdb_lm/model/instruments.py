@@ -1,0 +1,43 @@
+"""Two-stage least squares, read off one triangle over the regressors X, the instruments Z and the response.
+
+Z has the exogenous regressors too. With Z first, the triangle's first rows are the coordinates of X and y in the span
+of Z. Least squares on those rows alone is the second stage. Its residuals are then taken from the observed X.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..kernels.simd import Array
+from ..kernels.solve import column_norms, triangulate
+from .design import Design
+from .system import System
+
+
+class TwoStage:
+    def __init__(self, whole: System, design: Design) -> None:
+        self.regressors, self.instruments = ([j for term in terms for j in term.range] for terms in design.models)
+        response = design.width - 2
+        q = len(self.instruments)
+        self.observed = whole.reduce([*self.regressors, response])
+        self.first_stage = whole.reduce([*self.instruments, *self.regressors, response]).solve()
+        self._projected = self.first_stage.triangle[:, :q, q:]
+        # What the instruments leave of a column also sets the scale of its rounding.
+        hidden = column_norms(self.first_stage.triangle[:, q:, q:])
+        hidden = hidden if self.observed.hidden is None else np.hypot(hidden, self.observed.hidden)
+        rows = np.pad(self._projected, ((0, 0), (0, self._projected.shape[2]), (0, 0)))
+        solution = replace(self.observed, triangle=triangulate(rows), hidden=hidden).solve()
+        self.overidentification = solution.triangle[:, -1, -1].copy()  # the residuals' length in the span of Z
+        self.is_identified = solution.rank >= self.observed.solve().rank
+        triangle = self.observed.triangle
+        residuals = triangle[:, :, -1:] - triangle[:, :, :-1] @ solution.vectors[:, -1, :, None]
+        solution.triangle[:, -1, -1] = np.where(self.is_identified, column_norms(residuals)[:, 0], np.nan)
+        solution.aliased[~self.is_identified] = True
+        solution.vectors[~self.is_identified] = np.nan
+        self.solution = solution
+
+    def instrumented(self, basis: Array) -> Array:
+        """From a map of the regressors, [group, regressor, output], the like map of the instruments."""
+        q = len(self.instruments)
+        coefficients = self.first_stage.vectors[:, :q, :q].transpose(0, 2, 1) @ self._projected[:, :, :-1]
+        return np.asarray(coefficients @ basis)
