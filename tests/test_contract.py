@@ -53,6 +53,7 @@ OTHER = {
     "adjust": "none",
     "at": {"price": [6, 9]},
     "order_by": "i",
+    "lags": 9,
     "span": 50,
     "min_obs": 20,
 }
@@ -60,6 +61,7 @@ OTHER = {
 SHOWS_CODING = {"lm", "lm_vcov", "lm_vif", "lm_model_matrix", "lm_rolling", "lm_fit"}
 WITHOUT_EFFECT = {("lm_model_matrix", "weights"), ("lm_merge", "models")}
 OF_THE_FIT = set(inspect.signature(duckdb_lm.lm).parameters) - {"se"}
+IN_TIME = {"order_by", "lags"}  # of the fit, unless a method has its own
 METHODS = {
     found[1]: method
     for name, method in inspect.getmembers(duckdb_lm.LinearModel, inspect.isfunction)
@@ -81,6 +83,8 @@ def arguments_of(name, changed=None):
         given["group_by"] = "store"
     elif changed == "models":
         given.pop("data", None)
+    elif changed in ("order_by", "lags") and "se" in function.arguments:
+        given |= {"se": "HAC", "order_by": "day"}
     return given | ({changed: OTHER[changed]} if changed else {})
 
 
@@ -89,7 +93,9 @@ def through_sql(con, name, given):
 
 
 def through_python(con, name, given):
-    rest = {key: value for key, value in given.items() if key not in OF_THE_FIT}
+    fitting = OF_THE_FIT - set(inspect.signature(METHODS.get(name, duckdb_lm.load)).parameters).intersection(IN_TIME)
+    fitting |= {"se"} if given.get("se") == "HAC" else set()
+    rest = {key: value for key, value in given.items() if key not in fitting}
     if name == "lm_merge":
         pooled = duckdb_lm.load(rest.pop("models"), con=con).merge(group_by=given.get("group_by", []))
         return pooled.models(**rest).df()
@@ -97,7 +103,7 @@ def through_python(con, name, given):
         model = duckdb_lm.load(given["models"], given["formula"], con=con)
         return METHODS[name](model, *filter(None, [given.get("data")]), **rest).df()
     first, *others = rest.pop("formulas", [given.get("formula")])
-    of_the_fit = {key: value for key, value in given.items() if key in OF_THE_FIT} | {"formula": first}
+    of_the_fit = {key: value for key, value in given.items() if key in fitting} | {"formula": first}
     return METHODS[name](duckdb_lm.lm(**of_the_fit, con=con), *others, **rest).df()
 
 

@@ -29,7 +29,9 @@ class Request:
     formulas: tuple[str, ...]
     group_by: tuple[str, ...] = ()
     weights: str | None = None
-    cluster: str | None = None
+    cluster: tuple[str, ...] = ()
+    time: str | None = None  # the order_by of HAC errors. Unlike a window's, it drops the rows where it is NULL
+    lags: int | None = None
     order_by: str | None = None
     contrasts: tuple[tuple[str | None, str], ...] = ()  # by factor, or with None for every factor
     needs_response: bool = True
@@ -109,7 +111,9 @@ def _parse(sides: Sides, request: Request, schema: Schema, with_response: bool) 
     _check_comments(sides.whole, schema)
     if not sides.has_dot:
         return parse(sides, TRANSFORMS)
-    taken = {lower_ascii(name) for name in (*request.group_by, request.cluster, request.order_by) if name}
+    taken = {
+        lower_ascii(name) for name in (*request.group_by, *request.cluster, request.time, request.order_by) if name
+    }
     for span in (sides.left, _weights(request, schema), sides.absorbed, sides.instrumented, sides.instruments):
         if span and span.tokens and with_response and span is not sides.absorbed:
             taken |= {lower_ascii(name) for name in expression(span, schema).columns}
@@ -166,8 +170,10 @@ def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_n
     if len(set(partition)) < len(partition):
         raise LmError("group_by names a column twice.")
     spans = [variable.expression for variable in variables.values()] + [named(name) for name in partition]
-    if request.cluster and not is_new:
-        spans.append(named(schema.column(request.cluster, "cluster")[0]))
+    if not is_new:
+        spans += [named(schema.column(name, "cluster")[0]) for name in request.cluster]
+    if request.time and not is_new:
+        spans.append(named(schema.column(request.time, "order_by")[0]))
     if request.order_by:
         spans.append(named(schema.column(request.order_by, "order_by")[0]))
     if (weights := _weights(request, schema)) and not is_new:
@@ -214,12 +220,15 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     keys = tuple(
         as_key(each.sql, sql_type, order) for _, (each, sql_type, order) in zip(request.group_by, typed, strict=False)
     )
-    cluster = None
+    cluster: tuple[Key, ...] = ()
     order = None
     weights = None
-    if request.cluster and not draft.is_new:
+    for _ in () if draft.is_new else request.cluster:
         bound, sql_type, collation = next(typed)
-        cluster = as_key(bound.sql, sql_type, collation, is_factor=True)
+        cluster += (as_key(bound.sql, sql_type, collation, is_factor=True),)
+    if request.time and not draft.is_new:
+        bound, sql_type, collation = next(typed)
+        cluster = (as_key(bound.sql, sql_type, collation, is_factor=sql_type in ("DOUBLE", "FLOAT")),)  # NaN is missing
     if request.order_by:
         bound, sql_type, collation = next(typed)
         order = as_key(bound.sql, sql_type, collation)

@@ -25,7 +25,7 @@ class Scan:
     numbers: dict[int, str]  # by variable
     levels: dict[int, Key]
     weights: str | None = None
-    cluster: Key | None = None
+    cluster: tuple[Key, ...] = ()  # what scores are summed by: one or two clusters, or the time of HAC errors
     order: Key | None = None
     extra: tuple[str, ...] = ()
     written: tuple[str, ...] = ()  # the expressions that the user wrote
@@ -36,7 +36,7 @@ class Scan:
 
     @property
     def keyed(self) -> list[Key]:
-        return [*self.keys, *self.levels.values(), *filter(None, (self.cluster, self.order))]
+        return [*self.keys, *self.levels.values(), *self.cluster, *filter(None, [self.order])]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -88,7 +88,7 @@ class Scan:
 
         keys = [keyed(key) for key in self.keys]
         levels = {i: keyed(key) for i, key in self.levels.items()}
-        cluster = keyed(self.cluster) if self.cluster else None
+        cluster = tuple(map(keyed, self.cluster))
         order = keyed(self.order) if self.order else None
         numbers = {i: next(remaining) for i in self.numbers}
         covariates = []

@@ -27,9 +27,24 @@ def read_arguments(function: Function, given: Mapping[str, Any]) -> dict[str, An
         _check_formula(function, found)
     if "formulas" in function.arguments and "formulas" not in found:
         _formulas(None, ARGUMENTS["formulas"])
+    if "se" in function.arguments:
+        _check_errors(found)
+    return _DEFAULTS | found
+
+
+def _check_errors(found: dict[str, Any]) -> None:
+    if "cluster" in found and found.get("se") == "HAC":
+        raise LmError(
+            "HAC errors cannot be clustered. Leave out cluster: they already allow for any correlation between rows "
+            "that tie on order_by."
+        )
     if "cluster" in found and found.setdefault("se", "HC1") != "HC1":
         raise LmError(f"Clustered errors always have the HC1 correction, so se := '{found['se']}' cannot apply.")
-    return _DEFAULTS | found
+    if found.get("se") == "HAC" and "order_by" not in found:
+        raise LmError("se := 'HAC' needs order_by, the column that holds each row's time, as in order_by := day.")
+    for name in ("order_by", "lags"):
+        if name in found and found.get("se") != "HAC":
+            raise LmError(f"{name} applies only to HAC errors here. Give se := 'HAC', or leave it out.")
 
 
 def read_argument(name: str, value: Any) -> Any:
@@ -39,12 +54,15 @@ def read_argument(name: str, value: Any) -> Any:
 
 def request_of(arguments: Mapping[str, Any]) -> Request:
     formula = arguments["formula"]
+    is_hac = arguments["se"] == "HAC"
     return Request(
         formulas=arguments["formulas"] or (() if formula is None else (formula,)),
         group_by=arguments["group_by"],
         weights=arguments["weights"],
         cluster=arguments["cluster"],
-        order_by=arguments["order_by"],
+        time=arguments["order_by"] if is_hac else None,
+        lags=arguments["lags"] if is_hac else None,
+        order_by=None if is_hac else arguments["order_by"],
         contrasts=arguments["contrasts"],
     )
 
@@ -93,6 +111,13 @@ def _names(value: Any, argument: Argument) -> tuple[str, ...]:
     return names
 
 
+def _clusters(value: Any, argument: Argument) -> tuple[str, ...]:
+    names = _names(value, argument)
+    if len(names) not in (1, 2) or not all(map(str.strip, names)):
+        raise LmError(f"{argument.name} must be one column or a list of two, not {shorten(value) or 'empty'}.")
+    return names
+
+
 def _contrasts(value: Any, _: Argument) -> tuple[tuple[str | None, str], ...]:
     if isinstance(value, Mapping):
         return tuple((str(name), contrast_name(choice)) for name, choice in value.items())
@@ -124,6 +149,12 @@ def _anova_type(value: Any, argument: Argument) -> int:
 def _row_count(value: Any, argument: Argument) -> int:
     if not _is_number(value) or not 1 <= float(value) < 2**62 or value != int(value):
         raise LmError(f"{argument.name} must be a whole number of rows, at least 1, not {shorten(value)}.")
+    return int(value)
+
+
+def _count(value: Any, argument: Argument) -> int:
+    if not _is_number(value) or not 0 <= float(value) < 2**62 or value != int(value):
+        raise LmError(f"{argument.name} must be a whole number, 0 or more, not {shorten(value)}.")
     return int(value)
 
 
@@ -165,8 +196,10 @@ _READERS: dict[str, Callable[[Any, Argument], Any]] = {
     "anova_type": _anova_type,
     "as_given": lambda value, _: value,
     "choice": _choice,
+    "clusters": _clusters,
     "column": _column,
     "contrasts": _contrasts,
+    "count": _count,
     "expression": _expression,
     "formula": _formula,
     "formulas": _formulas,

@@ -8,12 +8,19 @@ from ..binding.binder import Request, bind, parse_formulas
 from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
 from ..errors import LmError
+from ..inference.covariance.autocorrelated import Autocorrelated
+from ..inference.covariance.bands import Bands
+from ..inference.covariance.clusters import Clustered
+from ..inference.covariance.estimator import Estimator
+from ..inference.covariance.heteroskedastic import Heteroskedastic
 from ..inference.covariance.scores import Scores
+from ..inference.covariance.twoway import TwoWay
 from ..model.absorbing.passes import PASSES, absorb
 from ..model.absorbing.projector import projector_of
 from ..model.accumulator import Accumulator
 from ..model.fit import Fit
 from ..model.projector import Basis
+from ..state.keys import Levels
 from ..state.learnt.learner import Learner, count_passes
 from ..state.textcheck import check_keys
 from .call import Call, Keys, Models
@@ -29,7 +36,7 @@ def models_of(call: Call, keeps_covariates: bool = False, may_merge: bool = Fals
         return (yield from _stored_models(call, may_merge))
     request = replace(call.request, keeps_covariates=keeps_covariates)
     models = yield from fit_models(request, (yield from call.open("data")), call.limits)
-    return with_errors(replace(models, work=models.work.map(with_rows)), call.arguments["se"], call.limits)
+    return with_errors(replace(models, work=models.work.map(with_rows)), call.arguments["se"], request, call.limits)
 
 
 def bind_input(request: Request, data: Data) -> Asking[Input]:
@@ -73,21 +80,36 @@ def with_rows(fit: Fit) -> Fit:
     return fit
 
 
-def with_errors(models: Models, se: str, limits: Limits) -> Models:
+def with_errors(models: Models, se: str, request: Request, limits: Limits) -> Models:
     """Robust errors take one more pass."""
     if se == "classical":
         return models
     assert models.input
-    scoring = partial(_scoring, scan=models.input.scan, se=se, limits=limits)
+    scoring = partial(_scoring, scan=models.input.scan, se=se, request=request, limits=limits)
     return replace(models, work=models.work.then((models.input,), scoring), fit=None)
 
 
-def _scoring(fit: Fit, scan: Scan, se: str, limits: Limits) -> Passes[Fit]:
+def _scoring(fit: Fit, scan: Scan, se: str, request: Request, limits: Limits) -> Passes[Fit]:
+    if se in ("HC2", "HC3") and (scan.spec.several or scan.spec.instrumented):
+        cause = "several absorbed factors" if scan.spec.several else "instruments"
+        raise LmError(f"{se} needs each row's leverage, which a model with {cause} lacks. Use HC1, or cluster.")
     projector = projector_of(fit, scan.spec, scan.kinds, limits.memory, Basis.SCORES)
-    scores = Scores(projector, se, scan.cluster.type if scan.cluster else None, limits.threads, limits.memory)
+    bands = Bands(projector.columns[:-1])
+    values = [Levels(key.type) for key in scan.cluster]
+    estimator: Estimator
+    if se == "HAC":
+        assert request.time
+        estimator = Autocorrelated(request.time, values[0], request.lags, bands, limits.memory)
+    elif len(request.cluster) == 2:
+        estimator = TwoWay(values, fit, bands, limits.memory)
+    elif request.cluster:
+        estimator = Clustered(values[0], bands, limits.memory)
+    else:
+        estimator = Heteroskedastic(se, bands, limits.threads, limits.memory)
+    scores = Scores(projector, estimator, len(request.cluster), limits.threads, limits.memory)
     yield scores
-    if scan.is_csv and scores.cluster_levels is not None:
-        check_keys("cluster", scores.cluster_levels)
+    for levels in values if scan.is_csv else ():
+        check_keys("order_by" if request.time else "cluster", levels)
     return replace(fit, sandwich=scores.finish())
 
 

@@ -47,6 +47,7 @@ class Function:
 
 
 _FITTING = "group_by weights contrasts"
+_HAC = "order_by lags"
 _TEST = "t_value p_value conf_low conf_high"
 
 FUNCTIONS = {
@@ -56,7 +57,7 @@ FUNCTIONS = {
             "lm",
             "The coefficients of a linear model, with their errors, tests and intervals.",
             row="coefficient",
-            signature=f"formula data {_FITTING} level se cluster models prefix",
+            signature=f"formula data {_FITTING} level se cluster models prefix {_HAC}",
             computed=f"term:text estimate std_error {_TEST}",
             example="lm('log(units) ~ log(price) + channel', sales, group_by := store)",
             statistic="inference.coefficients.coefficient_table",
@@ -66,7 +67,7 @@ FUNCTIONS = {
             "lm_summary",
             "The counts, R-squared, overall F test and information criteria of a linear model.",
             row="model",
-            signature=f"formula data {_FITTING} models prefix se cluster",
+            signature=f"formula data {_FITTING} models prefix se cluster {_HAC}",
             computed="n_obs:int n_dropped:int rank:int df_model:int df_residual:int sigma r_squared adj_r_squared "
             "f_value p_value rss log_lik aic bic within_r_squared fit_status:text",
             example="lm_summary('units ~ price', sales, group_by := store)",
@@ -77,7 +78,7 @@ FUNCTIONS = {
             "lm_anova",
             "The analysis of variance of a linear model, of Type I, II or III.",
             row="term, then `Residuals`",
-            signature=f"formula data type {_FITTING} models prefix se cluster",
+            signature=f"formula data type {_FITTING} models prefix se cluster {_HAC}",
             computed="term:text df:int sum_sq mean_sq f_value p_value",
             example="lm_anova('units ~ price * channel', sales, type := 2)",
             statistic="inference.anova.anova_table",
@@ -87,7 +88,7 @@ FUNCTIONS = {
             "lm_vcov",
             "The covariances and correlations of a linear model's coefficients.",
             row="pair of coefficients",
-            signature=f"formula data {_FITTING} se cluster models prefix",
+            signature=f"formula data {_FITTING} se cluster models prefix {_HAC}",
             computed="term_1:text term_2:text covariance correlation",
             example="lm_vcov('units ~ price', sales, se := 'HC3')",
             statistic="inference.coefficients.covariance_table",
@@ -114,7 +115,7 @@ FUNCTIONS = {
             "lm_hypothesis",
             "A test of linear equations in a linear model's coefficients.",
             row="model",
-            signature=f"formula data hypothesis! {_FITTING} level se cluster models prefix",
+            signature=f"formula data hypothesis! {_FITTING} level se cluster models prefix {_HAC}",
             computed="df:int df_residual:int sum_sq f_value p_value estimate std_error conf_low conf_high",
             example="lm_hypothesis('units ~ price + channel', sales, 'channelshop = channelweb')",
             statistic="inference.hypothesis.hypothesis_table",
@@ -124,7 +125,7 @@ FUNCTIONS = {
             "lm_means",
             "The estimated marginal means of a linear model.",
             row="combination of levels",
-            signature=f"formula data factors! at {_FITTING} level se cluster models prefix",
+            signature=f"formula data factors! at {_FITTING} level se cluster models prefix {_HAC}",
             computed="estimate std_error df:int conf_low conf_high",
             example="lm_means('units ~ log(price) + channel', sales, 'channel', at := {price: 8})",
             statistic="inference.means.means_table",
@@ -135,7 +136,7 @@ FUNCTIONS = {
             "lm_pairs",
             "The differences between a factor's marginal means, with adjusted p-values.",
             row="pair of levels",
-            signature=f"formula data factor! within adjust at {_FITTING} level se cluster models prefix",
+            signature=f"formula data factor! within adjust at {_FITTING} level se cluster models prefix {_HAC}",
             computed=f"level_1:text level_2:text estimate std_error df:int {_TEST}",
             example="lm_pairs('units ~ channel * factor(store)', sales, 'channel', within := 'store')",
             statistic="inference.means.pairs_table",
@@ -158,7 +159,7 @@ FUNCTIONS = {
             "lm_predict",
             "Each new row with a linear model's prediction and its intervals.",
             row="row of `newdata`",
-            signature=f"formula data newdata {_FITTING} level models prefix se cluster",
+            signature=f"formula data newdata {_FITTING} level models prefix se cluster {_HAC}",
             computed="predicted std_error conf_low conf_high pred_low pred_high",
             example="lm_predict('units ~ price', sales, newdata := 'SELECT 12 AS price')",
             statistic="inference.rowwise.prediction",

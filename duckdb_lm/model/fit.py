@@ -33,6 +33,7 @@ class Sandwich:
     widths: Array  # the same for groups that share a design, and at least their number of columns
     df: Array
     max_rank: Array  # the most restrictions that the covariance can support
+    counts: tuple[Array, ...] = ()  # of the clusters in each column, or of the times and the lags
 
     def roots(self, groups: Array, columns: int) -> Array:
         """S for groups that share a design, [group, row, column]."""

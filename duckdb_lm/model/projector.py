@@ -166,8 +166,9 @@ class Projector:
         spec = self.part.spec
         index = self.part.index
         group = self.fit.groups.find(rows.keys, self._kinds, rows.count)
-        if rows.cluster and len(rows.cluster.identity.valid):
-            group[rows.cluster.identity.valid == 0] = -1
+        for cluster in rows.cluster:
+            if len(cluster.identity.valid):
+                group[cluster.identity.valid == 0] = -1
         codes = np.empty((rows.count, len(spec.factors)), np.int32)
         for f, (i, factor) in enumerate(zip(spec.factors, index.factors, strict=True)):
             if i not in self._source:  # an instrument, which new rows need not have

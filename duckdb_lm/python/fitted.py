@@ -11,7 +11,7 @@ from ..binding.binder import Request
 from ..binding.quoting import identifier, literal
 from ..binding.schema import Schema
 from ..binding.sqltypes import check_unitable
-from ..calls.arguments import read_arguments, request_of
+from ..calls.arguments import read_argument, read_arguments, request_of
 from ..calls.call import Call, InputRows, ModelRows, Models
 from ..calls.fitting import accumulation, fit_models, is_instant, load_models, with_errors, with_rows
 from ..calls.work import Data, Input, Limits, Work
@@ -42,7 +42,7 @@ class Fitted:
         models = runner.answer(fit_models(replace(request, keeps_covariates=True), data, runner.limits))
         if not may_be_empty:
             models = replace(models, work=models.work.map(with_rows))
-        fit = runner.run("lm", with_errors(models, se, runner.limits).work, is_instant(models))
+        fit = runner.run("lm", with_errors(models, se, request, runner.limits).work, is_instant(models))
         robust = {se: fit} if fit.sandwich else {}
         return Fitted(con, runner.limits, request, _done(models, replace(fit, sandwich=None)), se, robust)
 
@@ -70,8 +70,23 @@ class Fitted:
         return len(self.fit.order)
 
     @property
+    def kind_of_errors(self) -> str:
+        if self.request.time:
+            return f"HAC by {self.request.time}"
+        return f"clustered by {' and '.join(self.request.cluster)}" if self.request.cluster else self.se
+
+    @property
     def errors(self) -> str:
-        return f"clustered by {self.request.cluster}" if self.request.cluster else self.se
+        """With the counts of clusters, or of times and lags, if there is one group."""
+        sandwich = self.robust.get(self.se, self.fit).sandwich
+        if sandwich is None or not sandwich.counts or self.n_groups != 1:
+            return self.kind_of_errors
+        counts = [int(each[self.fit.order[0]]) for each in sandwich.counts]
+        if self.request.time:
+            times, lags = counts
+            return f"{self.kind_of_errors} ({times:,} time{'s' * (times != 1)}, {lags:,} lag{'s' * (lags != 1)})"
+        counted = (f"{name} ({count:,})" for name, count in zip(self.request.cluster, counts, strict=True))
+        return f"clustered by {' and '.join(counted)}"
 
     def prefix(self, *names: str) -> str:
         """A prefix for computed columns that no group key, and none of `names`, starts with."""
@@ -145,10 +160,14 @@ class Fitted:
             given["formula"] = self.request.formulas[0]
         else:
             given["models"] = self.models
-        arguments = read_arguments(function, given)
         se = self.se
         if given.get("se") is not None:
-            se = read_arguments(function, {**given, "cluster": self.request.cluster})["se"]
+            se = read_argument("se", given["se"])
+            if se == "HAC" and not self.request.time:
+                raise LmError('HAC errors need the rows\' times. Fit the model with se="HAC" and order_by.')
+            given["cluster"] = self.request.cluster or None
+            given["order_by"] = self.request.time if se == "HAC" else None
+        arguments = read_arguments(function, given)
         asked = request_of(arguments)
         request = replace(self.request, formulas=asked.formulas or self.request.formulas, order_by=asked.order_by)
         models = (
@@ -161,7 +180,7 @@ class Fitted:
     def _with_errors(self, se: str) -> Fit:
         if se != "classical" and se not in self.robust:
             runner = Runner.of(self.rows(f"se = {literal(se)}").source)
-            self.robust[se] = runner.run("lm", with_errors(self.models, se, self.limits).work)
+            self.robust[se] = runner.run("lm", with_errors(self.models, se, self.request, self.limits).work)
         return self.robust.get(se, self.fit)
 
     def _check_unchanged(self, purpose: str) -> None:

@@ -33,7 +33,9 @@ def lm(
     weights: str | None = None,
     contrasts: str | Mapping[str, str] | None = None,
     se: str | None = None,
-    cluster: str | None = None,
+    cluster: Names = None,
+    order_by: str | None = None,
+    lags: int | None = None,
     con: Connection | None = None,
 ) -> "LinearModel":
     """Fits a model, or one for each group. The arguments are those of the SQL function `lm`.
@@ -48,6 +50,8 @@ def lm(
         "contrasts": contrasts,
         "se": se,
         "cluster": cluster,
+        "order_by": order_by,
+        "lags": lags,
     }
     arguments = read_arguments(FUNCTIONS["lm"], given)
     con = con or duckdb.default_connection()
@@ -96,7 +100,7 @@ class LinearModel:
     @property
     def errors(self) -> str:
         """The kind of standard error that results have by default, in words."""
-        return self._fitted.errors
+        return self._fitted.kind_of_errors
 
     def __repr__(self) -> str:
         return as_text(self._fitted)

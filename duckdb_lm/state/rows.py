@@ -20,7 +20,7 @@ class Rows:
     numbers: dict[int, Array]  # by variable, with NaN for NULL
     levels: dict[int, KeyColumn]
     weights: Array | None = None
-    cluster: KeyColumn | None = None
+    cluster: tuple[KeyColumn, ...] = ()
     order: KeyColumn | None = None
     extra: list[Strings] = field(default_factory=list)  # columns that one function needs for itself
     covariates: list[Array] = field(default_factory=list)
@@ -41,7 +41,7 @@ def addresses(columns: list[Array]) -> Array:
 
 def screen(rows: Rows, spec: Spec) -> Screen:
     numbers = rows.numbers if rows.weights is None else {**rows.numbers, len(spec.variables): rows.weights}
-    keyed = [*rows.levels.values(), *([rows.cluster] if rows.cluster else [])]
+    keyed = [*rows.levels.values(), *rows.cluster]
     present = [column.identity.valid.view(bool) for column in keyed if len(column.identity.valid)]
     doubtful = {}
     if not all_finite(addresses(list(numbers.values())), rows.count):

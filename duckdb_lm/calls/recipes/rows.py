@@ -68,7 +68,7 @@ def _rows(call: Call, models: Models, is_prediction: bool) -> Asking[Input]:
     else:
         is_missing = is_prediction and call.arguments["data"] is None
         data = yield from call.open("newdata" if has_newdata or is_missing else "data")
-    request = replace(call.request, cluster=None, is_applied=True)  # only the fitted rows have clusters
+    request = replace(call.request, cluster=(), time=None, is_applied=True)  # only the fitted rows have clusters
     formulas = models.formulas or parse_formulas(request, data.schema, with_response=not is_prediction)
     scan = yield from bind_as_fitted(
         lambda marked: bind(request, marked, data.source.sql, data.schema, is_prediction), formulas, models.fit

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...cancel import checkpoint
 from ...kernels import update
 from ...kernels.qr import packed_size
-from ...kernels.simd import WIDTH, Array
+from ...kernels.simd import WIDTH, Array, tiled
 from ...model.fit import Sandwich
+
+_AT_ONCE = 1 << 17  # numbers
 
 
 class Bands:
@@ -51,11 +54,25 @@ class Bands:
         for band in np.flatnonzero(np.diff(bounds)).tolist():
             yield band, used[order[bounds[band] : bounds[band + 1]]]
 
-    def sandwich(self, triangles: Array, factor: Array, df: Array, max_rank: Array) -> Sandwich:
+    def insert(self, band: int, rows: Array, places: Array, triangles: Array) -> None:
+        """Puts each row, [row, column], into the triangle of its place in the band."""
+        width = self.widths[band]
+        spare = update.Workspace(width)
+        step = max(_AT_ONCE // width, len(self.members[band]))
+        for first in range(0, len(rows), step):
+            checkpoint()
+            some = rows[first : first + step]
+            in_tiles = tiled(width, len(some))
+            for tile, target in enumerate(in_tiles):
+                columns = some[:, tile * WIDTH : (tile + 1) * WIDTH]
+                target[:, : columns.shape[1]] = columns
+            update.insert_rows(in_tiles, places[first : first + step], width, self.triangles_of(band, triangles), spare)
+
+    def sandwich(self, triangles: Array, factor: Array, df: Array, max_rank: Array, *counts: Array) -> Sandwich:
         """Multiplies each group's covariance by its factor, in place."""
         starts = np.zeros(self.groups, np.int64)
         for band, groups in enumerate(self.members):
             own = self.triangles_of(band, triangles)
             own *= np.sqrt(factor[groups])[:, None]
             starts[groups] = self._bounds[band] + np.arange(len(groups)) * own.shape[1]
-        return Sandwich(triangles, starts, np.array(self.widths, np.int64)[self.band_of], df, max_rank)
+        return Sandwich(triangles, starts, np.array(self.widths, np.int64)[self.band_of], df, max_rank, counts)

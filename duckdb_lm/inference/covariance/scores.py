@@ -17,13 +17,9 @@ from ...model.fit import Sandwich
 from ...model.projector import Projector
 from ...state.copies import Copies
 from ...state.rows import Rows
-from ...state.spec import KeyType
 from ...state.state import N_OBS
 from ..rowwise import NEARLY_ONE
-from .bands import Bands
-from .clusters import Clustered
 from .estimator import Estimator, Sample, ScoredRows
-from .heteroskedastic import Heteroskedastic
 from .nesting import Nesting
 
 _ROWS, _LEVERAGE_ONE, _SQUARES, _SINGLETONS = range(4)  # what is counted for each group
@@ -72,22 +68,19 @@ def _score(
 
 class Scores:
     def __init__(
-        self, projector: Projector, se: str, cluster: KeyType | None, threads: int, memory_limit: float
+        self, projector: Projector, estimator: Estimator, clusters: int, threads: int, memory_limit: float
     ) -> None:
-        part = projector.part
-        bands = Bands(projector.columns[:-1])
+        """`clusters` is how many columns the errors are clustered by."""
+        groups = len(projector.fit.groups)
         self.row_cost = projector.width * max(projector.width, _LEAST_COST)
         self._projector = projector
         self._sigma = np.ascontiguousarray(projector.scales[:, 0])
-        if se in ("HC2", "HC3") and (part.spec.several or part.spec.instrumented):
-            cause = "several absorbed factors" if part.spec.several else "instruments"
-            raise LmError(f"{se} needs each row's leverage, which a model with {cause} lacks. Use HC1, or cluster.")
-        clustered = Clustered(cluster, bands, memory_limit) if cluster else None
-        self.cluster_levels = clustered.values if clustered else None
-        self._estimator: Estimator = clustered or Heteroskedastic(se, bands, threads, memory_limit)
+        self._estimator = estimator
         self._absorbed = projector.absorbed_levels
-        self._nesting = Nesting(self._absorbed.owners, 1, threads, memory_limit) if self._absorbed and cluster else None
-        self._counts = Copies(lambda: np.zeros((bands.groups, 4)), 32 * bands.groups, threads, memory_limit)
+        self._nesting = None
+        if self._absorbed and clusters:
+            self._nesting = Nesting(self._absorbed.owners, clusters, threads, memory_limit)
+        self._counts = Copies(lambda: np.zeros((groups, 4)), 32 * groups, threads, memory_limit)
 
     def add(self, rows: Rows) -> None:
         if not self._projector.fit.groups:
@@ -102,8 +95,8 @@ class Scores:
                 is_alone = is_used & self._absorbed.are_singletons(list(found.levels), weights if len(weights) else 1.0)
                 update.add_at(totals, _SINGLETONS, found.group[is_alone], np.empty(0))
                 is_used &= ~is_alone
-        if self._nesting and rows.cluster:
-            self._nesting.add(list(found.levels), [rows.cluster], is_used)
+        if self._nesting:
+            self._nesting.add(list(found.levels), list(rows.cluster), is_used)
         self._estimator.add(ScoredRows(rows, found.z, found.group, is_used))
 
     def finish(self) -> Sandwich:

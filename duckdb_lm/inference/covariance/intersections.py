@@ -1,0 +1,132 @@
+"""The sum of the scores for each pair of clusters that has rows."""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from ...cancel import checkpoint
+from ...kernels.simd import WIDTH, Array, kernel
+from .sums import Budget
+
+_LEAST_WAITING = 1 << 25  # bytes
+
+
+class Entries(NamedTuple):
+    clusters: Array  # [way, entry]
+    scores: Array  # [entry, column]
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.clusters.nbytes + self.scores.nbytes)
+
+
+@kernel
+def _untile(scores: Array, chosen: Array, out: Array) -> None:
+    for k in range(len(chosen)):
+        for j in range(out.shape[1]):
+            out[k, j] = scores[j // WIDTH, chosen[k], j % WIDTH]
+
+
+@kernel
+def _count(major: Array, counts: Array) -> None:
+    for i in range(len(major)):
+        counts[major[i]] += 1
+
+
+@kernel
+def _scatter(major: Array, minor: Array, scores: Array, ends: Array, minors: Array, out: Array) -> None:
+    for i in range(len(major)):
+        target = ends[major[i]]
+        ends[major[i]] = target + 1
+        minors[target] = minor[i]
+        for j in range(scores.shape[1]):
+            out[target, j] = scores[i, j]
+
+
+@kernel
+def _sum_duplicates(ends: Array, majors: Array, minors: Array, scores: Array, latest: Array) -> int:
+    """In place, in entries that are sorted by their major cluster. Returns how many are left."""
+    kept = 0
+    first = 0
+    for major in range(len(ends)):
+        first_kept = kept
+        for i in range(first, ends[major]):
+            minor = minors[i]
+            if latest[minor] >= first_kept:
+                for j in range(scores.shape[1]):
+                    scores[latest[minor], j] += scores[i, j]
+                continue
+            latest[minor] = kept
+            majors[kept] = major
+            minors[kept] = minor
+            for j in range(scores.shape[1]):
+                scores[kept, j] = scores[i, j]
+            kept += 1
+        first = ends[major]
+    return kept
+
+
+def _summed(batches: list[Entries]) -> Entries:
+    """One entry for each pair, by a counting sort. It empties `batches`, to free them as it goes."""
+    sizes = np.max([each.clusters.max(axis=1, initial=0) for each in batches], axis=0) + 1
+    major = int(sizes.argmin())  # the fewer the runs, the more of their ends stay in the cache
+    minor = 1 - major
+    counts = np.zeros(sizes[major], np.int64)
+    for each in batches:
+        _count(each.clusters[major], counts)
+    ends = np.cumsum(counts) - counts
+    clusters = np.empty((2, counts.sum()), np.int32)
+    scores = np.empty((counts.sum(), batches[0].scores.shape[1]))
+    while batches:
+        each = batches.pop()
+        _scatter(each.clusters[major], each.clusters[minor], each.scores, ends, clusters[minor], scores)
+    kept = _sum_duplicates(ends, clusters[major], clusters[minor], scores, np.full(sizes[minor], -1, np.int64))
+    scores.resize((kept, scores.shape[1]), refcheck=False)
+    return Entries(clusters[:, :kept].copy(), scores)
+
+
+class Intersections:
+    """Rows wait until they are many, and one thread then sums them by pair. So memory follows the distinct pairs."""
+
+    def __init__(self, width: int, bands: int, budget: Budget) -> None:
+        """It serves one of some `bands`, which share the room for waiting rows."""
+        self._width = width
+        self._budget = budget
+        self._room = budget.limit / 16 / bands
+        self._least_waiting = _LEAST_WAITING / bands
+        self._sums = Entries(np.empty((2, 0), np.int32), np.empty((0, width)))
+        self._batches: list[Entries] = []
+        self._waiting = 0
+        self._waiting_lock = threading.Lock()
+        self._summing_lock = threading.Lock()
+
+    def add(self, scores: Array, chosen: Array, one: Array, other: Array) -> None:
+        """The `chosen` rows of tiled scores, with their two clusters."""
+        batch = Entries(np.array([one, other], np.int32), np.empty((len(chosen), self._width)))
+        _untile(scores, chosen, batch.scores)
+        with self._waiting_lock:
+            self._batches.append(batch)
+            self._waiting += batch.nbytes
+            if self._waiting < min(self._room, max(self._least_waiting, 2 * self._sums.nbytes)):
+                return
+            batches = self._take_waiting()
+        self._include(batches)
+
+    def finish(self) -> Entries:
+        checkpoint()
+        self._include(self._take_waiting())
+        return self._sums
+
+    def _take_waiting(self) -> list[Entries]:
+        batches = self._batches
+        self._batches = []
+        self._waiting = 0
+        return batches
+
+    def _include(self, batches: list[Entries]) -> None:
+        with self._summing_lock:
+            batches.append(self._sums)
+            cause = f"more than {len(self._sums.scores):,} pairs of clusters"
+            self._budget.claim(self, sum(each.nbytes for each in batches), cause)
+            self._sums = _summed(batches)
