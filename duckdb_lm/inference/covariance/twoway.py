@@ -1,7 +1,7 @@
 """Errors clustered in two ways: the covariance by one, plus that by the other, less that by their pairs.
 
 That can give a combination of the coefficients a negative variance. Then, as in fixest, the negative eigenvalues of
-the coefficients' covariance become zero. What is left has a root, but is singular.
+the coefficients' covariance become 1e-16. What is left has a root, and counts as singular.
 """
 
 import numpy as np
@@ -18,6 +18,7 @@ from .intersections import Intersections
 from .sums import Budget, ScoreSums
 
 _ROUNDING = 1e-13  # an eigenvalue is zero below this part of the variances that were added
+_FLOOR = 1e-16  # fixest's least eigenvalue after a repair, in the coefficients' own units
 _REPAIR_ERROR = 1e-7  # the same part, of what a repair may miss zero by
 
 
@@ -81,25 +82,36 @@ def _root_of_difference(block: Block, roots: list[Array]) -> tuple[Array, Array]
     values, vectors = np.linalg.eigh(covariance)
     negatives = (values < -_ROUNDING * size).sum(axis=1)
     is_zero = values <= _ROUNDING * size
+    floor_root = np.zeros_like(covariance)
     if (chosen := np.flatnonzero(negatives)).size:
-        repaired = _repaired(covariance[chosen], block.solution.plain()[1][chosen], is_kept[chosen])
+        unit_root = block.solution.plain()[1][chosen] * unit[chosen, None, None]
+        repaired, floor_root[chosen] = _repaired(covariance[chosen], unit_root, is_kept[chosen])
         values[chosen], vectors[chosen] = np.linalg.eigh(repaired)
         # A repair leaves just as many positive eigenvalues. If it does not, rounding has spoilt it.
         is_known &= ~(is_zero & (np.abs(values) > _REPAIR_ERROR * size)).any(axis=1)
     root = np.sqrt(np.where(is_zero, 0.0, np.maximum(values, 0.0)))[:, :, None] * vectors.swapaxes(1, 2)
-    root = triangulate(root * is_kept[:, None, :])
+    is_known &= np.isfinite(floor_root).all(axis=(1, 2))
+    root = triangulate(np.concatenate([root, np.nan_to_num(floor_root)], axis=1) * is_kept[:, None, :])
     return root * np.where(is_known, unit, np.nan)[:, None, None], (~is_zero).sum(axis=1)
 
 
-def _repaired(covariance: Array, unit_root: Array, is_kept: Array) -> Array:
-    """Takes away the negative part of the coefficients' covariance. `unit_root` leads from the basis to them."""
+def _repaired(covariance: Array, unit_root: Array, is_kept: Array) -> tuple[Array, Array]:
+    """Takes away the negative part of the coefficients' covariance. `unit_root` leads from the basis to them.
+
+    Also returns a root of what the floor adds. That is NaN if it would be most of some coefficient's variance.
+    """
     unit_root = np.where(is_kept[:, :, None] & is_kept[:, None, :], unit_root, 0.0)
-    unit_root /= np.abs(unit_root).max(axis=(1, 2), keepdims=True)
-    unit_root += np.eye(is_kept.shape[1]) * ~is_kept[:, None, :]
+    scale = np.abs(unit_root).max(axis=(1, 2), keepdims=True)
+    unit_root = unit_root / scale + np.eye(is_kept.shape[1]) * ~is_kept[:, None, :]
     # With the largest variances first, the small eigenvalues keep their digits.
     order = np.argsort(-np.abs(unit_root).max(axis=1), axis=1)
     unit_root = np.take_along_axis(unit_root, order[:, None, :], axis=2)
     transposed = unit_root.swapaxes(1, 2)
     values, vectors = np.linalg.eigh(transposed @ covariance @ unit_root)
-    negative = np.linalg.solve(transposed, vectors * np.sqrt(np.maximum(-values, 0.0))[:, None, :])
-    return np.asarray(covariance + negative @ negative.swapaxes(1, 2))
+    positive = np.maximum(values, 0.0)
+    raised = np.maximum(_FLOOR / scale[:, 0] ** 2 - positive, 0.0)
+    is_mostly_floor = (vectors**2 @ (raised - positive)[:, :, None])[:, :, 0] > 0
+    raised[(is_mostly_floor & np.take_along_axis(is_kept, order, axis=1)).any(axis=1)] = np.nan
+    directions = np.linalg.solve(transposed, vectors)
+    negative = directions * np.sqrt(positive - values)[:, None, :]
+    return covariance + negative @ negative.swapaxes(1, 2), (directions * np.sqrt(raised)[:, None, :]).swapaxes(1, 2)
