@@ -11,7 +11,7 @@ from ..formula.tokens import Span, lower_ascii, named, tokenize
 from ..formula.variables import Variable, plain
 from ..model.contrasts import contrast_name
 from ..state.learnt.table import TRANSFORMS
-from ..state.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Reads, Spec, Term, answers_to
+from ..state.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Reads, Spec, Term, answers_to, with_contrasts
 from .combinations import combine
 from .covariates import Predictor, find_covariates
 from .expressions import translate
@@ -190,6 +190,8 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
         is_factor = variable.is_factor or (
             base(sql_type) in FACTORS and not variable.transform and not variable.is_offset
         )
+        if variable.indicators and not variable.is_factor and sql_type == "BOOLEAN":  # the x of i(f, x) is 0 or 1
+            is_factor = False
         if is_factor and role in ("predictor", "absorbed"):
             levels[i] = as_key(bound.sql, sql_type, collation, is_factor=True)
             variables.append(replace(_factor(variable, levels[i], request), counted_units=bound.counted_units))
@@ -232,10 +234,10 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     absorbed = [tuple(place["absorbed", each.key] for each in factor) for factor in (first.absorbed if first else ())]
     if len(absorbed) == 1 and len(absorbed[0]) > 1:
         combine(absorbed[0], [each.sql for each in expressions], variables, levels, numbers)
-    models = tuple(_model(formula, formula.terms, place, set(levels)) for formula in draft.formulas)
+    models = tuple(_model(formula, formula.terms, place, with_contrasts(variables)) for formula in draft.formulas)
     instrumented = first.instrumented if first and not draft.is_new else 0
     if first and instrumented:
-        models += (_model(first, first.instruments, place, set(levels)),)
+        models += (_model(first, first.instruments, place, with_contrasts(variables)),)
     spec = Spec(
         tuple(variables),
         models,
@@ -305,6 +307,9 @@ def chosen_contrast(contrasts: Sequence[tuple[str | None, str]], factor: Factor,
 def check_contrasts(contrasts: Sequence[tuple[str | None, str]], variables: Sequence[Numeric | Factor]) -> None:
     factors = [variable for variable in variables if isinstance(variable, Factor)]
     for name, _ in contrasts:
+        found = [factor for factor in factors if name is not None and answers_to(factor, name)]
+        if found and all(factor.indicators for factor in found):
+            raise LmError(f"contrasts: {shorten(name)} is inside i(), which takes none. Write factor() in its place.")
         if name is not None and not any(answers_to(factor, name) for factor in factors):
             advice = nearest(name, (factor.label for factor in factors), "factors")
             raise LmError(f"contrasts: {shorten(name)} is not a factor of the model. {advice}")
@@ -317,7 +322,7 @@ def _factor(variable: Variable, key: Key, request: Request) -> Factor:
         variable.label, variable.key, key.type, "", variable.reference, variable.expression.key, is_implicit, is_column
     )
     contrast = chosen_contrast(request.contrasts, factor, "poly" if variable.is_ordered else "treatment")
-    return replace(factor, contrast=contrast_name(variable.contrast or contrast))
+    return replace(factor, contrast=contrast_name(variable.contrast or contrast), indicators=variable.indicators)
 
 
 def _check_instruments(spec: Spec) -> None:

@@ -5,8 +5,8 @@ from .tokens import Span, Token
 
 INSTRUMENTS = "y ~ w | x ~ z, where z is the instrument for x, or y ~ w | firm + year | x ~ z"
 _CALLS = {
-    "i": "i() is not I(), and is not supported. For a dummy for each level write factor(year), with a baseline "
-    "relevel(factor(year), ref = '2000'), and for a slope in each level factor(year):x. For arithmetic, write I().",
+    "i": "i() is not I(). It gives a dummy for each level, and is a term of its own, as in y ~ i(year, ref = 2000) or "
+    "y ~ i(year, treated). For arithmetic, write I().",
     "c": "c() lists values only after %in%. Join predictors with +, and for categories write factor(x) or C(x).",
     "Error": "Error() strata are not supported. For fixed blocks, add factor(block).",
 }
@@ -20,12 +20,14 @@ _STATA_PREFIXES = {
 _BEFORE_OTHER_NAMES = (".", "as", ")", "with", "%in%", "in")  # a method, a table's alias, or a list of values
 
 
-def check_calls(span: Span) -> None:
+def check_calls(span: Span, has_terms: bool = False) -> None:
     """The calls that differ from ours or DuckDB's only in letter case, which keys and names ignore."""
     texts = ["", *(token.text for token in span.tokens)]
     for at, (before, name, after) in enumerate(zip(texts, texts[1:], texts[2:], strict=False)):
         # After an equals sign, c() is the value of an argument, which its own call judges.
         is_value = name == "c" and before in ("=", ":=", ",")
+        if name == "i" and has_terms:
+            continue
         if name in _CALLS and after == "(" and before.lower() not in _BEFORE_OTHER_NAMES and not is_value:
             raise span.error(_CALLS[name], at)
 

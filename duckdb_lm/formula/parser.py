@@ -15,7 +15,7 @@ from .lookalikes import INSTRUMENTS, check_calls, check_ivreg, check_other_tools
 from .syntax import TYPE_TAIL, WINDOW_ADVICE, phrase_length
 from .tokens import Span, named, tokenize
 from .transform import Transforms
-from .variables import Variable, called, plain, read_variable
+from .variables import Variable, called, plain, read_indicator_variables, read_variable
 
 MOST_COLUMNS = 5000
 MOST_ABSORBED = 32
@@ -55,7 +55,7 @@ class Formula:
 
 def split_sides(text: str, needs_response: bool = True) -> Sides:
     whole = tokenize(text)
-    check_calls(whole)
+    check_calls(whole, has_terms=True)
     tildes = whole.find("~")
     if not tildes:
         problem = "A formula has a ~ between the response and the predictors, as in 'y ~ x + z'."
@@ -93,14 +93,41 @@ def parse(sides: Sides, transforms: Transforms, dot: Sequence[str] = ()) -> Form
         sides.whole.source, sides.whole.key, response, tuple(reader.variables), terms, intercept, absorbed
     )
     if sides.instrumented and sides.instruments:
-        return _with_instruments(formula, reader, sides.instrumented, sides.instruments)
-    return formula
+        formula = _with_instruments(formula, reader, sides.instrumented, sides.instruments)
+    return _with_baselines(formula)
+
+
+def _with_baselines(formula: Formula) -> Formula:
+    """As in fixest, the dummies of i() lose their first where the intercept or an earlier i() has the constant."""
+    variables = list(formula.variables)
+    exogenous = formula.terms[formula.instrumented :]
+    for terms in ((*exogenous, *formula.terms[: formula.instrumented]), formula.instruments):
+        has_constant = formula.intercept
+        for term in terms:
+            indicators = formula.variables[term[-1]].indicators
+            if not indicators:
+                continue
+            is_alone = len(term) == 1
+            if has_constant and indicators.omitted <= int(is_alone):
+                first = formula.variables[term[0]]
+                assert first.indicators
+                # Another key, since formulas that are compared share their variables.
+                own = first.indicators._replace(omits_first=True)
+                variables[term[0]] = replace(first, key=f"{first.key} less one", indicators=own)
+            has_constant |= is_alone and not indicators.omitted
+    return replace(formula, variables=tuple(variables))
 
 
 def _terms(reader: "_Reader", side: Span, response: Variable | None) -> tuple[tuple[int, ...], ...]:
-    terms = [_bits(mask) for mask in sorted(reader.whole(side), key=int.bit_count)]
+    terms = [_bits(mask) for mask in reader.whole(side)]
     variables = reader.variables
+    terms.sort(key=lambda term: 1 if variables[term[0]].indicators else len(term))
     for term in terms:
+        inside = [variables[i] for i in term if variables[i].indicators]
+        if inside and len({each.indicators and each.indicators.call for each in map(variables.__getitem__, term)}) > 1:
+            raise inside[-1].expression.error(
+                "i() cannot be part of an interaction. For f:x write i(f, x), and for f * x write factor(f) * x."
+            )
         for offset in (variables[i] for i in term if variables[i].is_offset and len(term) > 1):
             raise offset.expression.error("An offset cannot be part of an interaction. Add it with +.")
     itself = response.key if response else None
@@ -157,7 +184,7 @@ def _absorbed_variable(span: Span, whole: Span, transforms: Transforms) -> Varia
     if span.tokens[0].kind == "number" or len(reader.whole(span)) != 1 or len(reader.variables) != 1:
         raise span.error(problem)
     [variable] = reader.variables
-    if variable.transform or variable.is_offset:
+    if variable.transform or variable.is_offset or variable.indicators:
         raise span.error(problem)
     return replace(variable, is_factor=True)
 
@@ -337,8 +364,15 @@ class _Reader:
     def _number(self, span: Span) -> int:
         if self._negated and called(span) == "offset":
             raise span.error("An offset is always added. To subtract x, write + offset(-x).")
+        if called(span) and span.tokens[0].text == "i":
+            return sum(self._bit(each) for each in read_indicator_variables(span, self._transforms))
         key = span.key
         if key not in self._numbers:
-            self._numbers[key] = len(self.variables)
-            self.variables.append(read_variable(span, self._transforms))
+            return self._bit(read_variable(span, self._transforms))
         return 1 << self._numbers[key]
+
+    def _bit(self, variable: Variable) -> int:
+        if variable.key not in self._numbers:
+            self._numbers[variable.key] = len(self.variables)
+            self.variables.append(variable)
+        return 1 << self._numbers[variable.key]

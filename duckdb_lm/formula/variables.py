@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from .arguments import match_arguments
+from .indicators import Indicators, read_indicators
 from .tokens import Span
 from .transform import Transform, Transforms
 
@@ -18,6 +19,7 @@ class Variable:
     is_ordered: bool = False
     reference: str | int | None = None  # a level, or as in R its position from 1
     transform: Transform | None = None
+    indicators: Indicators | None = None  # inside i()
 
 
 def plain(span: Span) -> Variable:
@@ -26,6 +28,23 @@ def plain(span: Span) -> Variable:
 
 def read_variable(span: Span, transforms: Transforms) -> Variable:
     return _unwrap(plain(span), transforms)
+
+
+def read_indicator_variables(call: Span, transforms: Transforms) -> list[Variable]:
+    """Of `i(f, x)`: any x, whose columns vary fastest, and then f. They are not those of the same name outside it."""
+    first, second, indicators = read_indicators(call)
+    factor = read_variable(first, transforms)
+    if factor.transform:
+        raise first.error("The first argument of i() is a factor. For arithmetic, write I().")
+    variables = [replace(factor, key=f"factor of {call.key}", is_factor=True, indicators=indicators)]
+    if second:
+        own = Indicators(indicators.call, is_second=True)
+        variables.insert(0, replace(read_variable(second, transforms), key=f"variable of {call.key}", indicators=own))
+    for each in variables:
+        is_coded = each.contrast or each.reference is not None
+        if is_coded or each.is_offset or (each.transform and each.transform.width > 1):
+            raise call.error("i() takes single variables, with no contrasts or offset. Choose its baseline with ref.")
+    return variables
 
 
 def called(span: Span) -> str | None:

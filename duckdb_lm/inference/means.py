@@ -28,6 +28,11 @@ def reference_grids(fit: Fit, factors: Sequence[str], at: At) -> list[ReferenceG
     """One for each part. Raises what is wrong for every group."""
     grids = []
     for number, part in enumerate(fit.parts):
+        if any(map(part.spec.indicators, part.spec.models[0].terms)):
+            raise LmError(
+                "Means are not defined for a model with i(). Write factor(f) for i(f) and factor(f):x for i(f, x), "
+                "or combine its coefficients with lm_hypothesis."
+            )
         chosen = _factors(part.spec, factors)
         if len(set(chosen)) < len(chosen):
             raise LmError("The same factor is named twice.")

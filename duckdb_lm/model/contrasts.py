@@ -50,6 +50,14 @@ def coding(name: str, levels: int) -> Coding:
     return _from_matrix(_polynomials(levels), (".L", ".Q", ".C", *(f"^{k}" for k in range(4, levels)))[: levels - 1])
 
 
+def indicator_coding(omitted: int, levels: int) -> Coding:
+    """A dummy for each level after the first few. If none is left, one column of zeros, which gets no estimate."""
+    if levels <= omitted:
+        return _from_matrix(np.zeros((levels, 1)), ("",))
+    kept = np.arange(omitted, levels)
+    return Coding(len(kept), kept, np.arange(len(kept)), np.ones(len(kept)), kept)
+
+
 def _from_matrix(matrix: Array, suffixes: tuple[str, ...]) -> Coding:
     level, column = np.nonzero(matrix)
     return Coding(len(suffixes), level, column, matrix[level, column], None, suffixes)

@@ -23,7 +23,7 @@ from ..errors import LmError
 from ..formula.parser import MOST_COLUMNS
 from ..kernels.simd import Array
 from ..state.spec import CONSTANT, Model, Slot, Spec, Term
-from .contrasts import Coding, coding
+from .contrasts import Coding, coding, indicator_coding
 from .rounding import FloatProducts, float_products, roundings
 
 INTERCEPT = Term((), frozenset())
@@ -60,6 +60,7 @@ class Columns:
     first: int
     width: int
     codings: dict[int, Coding]  # by variable
+    skips_first: bool = False  # whether the first combination of the codings has no column, as in i(f, g)
 
     @property
     def range(self) -> range:
@@ -118,11 +119,23 @@ def _contrast(spec: Spec, term: Term, variable: int) -> str:
     return "none" if variable in term.dummies else spec.factor(spec.factors.index(variable)).contrast
 
 
+def _omitted(spec: Spec, term: Term, variable: int) -> int:
+    indicators = spec.factor(spec.factors.index(variable)).indicators
+    return indicators.omitted if indicators else int(_contrast(spec, term, variable) != "none")
+
+
+def _coding(spec: Spec, term: Term, variable: int, counts: Sequence[int]) -> Coding:
+    levels = counts[spec.factors.index(variable)]
+    if spec.indicators(term):
+        return indicator_coding(_omitted(spec, term, variable), levels)
+    return coding(_contrast(spec, term, variable), levels)
+
+
 def _widths(spec: Spec, term: Term, counts: Sequence[int]) -> list[int]:
     return [
         spec.numerics[i].width
         if i in spec.numerics
-        else max(1, int(counts[spec.factors.index(i)]) - (_contrast(spec, term, i) != "none"))
+        else max(1, int(counts[spec.factors.index(i)]) - _omitted(spec, term, i))
         for i in term.variables
     ]
 
@@ -172,6 +185,10 @@ def model_design(spec: Spec, counts: tuple[int, ...]) -> Design:
             for product, offset, strides in placements:
                 slot = slots[spec.slots[Slot(spec.factors_of(columns.term), product)]]
                 feature, column, value = _kronecker(spec, columns, slot[2:], strides)
+                if columns.skips_first:
+                    is_kept = column > 0
+                    entries.append((slot[0] + feature[is_kept], offset + column[is_kept] - 1, value[is_kept]))
+                    continue
                 entries.append((slot[0] + feature, offset + column, value))
                 products[offset + _all_columns(columns, strides)] = product
             if placements[0][0] == CONSTANT:
@@ -225,8 +242,11 @@ def _place_terms(spec: Spec, model: Model, counts: tuple[int, ...], first: int) 
     placed = []
     for term in (INTERCEPT,) * model.intercept + model.terms:
         factors = [i for i in term.variables if i not in spec.numerics]
-        codings = {i: coding(_contrast(spec, term, i), counts[spec.factors.index(i)]) for i in factors}
-        placed.append(Columns(term, first, math.prod(_widths(spec, term, counts)), codings))
+        codings = {i: _coding(spec, term, i, counts) for i in factors}
+        width = math.prod(_widths(spec, term, counts))
+        second = spec.factor(spec.factors.index(factors[0])).indicators if len(factors) == 2 else None
+        skips_first = bool(second and second.omits_first and width > 1)
+        placed.append(Columns(term, first, width - skips_first, codings, skips_first))
         first += placed[-1].width
     return placed
 

@@ -1,7 +1,9 @@
 """A finished state, indexed by group: which cells, triangles and levels each group has."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 
@@ -32,6 +34,11 @@ def _members(order: Array, bounds: Array, groups: Array) -> tuple[Array, Array]:
     return order[firsts[0] : firsts[0] + counts[0]] if len(groups) == 1 else order[ranges(firsts, counts)], counts
 
 
+def _number_or_text(label: str) -> Decimal | str:
+    """So that a number finds its level however either is spelt."""
+    return Decimal(label) if re.fullmatch(r"-?\d+(\.\d*)?(e[-+]?\d{1,3})?", label) else label
+
+
 class GroupLevels:
     """The levels of one factor that each group has. A level's *code* is its place among them."""
 
@@ -43,6 +50,11 @@ class GroupLevels:
         if factor.type.family == "boolean" and factor.is_implicit and ordered:  # as in R, always FALSE and TRUE
             for both in levels.add(KeyColumn(Strings.of_rows(np.arange(2)))):
                 self._pairs.add([np.arange(groups), np.full(groups, both)])
+        references = self._references(factor) if ordered and len(level) else _NO_IDS
+        if factor.indicators and not factor.indicators.omits_first:
+            # A group that lacks a reference gets it with no rows, so that no other level loses its column.
+            for reference in references:
+                self._pairs.add([np.arange(groups), np.full(groups, reference)])
         self.labels = levels.labels() if ordered else None
         owner, member = self._pairs.table(0).T
         order, self.bounds = update.order_by(owner, groups)
@@ -51,10 +63,33 @@ class GroupLevels:
         if factor.reference is not None and ordered and len(order):
             is_reference = self._is_reference(factor, member[order], np.arange(len(order)) - self.bounds[owner[order]])
             order = order[np.lexsort((~is_reference, owner[order]))]
+        if len(references):
+            order = order[np.lexsort((~np.isin(member[order], references), owner[order]))]
         self.members = member[order]
         self._codes = np.full(len(order) + 1, -1, np.int32)  # the last entry answers for unknown pairs
         self._codes[order] = np.arange(len(order)) - self.bounds[owner[order]]
         self.cell_codes = self._codes[pair]
+
+    def _references(self, factor: Factor) -> Array:
+        """The levels that i() names."""
+        if not factor.indicators or not factor.indicators.references:
+            return _NO_IDS
+        labels = self.levels.labels().to_pylist()
+        is_text = factor.type.family in ("text", "enum")
+        places = {
+            label if is_text else _number_or_text(label): i for i, label in enumerate(labels) if label is not None
+        }
+        found = []
+        for reference in factor.indicators.references:
+            place = places.get(reference if is_text else _number_or_text(reference))
+            if place is None:
+                advice = nearest(reference, filter(None, labels), "levels")
+                self.problem = f"{shorten(factor.label)} has no level {shorten(reference)}. {advice}"
+            elif place in found:
+                self.problem = f"ref names the level {shorten(reference)} of {shorten(factor.label)} twice."
+            else:
+                found.append(place)
+        return np.array(found, np.int32)
 
     def _is_reference(self, factor: Factor, members: Array, codes: Array) -> Array:
         labels = self.levels.labels().to_numpy(zero_copy_only=False)[members]

@@ -1,13 +1,14 @@
 """R's names for coefficients, for all the groups of a block at once."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..kernels.hashtable import Numbering, Strings
 from ..kernels.simd import Array
+from ..state.spec import Spec, Term
 from .block import Bucket
 from .design import Columns
 from .fit import Fit
@@ -76,7 +77,26 @@ def level_labels(block: Bucket, factor: int) -> pa.Array:
     return block.part.index.factors[factor].labels
 
 
+def indicator_name(spec: Spec, term: Term, level: Any) -> Any:
+    """fixest's `f::level` or `f::level:x`, for one level or an array of them."""
+    *second, factor = (spec.variables[i].label for i in term.variables)
+    return f"{factor}::" + level + "".join(f":{label}" for label in second)
+
+
+def _indicator_names(spec: Spec, columns: Columns, labels: dict[int, Array]) -> Array:
+    *second, factor = columns.term.variables
+    kept = columns.codings[factor].named_by
+    levels = np.array([[""]], object) if kept is None else labels[factor][:, kept]
+    names = indicator_name(spec, columns.term, levels)
+    if second and second[0] in columns.codings:
+        joined = names[:, :, None] + "::" + labels[second[0]][:, None, :]
+        names = joined.reshape(len(joined), -1)
+    return np.asarray(names[:, int(columns.skips_first) :])
+
+
 def _term_names(block: Bucket, columns: Columns, labels: dict[int, Array]) -> Array | str:
+    if block.spec.indicators(columns.term):
+        return _indicator_names(block.spec, columns, labels)
     if columns.width == 1 and not columns.codings:
         return block.spec.label(columns.term) or "(Intercept)"
     names = np.array([[""]], object)

@@ -7,13 +7,18 @@ from html import escape
 from typing import Any
 
 from ..binding.quoting import identifier
+from ..model.fit import Fit, Part
 from .fitted import Fitted
 
 GROUPS_SHOWN = 3
 _HEADER = ["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""]
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
-_UNFITTED = {"no_rows": "No fit: there are no usable rows.", "non_finite": "No fit: a variable has an infinite value."}
+_UNFITTED = {
+    "no_rows": "No fit: there are no usable rows.",
+    "non_finite": "No fit: a variable has an infinite value.",
+    "not_converged": "No fit: the absorbed factors' effects did not converge.",
+}
 
 Row = dict[str, Any]
 
@@ -107,9 +112,43 @@ def _section(model: Fitted) -> _Section:
     caption = "Coefficients:" if coefficients else "No coefficients"
     if aliased := sum(row["estimate"] is None for row in coefficients):
         caption += f" ({aliased} not defined because of singularities)"
-    return _Section(
-        group, caption, _table(coefficients), _notes(summary, model.errors, _f_test_df(model, summary, coefficients))
-    )
+    part = _part(model.fit)
+    test_df = _f_test_df(model, summary, coefficients)
+    notes = _absorbed(part, model.fit.order[0]) + _instruments(part)
+    notes += _notes(summary, model.errors, test_df, bool(part.spec.instrumented))
+    return _Section(group, caption, _table(coefficients), notes)
+
+
+def _part(fit: Fit) -> Part:
+    """Of the first group."""
+    return fit.parts[0 if fit.part_of is None else fit.part_of[fit.order[0]]]
+
+
+def _absorbed(part: Part, group: int) -> list[str]:
+    spec = part.spec
+    if part.effects:
+        names = ["^".join(spec.variables[i].label for i in members) for members in spec.several]
+        counts = [int((owner == group).sum()) for owner in part.effects.owners]
+    elif spec.absorbed is not None:
+        names = [spec.variables[spec.absorbed].label]
+        counts = [int(part.index.counts[group, -1])]
+    else:
+        return []
+    factors = (f"{name} ({count:,} level{'s' * (count != 1)})" for name, count in zip(names, counts, strict=True))
+    return [f"Absorbed: {', '.join(factors)}"]
+
+
+def _instruments(part: Part) -> list[str]:
+    spec = part.spec
+    if not spec.instrumented:
+        return []
+    regressors, instruments = (model.terms for model in spec.models)
+    exogenous = {term.variables for term in regressors}
+    excluded = [term for term in instruments if term.variables not in exogenous]
+    return [
+        f"Instrumented: {', '.join(map(spec.label, regressors[: spec.instrumented]))}",
+        f"Instruments: {', '.join(map(spec.label, excluded))}",
+    ]
 
 
 def _table(coefficients: list[Row]) -> list[list[str]]:
@@ -129,14 +168,15 @@ def _table(coefficients: list[Row]) -> list[list[str]]:
 
 def _f_test_df(model: Fitted, summary: Row, coefficients: list[Row]) -> tuple[int, int]:
     fit = model.robust.get(model.se, model.fit)
-    if fit.sandwich is None:
+    spec = _part(fit).spec
+    if fit.sandwich is None and not spec.instrumented:
         return summary["df_model"], summary["df_residual"]
-    is_absorbing = bool(fit.parts[0].spec.absorbed_variables)  # its levels are not in the Wald test
+    is_absorbing = bool(spec.absorbed_variables)  # its levels are not in the Wald test
     tested = sum(row["estimate"] is not None for row in coefficients) if is_absorbing else summary["df_model"]
-    return tested, int(fit.sandwich.df[fit.order[0]])
+    return tested, int(fit.sandwich.df[fit.order[0]]) if fit.sandwich else summary["df_residual"]
 
 
-def _notes(summary: Row, errors: str, test_df: tuple[int, int]) -> list[str]:
+def _notes(summary: Row, errors: str, test_df: tuple[int, int], has_instruments: bool) -> list[str]:
     df = summary["df_residual"]
     is_robust = errors != "classical"
     notes = [f"Standard errors: robust, {errors}"] * is_robust
@@ -149,7 +189,7 @@ def _notes(summary: Row, errors: str, test_df: tuple[int, int]) -> list[str]:
             notes.append(f"Within R-squared: {_number(summary['within_r_squared'])}")
     if test_df[0] > 0:
         notes.append(
-            f"F-statistic{' (Wald)' * is_robust}: {_number(summary['f_value'])} "
+            f"F-statistic{' (Wald)' * (is_robust or has_instruments)}: {_number(summary['f_value'])} "
             f"on {test_df[0]} and {test_df[1]} DF,  p-value: {_p_value(summary['p_value'], 4)}"
         )
     return notes

@@ -198,7 +198,10 @@ class LinearModel:
         return plot_diagnostics(self._fitted, group, label, extremes, data)
 
     def plot_coefficients(self, terms: Names = None, *, level: float = 0.95, se: str | None = None) -> "Figure":
-        """Estimates and intervals, by default of all but the intercept. A grouped fit has a panel for each term."""
+        """Estimates and intervals, by default of all but the intercept. A grouped fit has a panel for each term.
+
+        Without `terms`, a model with i() and up to 12 groups is drawn as an event study of each such term.
+        """
         from .plot import plot_coefficients
 
         return plot_coefficients(self._fitted, terms, level, se)

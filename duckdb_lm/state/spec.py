@@ -5,11 +5,13 @@ the state holds only the *products* x, z and y, for each *cell* (a group and a l
 A *slot* pairs a set of factors with a product; it has one *feature* for each combination of levels.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product as choices
 from typing import NamedTuple
 
+from ..formula.indicators import Indicators
 from ..formula.transform import Transform
 
 # The relative rounding that a value of each type may carry.
@@ -70,6 +72,12 @@ class Factor:
     is_implicit: bool = False  # a factor by its type alone
     is_column: bool = field(default=False, compare=False)  # and a bare column
     counted_units: tuple[str, ...] = ()  # as for Numeric
+    indicators: Indicators | None = field(default=None, compare=False)  # inside i(), whose call is in the key
+
+
+def with_contrasts(variables: Sequence[Numeric | Factor]) -> set[int]:
+    """The factors that R's rules code, which are those outside i()."""
+    return {i for i, variable in enumerate(variables) if isinstance(variable, Factor) and not variable.indicators}
 
 
 def answers_to(variable: Numeric | Factor, name: str) -> bool:
@@ -169,7 +177,14 @@ class Spec:
         assert isinstance(variable, Factor)
         return variable
 
+    def indicators(self, term: Term) -> Indicators | None:
+        """Of the factor of an i() term, which is its last variable."""
+        last = self.variables[term.variables[-1]] if term.variables else None
+        return last.indicators if isinstance(last, Factor) else None
+
     def label(self, term: Term) -> str:
+        if indicators := self.indicators(term):
+            return indicators.call
         return ":".join(self.variables[i].label for i in term.variables)
 
     def parts(self, term: Term) -> list[tuple[tuple[int, int], ...]]:

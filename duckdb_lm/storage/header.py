@@ -8,19 +8,20 @@ from typing import Any
 
 from ..errors import LmError
 from ..formula.coding import with_dummies
+from ..formula.indicators import MOST_REFERENCES, Indicators
 from ..formula.parser import MOST_COLUMNS
 from ..model.contrasts import NAMES
 from ..model.design import check_size
 from ..state.learnt.table import restored
 from ..state.matching import ANY_SECONDS
-from ..state.spec import FAMILIES, Covariate, Factor, KeyType, Model, Numeric, Reads, Spec, Term
+from ..state.spec import FAMILIES, Covariate, Factor, KeyType, Model, Numeric, Reads, Spec, Term, with_contrasts
 from .envelope import damaged
 
 _LONGEST = 1 << 23  # bytes of JSON
 _MOST_PAIRS = 1 << 22  # of variables within terms, which is what choosing their coding costs
 _ROUNDINGS = (0, 52, 47, 23)  # as negative powers of two, with 0 for none
 _UNITS = ("number", "days", "seconds", "zoned seconds", "time of day", "duration", ANY_SECONDS, "unused")
-_FIELDS = {"model", "covariates", "reads", "counted_units", "instruments"}
+_FIELDS = {"model", "covariates", "reads", "counted_units", "instruments", "indicators"}
 _COVARIATE_TYPES = ("DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIME", "TIMETZ", "INTERVAL")
 
 
@@ -43,6 +44,8 @@ def write_header(spec: Spec) -> bytes:
     header: dict[str, Any] = {"model": fields}
     if spec.instrumented:
         header["instruments"] = [spec.instrumented, [term.variables for term in spec.models[1].terms]]
+    if inside := [[i, *v.indicators] for i, v in enumerate(spec.variables) if isinstance(v, Factor) and v.indicators]:
+        header["indicators"] = inside
     if spec.covariates is not None:
         header["covariates"] = [each.key if each.type == "DOUBLE" else each for each in spec.covariates]
         if reads := [[i, *own] for i, own in enumerate(spec.reads) if own != _usual_reads(spec, i)]:
@@ -81,11 +84,12 @@ def read_header(header: bytes) -> Spec:
         _require(stream.eof and not stream.unused_data)
         fields = json.loads(text.decode())
         if isinstance(fields, list):
-            return _from_format_1(_spec(fields))
+            return _from_format_1(_spec(fields, []))
         _require(isinstance(fields, dict) and "model" in fields)
         if set(fields) <= _FIELDS:
             spec = _with_counted_units(
-                _spec(fields["model"], *fields.get("instruments", ())), fields.get("counted_units", [])
+                _spec(fields["model"], fields.get("indicators", []), *fields.get("instruments", ())),
+                fields.get("counted_units", []),
             )
             if "covariates" in fields:
                 spec = _with_covariates(spec, fields["covariates"], fields.get("reads", []))
@@ -107,7 +111,7 @@ def _are(kind: Any, *values: Any) -> bool:
     )
 
 
-def _spec(fields: Any, instrumented: Any = 0, instruments: Any = None) -> Spec:
+def _spec(fields: Any, indicators: Any, instrumented: Any = 0, instruments: Any = None) -> Spec:
     text, key, response, offsets, intercept, terms, absorbed, weights, is_windowed, listed = fields
     _require(_are(str, text, key) and _are(bool, intercept, is_windowed) and _are(str | None, weights))
     _require(type(instrumented) is int and _are(list, terms) and 0 <= instrumented <= len(terms))
@@ -115,7 +119,7 @@ def _spec(fields: Any, instrumented: Any = 0, instruments: Any = None) -> Spec:
     _require(_are(list, offsets, listed, *term_lists) and len(listed) <= 3 * MOST_COLUMNS and _are(list, *listed))
     for own in term_lists:
         _require(_are(list, *own) and len(own) <= MOST_COLUMNS and sum(len(term) ** 2 for term in own) <= _MOST_PAIRS)
-    variables = tuple(_variable(*each) for each in listed)
+    variables = _with_indicators([_variable(*each) for each in listed], indicators)
     factors = {i for i, variable in enumerate(variables) if isinstance(variable, Factor)}
     numerics = {
         i for i, variable in enumerate(variables) if isinstance(variable, Numeric) and variable.unit != "unused"
@@ -131,11 +135,37 @@ def _spec(fields: Any, instrumented: Any = 0, instruments: Any = None) -> Spec:
     for own in term_lists:
         _require(all(0 < len(term) == len(set(term)) for term in own) and len(set(map(frozenset, own))) == len(own))
         plain = list(map(tuple, own))
-        coded = tuple(map(Term, plain, with_dummies(plain, factors, intercept)))
+        _require(all(_is_whole_call([variables[i] for i in term]) for term in plain))
+        coded = tuple(map(Term, plain, with_dummies(plain, with_contrasts(variables), intercept)))
         models.append(Model(text, key, response, tuple(offsets), intercept, coded))
     spec = Spec(variables, tuple(models), absorbed, weights, is_windowed, instrumented=instrumented)
     check_size(spec, [1] * spec.coded)
     return spec
+
+
+def _with_indicators(variables: list[Numeric | Factor], listed: Any) -> tuple[Numeric | Factor, ...]:
+    _require(_are(list, listed))
+    for i, call, references, omits_first, is_second in listed:
+        _require(type(i) is int and 0 <= i < len(variables) and _are(bool, omits_first, is_second))
+        _require(_are(list, references) and len(references) <= MOST_REFERENCES and _are(str, call, *references))
+        factor = variables[i]
+        if not isinstance(factor, Factor):
+            raise ValueError
+        variables[i] = replace(factor, indicators=Indicators(call, tuple(references), omits_first, is_second))
+    return tuple(variables)
+
+
+def _is_whole_call(term: list[Numeric | Factor]) -> bool:
+    """Whether a term has no part of an i(), or is just one."""
+    inside = [each.indicators if isinstance(each, Factor) else None for each in term]
+    if not any(inside):
+        return True
+    if len(term) > 2 or not inside[-1] or inside[-1].is_second:
+        return False
+    return all(
+        each.width == 1 if isinstance(each, Numeric) else each.indicators and each.indicators.is_second
+        for each in term[:-1]
+    )
 
 
 def _from_format_1(spec: Spec) -> Spec:

@@ -10,6 +10,7 @@ from ...binding.quoting import literal
 from ...errors import LmError, nearest, shorten
 from ..data import Relation
 from ..fitted import Fitted
+from .events import draw_study, find_studies
 from .style import GUIDE, INK, new_figure, plain
 from .tables import key_text, numbers, renamed
 from .thinning import at_ranks
@@ -24,8 +25,10 @@ _INTERVAL = "estimate, conf_low, conf_high"
 def plot_coefficients(model: Fitted, terms: str | Sequence[str] | None, level: float, se: str | None) -> Figure:
     prefix = model.prefix()
     table = renamed(model.table("lm", level=level, se=se, prefix=prefix), prefix).filter("term IS NOT NULL")
-    names = _chosen_terms(table, terms, _MOST_PANELS if model.group_by else _MOST_TERMS)
     caption = f"Estimate and {100 * level:g}% interval"
+    if terms is None and model.n_groups <= _MOST_PANELS and (figure := _event_studies(model, level, se, caption)):
+        return figure
+    names = _chosen_terms(table, terms, _MOST_PANELS if model.group_by else _MOST_TERMS)
     if not model.group_by:
         figure, (axes,) = new_figure(model.formula, (7, 1.4 + 0.3 * len(names)))
         _named(axes, table.filter(f"term IN ({', '.join(map(literal, names))})"), "term")
@@ -43,6 +46,27 @@ def plot_coefficients(model: Fitted, terms: str | Sequence[str] | None, level: f
             _named(axes, rows, key_text(len(model.group_by)))
         else:
             _ranked(axes, rows.filter("estimate IS NOT NULL"))
+    return figure
+
+
+def _event_studies(model: Fitted, level: float, se: str | None, caption: str) -> Figure | None:
+    """A panel for each i() term of each group, if there are any."""
+    groups = map(model.at, range(model.n_groups))
+    studies = [(group, study) for group in groups for study in find_studies(group)]
+    if not studies:
+        return None
+    columns = min(len(studies), 2)
+    size = (7 if columns == 1 else 11, 0.4 + 3.6 * -(-len(studies) // columns))
+    figure, panels = new_figure(model.formula, size, len(studies), columns)
+    prefix = model.prefix()
+    for axes, (group, study) in zip(panels, studies, strict=True):
+        table = renamed(group.table("lm", level=level, se=se, prefix=prefix), prefix)
+        draw_study(axes, study, table, caption)
+        if model.group_by:
+            [(key,)] = table.project(key_text(len(model.group_by))).limit(1).fetchall()
+            axes.set_title(plain(f"{key}: {study.title}", 60), fontsize="medium")
+        elif len(studies) > 1:
+            axes.set_title(plain(study.title, 60), fontsize="medium")
     return figure
 
 

@@ -1,4 +1,4 @@
-"""The four panels of R's `plot.lm`."""
+"""The four panels of R's `plot.lm`, or the first two for a model that has no leverages."""
 
 from typing import Any, NamedTuple
 
@@ -36,25 +36,31 @@ def plot_diagnostics(model: Fitted, group: Any, label: str | None, extremes: int
     table = renamed(model.input_rows("lm_residuals", data, columns, prefix=prefix), prefix)
     name = "row_number() OVER ()" if label is None else f"c{[each.lower() for each in columns].index(label.lower())}"
     # Rows are numbered before any is left out. Those with no leverage are incomplete or have weight zero.
-    rows, named = (
-        chosen.rows(each).filter("leverage IS NOT NULL") for each in (table, table.project(f"*, {name} AS name"))
-    )
+    has_leverage = not any(part.spec.several or part.spec.instrumented for part in model.fit.parts)
+    is_used = "leverage IS NOT NULL" if has_leverage else "residual IS NOT NULL"
+    rows, named = (chosen.rows(each).filter(is_used) for each in (table, table.project(f"*, {name} AS name")))
 
     def most(size: str, x: str, y: str) -> list[_Mark]:
         top = named.filter(f"isfinite({size})").project(f"name, {x} AS x, {y} AS y, {size} AS size")
         found = top.order("size DESC, name ASC").limit(extremes).project("coalesce(name::VARCHAR, 'NULL'), x, y")
         return [_Mark(*row) for row in found.fetchall()]
 
-    outliers = most("abs(std_residual)", "fitted", "std_residual")
-    figure, (fit, normal, scale, leverage) = new_figure(chosen.title, (9, 7), panels=4, columns=2)
+    residual = "std_residual" if has_leverage else "residual"
+    outliers = most(f"abs({residual})", "fitted", residual)
+    size, count = ((9, 7), 4) if has_leverage else ((9, 3.8), 2)
+    figure, (fit, normal, *others) = new_figure(chosen.title, size, panels=count, columns=2)
 
     fit.set(title="Residuals vs Fitted", xlabel="Fitted values", ylabel="Residuals")
     _scatter(fit, cloud(rows, "fitted", "residual"), most("abs(residual)", "fitted", "residual"))
     fit.axhline(0, color=GUIDE, linestyle=":", linewidth=1)
 
-    normal.set(title="Normal Q-Q", xlabel="Theoretical quantiles", ylabel="Standardized residuals")
-    _quantiles(normal, rows.filter("isfinite(std_residual)"), outliers)
+    caption = "Standardized residuals" if has_leverage else "Residuals"
+    normal.set(title="Normal Q-Q", xlabel="Theoretical quantiles", ylabel=caption)
+    _quantiles(normal, rows.filter(f"isfinite({residual})"), residual, outliers)
+    if not has_leverage:
+        return figure
 
+    scale, leverage = others
     scale.set(title="Scale-Location", xlabel="Fitted values", ylabel=r"$\sqrt{|\mathrm{Standardized\ residuals}|}$")
     _scatter(scale, cloud(rows, "fitted", _ROOT), [mark._replace(y=abs(mark.y) ** 0.5) for mark in outliers])
     scale.set_ylim(bottom=0)
@@ -86,12 +92,12 @@ def _nothing(axes: Axes) -> None:
     axes.text(0.5, 0.6, "Not defined for any row", ha="center", color=GUIDE, transform=axes.transAxes)
 
 
-def _quantiles(axes: Axes, rows: Relation, outliers: list[_Mark]) -> None:
+def _quantiles(axes: Axes, rows: Relation, residual: str, outliers: list[_Mark]) -> None:
     if not (count := rows.aggregate("count(*)").fetchall()[0][0]):
         return _nothing(axes)
     quartiles = 1 + (count - 1) * np.array([0.25, 0.75])
     wanted = np.union1d(spread_ranks(count), np.r_[np.floor(quartiles), np.ceil(quartiles)].astype(np.int64))
-    ranks, values = at_ranks(rows, "std_residual", "std_residual", wanted)
+    ranks, values = at_ranks(rows, residual, residual, wanted)
     _circles(axes, normal_scores(ranks, count), values)
     first, third = zip(ndtri([0.25, 0.75]), np.interp(quartiles, ranks, values), strict=True)
     axes.axline(first, third, color=GUIDE, linestyle="--", linewidth=1)
