@@ -365,7 +365,9 @@ class _Reader:
         if self._negated and called(span) == "offset":
             raise span.error("An offset is always added. To subtract x, write + offset(-x).")
         if called(span) and span.tokens[0].text == "i":
+            check_calls(span[2:-1])
             return sum(self._bit(each) for each in read_indicator_variables(span, self._transforms))
+        check_calls(span)  # before the key, to which i() and I() are the same
         key = span.key
         if key not in self._numbers:
             return self._bit(read_variable(span, self._transforms))

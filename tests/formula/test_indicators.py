@@ -132,3 +132,13 @@ def test_summary_and_plot_of_a_panel_with_instruments(db):
     assert "F-statistic (Wald)" in text
     assert "on 2 and 180 DF" in text
     assert [axes.get_title() for axes in model.plot().axes] == ["Residuals vs Fitted", "Normal Q-Q"]
+
+
+def test_summary_of_groups_counts_their_own_levels_and_says_which_did_not_converge(db):
+    model = fit(db, "y ~ x | h + k", "FROM p WHERE g = 'b' OR h < 3", group_by="g")
+    assert "h (3 levels), k (7 levels)" in str(model).split("g = b")[0]
+    assert "h (5 levels), k (7 levels)" in str(model).split("g = b")[1]
+    [part] = model._fitted.fit.parts
+    part.effects.is_converged[:] = False
+    part.is_fitted[:] = False
+    assert str(model).count("did not converge") == 2

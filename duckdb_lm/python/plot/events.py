@@ -54,10 +54,10 @@ def draw_study(axes: Axes, study: Study, table: Relation, caption: str) -> None:
     axes.axhline(0, color=GUIDE, linestyle=":", linewidth=1)
     axes.vlines(places[~is_reference], low, high, color=INK, linewidth=1.2)
     axes.plot(places[~is_reference], estimate, "o", color=INK, markersize=4, label="estimate")
-    if is_reference.any():
-        at = places[is_reference]
-        [marks] = axes.plot(at, 0 * at, "o", color=INK, markerfacecolor="white", markersize=6, label="reference")
-        axes.legend(handles=[marks], fontsize="small", frameon=False)
+    at = places[is_reference]
+    axes.plot(at, np.zeros(len(at)), "o", color=INK, markerfacecolor="white", markersize=6, label="reference")
+    for place in at:
+        axes.annotate("ref.", (place, 0), (0, 7), textcoords="offset points", ha="center", fontsize="small")
     axes.set(xlabel=plain(study.factor), ylabel=caption)
     if study.is_numeric and len(places) > _MOST_TICKS:
         axes.xaxis.set_major_locator(MaxNLocator(integer=bool((places % 1 == 0).all())))
