@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
 
 from ..errors import LmError, listing, nearest, pointing_at, shorten
 from ..formula.coding import with_dummies
@@ -323,6 +324,14 @@ def _factor(variable: Variable, key: Key, request: Request) -> Factor:
 def _check_instruments(spec: Spec) -> None:
     """Where the formula alone shows that they are too few. A factor has at least one column."""
     regressors, instruments = (model.terms for model in spec.models)
+    for own, term in product(regressors[: spec.instrumented], instruments):
+        others = set(term.variables) - set(own.variables)
+        if set(own.variables) < set(term.variables) and others <= set(spec.factors):
+            part, whole = (shorten(":".join(spec.variables[i].label for i in each.variables)) for each in (own, term))
+            raise LmError(
+                f"The columns of {whole} add up to {part}, which would be its own instrument. Instrument both, as in "
+                "y ~ f | x + x:f ~ z + z:f."
+            )
     further = [term for term in instruments if term.variables not in [each.variables for each in regressors]]
     needed, given = (
         sum(len(spec.parts(term)) for term in terms) for terms in (regressors[: spec.instrumented], further)

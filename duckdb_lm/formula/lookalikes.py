@@ -31,18 +31,21 @@ def check_calls(span: Span) -> None:
 
 
 def check_other_tools(whole: Span) -> None:
-    """Stata's `(x = z)` and `absorb(f)`, and felm's `(x ~ z)`."""
-    texts = ["", *(token.text.lower() for token in whole.tokens)]
-    for at, token in enumerate(whole.tokens):
-        if token.text != "(":
-            continue
-        inside = whole[at + 1 : at + token.length - 1]
-        before = texts[at]
-        if before in ("absorb", "fe") and texts[at - 1] in ("+", ","):
+    """Stata's `(x = z)` and `absorb(f)`, felm's `(x ~ z)`, linearmodels' `[x ~ z]` and ivreg's `| . - x + z`."""
+    texts = ["", *(token.text.lower() for token in whole.tokens), ""]  # texts[at] is before token `at`
+    advice = f"For instruments, write {INSTRUMENTS}."
+    for at in whole.find("."):
+        if texts[at] == "|":
+            raise whole.error(advice, at)
+    for at in (*whole.find("("), *whole.find("[")):
+        end = at + whole.tokens[at].length
+        inside = whole[at + 1 : end - 1]
+        if texts[at] in ("absorb", "fe") and texts[at - 1] in ("+", ","):
             raise whole.error("Absorbed factors follow a |, as in y ~ x | firm + year.", at - 1)
-        is_term = before in ("+", "~", "|") and whole.find("(").count(at) and at > whole.find("~")[0]
-        if is_term and (inside.find("~") or (inside.find("=") and texts[at + 1 + token.length :][:1] != ["::"])):
-            raise whole.error(f"For instruments, write {INSTRUMENTS}. A condition goes inside I().", at)
+        is_term = texts[at] in ("+", "~", "|") and at > whole.find("~")[0]
+        is_sql = texts[end + 1] == "::" or "case" in texts[at + 1 : end]
+        if is_term and not is_sql and (inside.find("~") or inside.find("=")):
+            raise whole.error(f"{advice} A condition goes inside I().", at)
 
 
 def check_ivreg(absorbed: Span, factors: list[str], regressors: list[str]) -> None:

@@ -25,5 +25,6 @@ def check_whole(factor: Factor, levels: Levels, is_used: Array) -> None:
         name = shorten(factor.label, 40)
         raise LmError(
             f"{name} has fractional values such as {values[is_fraction.argmax()]}, and | gives each its own "
-            f"intercept. For a slope, put {name} before the |. If its values are categories, write | factor({name})."
+            f"intercept. For a slope, put {name} before the |. If its values are categories, write | factor({name}). "
+            "An instrument z for x is written y ~ w | x ~ z."
         )

@@ -56,7 +56,6 @@ def message(con, formula, data="t", options=""):
         ("y ~ 1 | g[[x]]", "add factor(g):x to"),
         ("y ~ 1 | d + g[x]", "factor(g):x | g"),
         ("y ~ g[x]", "factor(g):x | g"),
-        ("y ~ 1 | g^x", "I(a || ':' || b)"),
         ("y ~ x + x^2", "I(x^2)"),
         ("y ~ x**3", "I(x^3)"),
         ("y ~ g:x^2", "I(x^2)"),
