@@ -32,5 +32,9 @@ def _escaped(sql: str, key: Key, label: str) -> str:
     """Text that is equal just where the values are, and in which no colon is taken for the separator."""
     if key.type.family == "ranked":
         raise LmError(f"{shorten(label)} cannot be combined with ^. Cast it to plain text first.")
+    if key.sql_type in ("INTERVAL", "TIMESTAMP WITH TIME ZONE"):  # equal values have several spellings
+        return f"system.main.hex({key.columns[0]})"
+    if key.sql_type in ("DOUBLE", "FLOAT"):
+        sql = f"(({sql}) + 0)"  # -0 becomes 0
     text = f'({key.columns[0]}) COLLATE "binary"' if key.sql_type == "VARCHAR" else label_of(sql, key.sql_type)
     return text if key.type.family == "integer" else rf"replace(replace({text}, '\', '\\'), ':', '\:')"

@@ -47,6 +47,8 @@ def _factors(spec: Spec, names: Sequence[str]) -> list[int]:
                     "they are categories."
                 )
             raise LmError(f"{shorten(name)} is not a factor among the model's terms. {advice}")
+        if not any(spec.factors[found[0]] in term.variables for term in spec.models[0].terms):
+            raise LmError(f"{shorten(name)} is only an instrument, so the model's means do not depend on it.")
         return found[0]
 
     return [position(name) for name in names]

@@ -196,6 +196,7 @@ def test_other_spellings_are_told_ours(con, rows, formula):
         ("lm('y ~ x1:kind | x1 ~ z1', t)", "its own instrument"),
         ("lm('y ~ c | x1 ~ z1 + x1:kind', t)", "its own instrument"),
         ("lm('y ~ c | x1 ~ z1', t, se := 'HC3')", "HC3"),
+        ("lm_pairs('y ~ c | x1 ~ judge', t, judge)", "only an instrument"),
         ("lm_anova('y ~ c | x1 ~ z1', t)", "lm_hypothesis"),
         ("lm_compare(['y ~ 1 | x1 ~ z1', 'y ~ c | x1 ~ z1'], t)", "lm_hypothesis"),
     ],
