@@ -61,4 +61,24 @@ def absorbing(con: Any) -> Iterator[Row]:
     yield from beside_fixest(con, "5M rows, 3 predictors, 100,000 absorbed levels", formula(3, " | worker"), 6)
 
 
-WORKLOADS = [absorbing]
+def several_factors(con: Any) -> Iterator[Row]:
+    make(con, 5 * MILLION, 3, f"{spread(100_000)} AS worker, {spread(50, 2)} AS year, {spread(5000, 3)} AS firm")
+    two = formula(3, " | worker + year")
+    yield from beside_fixest(con, "the same, with 50 years absorbed too", two, 2)
+    yield from beside_fixest(con, "and 5,000 firms as well", f"{two} + firm", 2)
+    yield from beside_fixest(con, "workers and years, clustered by both", two, 3, ("worker", "year"))
+
+
+def few_movers(con: Any) -> Iterator[Row]:
+    firm = f"(worker // 20 + ({spread(50, 2)} = 0)::INT) % 5000"
+    make(con, 5 * MILLION, 3, f"{spread(100_000)} AS worker, ({firm})::INT AS firm")
+    workload = "100,000 workers and 5,000 firms, 2% of rows at a neighbouring firm"
+    yield from beside_fixest(con, workload, formula(3, " | worker + firm"), 10)
+
+
+def instruments(con: Any) -> Iterator[Row]:
+    make(con, 5 * MILLION, 5, "x4 + x5 + y / 4 AS price")
+    yield from beside_fixest(con, "two-stage least squares, 5M rows", formula(3, " | price ~ x4 + x5"), 20)
+
+
+WORKLOADS = [absorbing, several_factors, few_movers, instruments]

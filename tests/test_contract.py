@@ -19,6 +19,7 @@ TABLE = """
     FROM range(240) AS r(i);
     CREATE TABLE later AS FROM sales LIMIT 9;
     CREATE TABLE fits AS FROM lm_fit('{formula}', 'FROM sales WHERE i < 200', group_by := store);
+    CREATE TABLE instrumented AS FROM lm_fit('{instrumented}', sales);
 """
 FORMULA = "units ~ price + channel * offer"
 # What every call is given, if its function takes it.
@@ -30,7 +31,18 @@ USUAL = {
     "factors": "channel",
     "factor": "channel",
 }
-USUAL_FOR = {"lm_merge": {"models": "fits"}, "lm_rolling": {"order_by": "day", "span": 40}, "lm_anova": {"type": 2}}
+USUAL_FOR = {
+    "lm_merge": {"models": "fits"},
+    "lm_rolling": {"order_by": "day", "span": 40},
+    "lm_anova": {"type": 2},
+}
+INSTRUMENTED = "units ~ channel | price ~ w + town"
+# What must go with an argument in one function.
+GOES_WITH = {
+    **{("lm_checks", each): {"formula": INSTRUMENTED} for each in ("weights", "se", "cluster")},
+    ("lm_checks", "models"): {"formula": INSTRUMENTED, "models": "instrumented"},
+    ("lm_checks", "lags"): {"order_by": "day"},
+}
 # Another value for each argument.
 OTHER = {
     "formula": "units ~ log(price) + price + channel * offer",
@@ -73,7 +85,7 @@ CALLS = [(name, argument) for name, function in FUNCTIONS.items() for argument i
 @pytest.fixture(scope="module")
 def con():
     with duckdb.connect() as connection:
-        yield connection.execute(TABLE.format(formula=FORMULA))
+        yield connection.execute(TABLE.format(formula=FORMULA, instrumented=INSTRUMENTED))
 
 
 def arguments_of(name, changed=None):
@@ -83,9 +95,14 @@ def arguments_of(name, changed=None):
         given["group_by"] = "store"
     elif changed == "models":
         given.pop("data", None)
-    elif changed in ("order_by", "lags") and "se" in function.arguments:
+    elif changed in ("order_by", "lags") and "se" in function.arguments and not function.uses_order:
         given |= {"se": "HAC", "order_by": "day"}
-    return given | ({changed: OTHER[changed]} if changed else {})
+    return given | ({changed: OTHER[changed]} if changed else {}) | GOES_WITH.get((name, changed), {})
+
+
+def without(name, argument):
+    context = {} if argument == "models" else GOES_WITH.get((name, argument), {})
+    return arguments_of(name) | context
 
 
 def through_sql(con, name, given):
@@ -116,7 +133,7 @@ def test_an_argument_counts_and_python_agrees(con, name, argument):
     assert list(table.columns[-len(computed) :]) == computed
     assert table[computed[-1]].notna().any()
     if (name, argument) not in WITHOUT_EFFECT and (argument != "contrasts" or name in SHOWS_CODING):
-        assert not table.equals(through_sql(con, name, arguments_of(name)))
+        assert not table.equals(through_sql(con, name, without(name, argument)))
     if function.lists_rows:  # Python's is wide, and has no prefix
         given.pop("prefix", None)
         wide = through_python(con, name, given).set_index("row_number").drop(columns="store", errors="ignore")

@@ -28,11 +28,11 @@ def read_arguments(function: Function, given: Mapping[str, Any]) -> dict[str, An
     if "formulas" in function.arguments and "formulas" not in found:
         _formulas(None, ARGUMENTS["formulas"])
     if "se" in function.arguments:
-        _check_errors(found)
+        _check_errors(found, function.uses_order)
     return _DEFAULTS | found
 
 
-def _check_errors(found: dict[str, Any]) -> None:
+def _check_errors(found: dict[str, Any], uses_order: bool) -> None:
     if "cluster" in found and found.get("se") == "HAC":
         raise LmError(
             "HAC errors cannot be clustered. Leave out cluster: they already allow for any correlation between rows "
@@ -43,7 +43,7 @@ def _check_errors(found: dict[str, Any]) -> None:
     if found.get("se") == "HAC" and "order_by" not in found:
         raise LmError("se := 'HAC' needs order_by, the column that holds each row's time, as in order_by := day.")
     for name in ("order_by", "lags"):
-        if name in found and found.get("se") != "HAC":
+        if name in found and found.get("se") != "HAC" and not uses_order:
             raise LmError(f"{name} applies only to HAC errors here. Give se := 'HAC', or leave it out.")
 
 

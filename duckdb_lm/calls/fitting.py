@@ -28,15 +28,18 @@ from .stored import as_requested, bind_models, loading, model_keys
 from .work import Data, Input, Limits, Loop, Passes, Work
 
 
-def models_of(call: Call, keeps_covariates: bool = False, may_merge: bool = False) -> Asking[Models]:
-    """`may_merge` lets stored models of one group be pooled."""
+def models_of(
+    call: Call, keeps_covariates: bool = False, may_merge: bool = False, with_se: bool = True
+) -> Asking[Models]:
+    """`may_merge` lets stored models of one group be pooled. Without `with_se` their errors are classical."""
     if call.models:
         return call.models
     if call.arguments["models"] is not None:
         return (yield from _stored_models(call, may_merge))
     request = replace(call.request, keeps_covariates=keeps_covariates)
     models = yield from fit_models(request, (yield from call.open("data")), call.limits)
-    return with_errors(replace(models, work=models.work.map(with_rows)), call.arguments["se"], request, call.limits)
+    se = call.arguments["se"] if with_se else "classical"
+    return with_errors(replace(models, work=models.work.map(with_rows)), se, request, call.limits)
 
 
 def bind_input(request: Request, data: Data) -> Asking[Input]:
@@ -85,11 +88,11 @@ def with_errors(models: Models, se: str, request: Request, limits: Limits) -> Mo
     if se == "classical":
         return models
     assert models.input
-    scoring = partial(_scoring, scan=models.input.scan, se=se, request=request, limits=limits)
-    return replace(models, work=models.work.then((models.input,), scoring), fit=None)
+    scored = partial(scoring, scan=models.input.scan, se=se, request=request, limits=limits)
+    return replace(models, work=models.work.then((models.input,), scored), fit=None)
 
 
-def _scoring(fit: Fit, scan: Scan, se: str, request: Request, limits: Limits) -> Passes[Fit]:
+def scoring(fit: Fit, scan: Scan, se: str, request: Request, limits: Limits) -> Passes[Fit]:
     if se in ("HC2", "HC3") and (scan.spec.several or scan.spec.instrumented):
         cause = "several absorbed factors" if scan.spec.several else "instruments"
         raise LmError(f"{se} needs each row's leverage, which a model with {cause} lacks. Use HC1, or cluster.")

@@ -24,6 +24,7 @@ class Function:
     recipe: str = "calls.recipes.models.tabulate"
     unfitted: str = ""  # the rows of groups that have no fit; by default one row of NULLs
     leading: str = ""  # what comes before the computed columns, in words, if not the group keys alone
+    uses_order: bool = False  # whether order_by and lags mean something to it without HAC errors
     is_per_row: bool = False  # whether it is computed for each row of an input
     lists_rows: bool = False  # whether such an input row gives many
 
@@ -142,6 +143,17 @@ FUNCTIONS = {
             statistic="inference.means.pairs_table",
             recipe="calls.recipes.means.compare_means",
             leading="the `within` factors, each list in `at`",
+        ),
+        Function(
+            "lm_checks",
+            "Tests of a linear model's residuals: constant variance, curvature, normality and serial correlation. "
+            "Or tests of its instruments.",
+            row="test",
+            signature=f"formula data order_by lags {_FITTING} se cluster models prefix",
+            computed="test:text term:text statistic df:int df_residual:int p_value",
+            example="lm_checks('units ~ price', sales, order_by := day)",
+            recipe="calls.recipes.checks.check",
+            uses_order=True,
         ),
         Function(
             "lm_residuals",

@@ -16,7 +16,7 @@ from .absorbing.one import OneFactor
 from .absorbing.several import SeveralFactors
 from .design import Design, first_model, model_design
 from .fit import Fit, Part
-from .instruments import TwoStage
+from .instruments import Auxiliary, TwoStage
 from .system import Solution, System
 
 
@@ -73,6 +73,7 @@ class Block(Bucket):
         )
         self._solution: Solution | None = None
         self._two_stage: TwoStage | None = None
+        self._auxiliary: Auxiliary | None = None
 
     def recoded(self, spec: Spec) -> "Block":
         return Block(self.fit, replace(self.part, spec=spec), self.groups, self.design.counts)
@@ -89,12 +90,22 @@ class Block(Bucket):
         return self._two_stage
 
     @property
+    def auxiliary(self) -> Auxiliary:
+        assert self.part.auxiliary is not None
+        self._auxiliary = self._auxiliary or Auxiliary(
+            self.whole, self.whole_design, self.two_stage, self.part.auxiliary
+        )
+        return self._auxiliary
+
+    @property
     def system(self) -> System:
         """Over the columns of `design`. With instruments, that of the second stage."""
-        return self.two_stage.solution.system if self.spec.instrumented else self.whole
+        return self.solution.system if self.spec.instrumented else self.whole
 
     @property
     def solution(self) -> Solution:
+        if self.part.auxiliary is not None:
+            return self.auxiliary.solution
         if self._solution is None:
             self._solution = self.two_stage.solution if self.spec.instrumented else self.whole.solve()
         return self._solution

@@ -51,6 +51,7 @@ class Part:
     constants: dict[int, Array] = field(default_factory=dict)  # what poly() and scale() learnt, by variable and group
     averages: Averages = field(default_factory=Averages)
     effects: FixedEffects | None = None  # of several absorbed factors
+    auxiliary: int | None = None  # if it stands for another regression of its columns: see `instruments.Auxiliary`
 
     @cached_property
     def is_infinite(self) -> Array:

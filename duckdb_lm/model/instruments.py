@@ -10,8 +10,14 @@ import numpy as np
 
 from ..kernels.simd import Array
 from ..kernels.solve import column_norms, triangulate
-from .design import Design
+from .design import NO_SPANS, Design
 from .system import System
+
+AUGMENTED = -1
+
+
+def instrumented_columns(design: Design) -> list[int]:
+    return [j for columns in design.terms[: design.spec.instrumented] for j in columns.range]
 
 
 class TwoStage:
@@ -41,3 +47,40 @@ class TwoStage:
         q = len(self.instruments)
         coefficients = self.first_stage.vectors[:, :q, :q].transpose(0, 2, 1) @ self._projected[:, :, :-1]
         return np.asarray(coefficients @ basis)
+
+
+class Auxiliary:
+    """A regression among the same columns, whose last `tested` are the subject of a check.
+
+    Number k is the first stage of the k-th instrumented column. AUGMENTED is the regression of the response on the
+    regressors and the first stages' fitted values.
+    """
+
+    def __init__(self, whole: System, design: Design, stages: TwoStage, number: int) -> None:
+        instrumented = instrumented_columns(design)
+        identity = np.eye(design.width)
+        self.has_response = number == AUGMENTED
+        if self.has_response:
+            columns = np.zeros((len(whole.n), design.width, len(stages.regressors) + len(instrumented) + 1))
+            columns[:, :, : len(stages.regressors)] = identity[:, stages.regressors]
+            fitted = stages.instrumented(np.eye(len(stages.regressors))[:, instrumented])
+            columns[:, stages.instruments, len(stages.regressors) : -1] = fitted
+            columns[:, -1, -1] = 1.0
+            self.tested = len(instrumented)
+        else:  # a group with fewer instrumented columns repeats its last
+            columns = identity[None][:, :, [*stages.instruments, instrumented[min(number, len(instrumented) - 1)]]]
+            exogenous = len(design.models[0]) - design.spec.instrumented
+            self.tested = sum(each.width for each in design.models[1][exogenous:])
+        self._columns = columns
+        size = columns.shape[2]
+        hidden = None if whole.hidden is None else (whole.hidden[:, None, :] @ np.abs(columns))[:, 0]
+        triangle = triangulate(whole.triangle @ columns)
+        self.solution = System(
+            triangle, np.zeros((len(whole.n), size)), NO_SPANS, np.zeros(size), whole.n, hidden
+        ).solve()
+
+    def row_map(self) -> Array:
+        """As for a `Projector`. A first stage's last output is its residual, negated."""
+        matrix = self._columns[:, :-1, :-1] @ self.solution.vectors.transpose(0, 2, 1)
+        matrix[:, :, -1] -= self._columns[:, :-1, -1]
+        return np.asarray(matrix)

@@ -19,6 +19,7 @@ from ..state.spec import Factor, KeyType, Numeric, Spec
 from .absorbing.one import LevelsOfOne, OneFactor
 from .block import Block
 from .fit import Fit
+from .instruments import AUGMENTED
 
 _BRIEF = 40_000  # rows times columns
 _NO_TILES = np.empty((0, 0, WIDTH))
@@ -70,6 +71,7 @@ class Projector:
         self._scanned = scanned
         self._kinds = kinds
         self._basis = basis
+        self._has_response = self.part.auxiliary in (None, AUGMENTED)  # otherwise it is taken as zero
         spec = self.part.spec
         index = self.part.index
         self._source = _match_variables(spec, scanned)
@@ -112,7 +114,9 @@ class Projector:
             return np.eye(block.whole_design.width - 1, p + 1)[None] * (np.arange(p + 1) < p), np.full((1, p), -1.0)
         solution = block.solution
         matrix = solution.vectors.transpose(0, 2, 1)
-        if block.spec.instrumented:
+        if block.part.auxiliary is not None:
+            matrix = block.auxiliary.row_map()
+        elif block.spec.instrumented:
             stages = block.two_stage
             observed = matrix
             matrix = np.zeros((len(observed), block.whole_design.width - 1, p + 1))
@@ -147,19 +151,21 @@ class Projector:
             is_shifted[design.entries.features[design.is_shifted[design.entries.columns]]] = True
             in_slot = np.logical_or.reduceat(is_shifted, design.slots[:, 0])[:-1]
             tables[:, : len(in_slot)] = np.where(in_slot, means[:, self._slots[:, 0] + 1], 0.0)
-            tables[:, len(in_slot)] = block.whole.shift[:, -1]
+            tables[:, len(in_slot)] = block.whole.shift[:, -1] * self._has_response
             tables[:, header : header + p] = limits
             tables[:, header + p] = ROUNDING_SLACK / np.sqrt(means[:, 0])
         if self._basis is not Basis.PLAIN:
             self._note_scales(block)
         features.tabulate(bounds, *design.entries[1:], basis, tables, header + width)
-        self.columns[block.groups] = block.design.width - 1
+        self.columns[block.groups] = (
+            block.system.shift.shape[1] - 1 if self.part.auxiliary is not None else block.design.width - 1
+        )
         self._directory[block.groups, ROW_WIDTH] = width
         self._directory[block.groups, COLUMNS] = p
         self._directory[block.groups, HAS_ALIASED] = (limits >= 0).any(axis=1)
         if self._levels_of_one and isinstance(block.absorption, OneFactor):
             self._levels_of_one.include(block.groups, block.absorption)
-            return block.absorption.with_level_rows(basis, p, tables)
+            return block.absorption.with_level_rows(basis, p, tables, self._has_response)
         return np.arange(count) * tables.shape[1], tables.ravel()
 
     def project(self, rows: Rows, with_z: bool = False) -> Projection:
@@ -181,6 +187,8 @@ class Projector:
         numbers = {i: rows.numbers[self._source[i]] for i in spec.numerics if i in self._source}
         constants = {i: _for_rows(records, group) for i, records in self.part.constants.items()}
         columns = products(spec, numbers, constants, rows.count)
+        if not self._has_response:
+            columns[-1] = 0.0 * columns[-1]
         others = [x for i, x in numbers.items() if spec.numerics[i].unit == "unused"]
         others += [] if rows.weights is None else [rows.weights]
         results = np.empty((4, rows.count))

@@ -166,14 +166,17 @@ class Fitted:
             if se == "HAC" and not self.request.time:
                 raise LmError('HAC errors need the rows\' times. Fit the model with se="HAC" and order_by.')
             given["cluster"] = self.request.cluster or None
-            given["order_by"] = self.request.time if se == "HAC" else None
+            given["order_by"] = self.request.time if se == "HAC" else given.get("order_by")
         arguments = read_arguments(function, given)
         asked = request_of(arguments)
         request = replace(self.request, formulas=asked.formulas or self.request.formulas, order_by=asked.order_by)
         models = (
             None
             if arguments["data"]
-            else _done(self.models, self._with_errors(se if "se" in function.arguments else "classical"))
+            else _done(
+                self.models,
+                self._with_errors(se if "se" in function.arguments and not function.uses_order else "classical"),
+            )
         )
         return Call(function, arguments, request, self.limits, models)
 

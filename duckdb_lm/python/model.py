@@ -158,6 +158,14 @@ class LinearModel:
         given = {"factor": factor, "within": within, "adjust": adjust, "at": at, "level": level, "prefix": prefix}
         return self._fitted.table("lm_pairs", se=se, **given)
 
+    def checks(
+        self, order_by: str | None = None, lags: int | None = None, *, se: str | None = None, prefix: str = ""
+    ) -> Relation:
+        """`lm_checks`. It reads the data again. Only the tests of instruments use the model's robust errors."""
+        fitted = self._fitted
+        se = se or (fitted.se if fitted.fit.parts and fitted.fit.parts[0].spec.instrumented else None)
+        return fitted.table("lm_checks", order_by=order_by, lags=lags, se=se, prefix=prefix)
+
     def compare(self, *others: "str | LinearModel | Sequence[str]", prefix: str = "") -> Relation:
         """`lm_compare`, of this model and then the others. It reads the data again, for the rows complete in all."""
         listed = [each for other in others for each in ([other] if isinstance(other, str | LinearModel) else other)]

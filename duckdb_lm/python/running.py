@@ -1,5 +1,6 @@
 """Runs a call's work for Python, with the same SQL as for a table function, on the connection that has the rows."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -159,8 +160,10 @@ def _own_errors(job: Job) -> Iterator[None]:
     except (duckdb.Error, RuntimeError, OSError):
         if not job.is_interrupted and job.failure is None:
             raise
-    if job.is_interrupted:
+    if job.is_interrupted and threading.current_thread() is threading.main_thread():
         raise KeyboardInterrupt
+    if job.is_interrupted:  # as Python exits
+        raise duckdb.InterruptException("Interrupted!")
     if failure := job.failure:
         job.failure = None
         raise failure

@@ -301,6 +301,10 @@ def test_flight_delays_agree_with_fixest(con):
     call = "'dep_delay ~ hour + air_time | tailnum + month^day + origin^dest', t, cluster := tailnum"
     expected = [[1.77095691475392, 0.016619760257143], [-0.07449563014745, 0.007280453303343]]  # fixef.tol = 1e-11
     np.testing.assert_allclose(numbers(con, f"SELECT estimate, std_error FROM lm({call})"), expected, rtol=1e-7)
+    con.execute("CREATE TABLE dated AS SELECT *, month * 100 + day AS date FROM t")
+    call = call.replace("t, cluster := tailnum", "dated, cluster := [tailnum, date]")
+    errors = numbers(con, f"SELECT std_error FROM lm({call})")
+    np.testing.assert_allclose(errors, [[0.10718638709374], [0.01414500997918]], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

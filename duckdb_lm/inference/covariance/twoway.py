@@ -47,7 +47,7 @@ class TwoWay:
         terms = [bands.sandwich(each, factor, df, df) for each in (*triangles, self._triangles_of_pairs())]
         result = bands.sandwich(bands.new_triangles(), factor, df, np.zeros(bands.groups), *counts)
         for block in Block.each(self._fit):
-            if columns := block.design.width - 1:
+            if columns := block.solution.aliased.shape[1]:
                 root, rank = _root_of_difference(block, [term.roots(block.groups, columns) for term in terms])
                 result.max_rank[block.groups] = rank
                 _store(result, block.groups, root)

@@ -1,11 +1,9 @@
 """How many parameters several absorbed factors take.
 
 Two factors have a parameter for each level, less one for each *island*: a set of levels that rows link. With workers
-A and B at firms 1 and 2, and C only at firm 3, that is 3 + 3 - 2 = 4. A further factor is taken to add its levels less
-one. A factor that is coarser than another adds nothing.
+A and B at firms 1 and 2, and C only at firm 3, that is 3 + 3 - 2 = 4. Of more factors, the two with most islands are
+counted so, and each other is taken to add its levels less one. A factor that is coarser than another adds nothing.
 """
-
-from itertools import combinations
 
 import numpy as np
 
@@ -34,15 +32,15 @@ class Counting:
         """For each group, beyond the intercept. `is_left_out` is [factor, group]."""
         is_counted = ~(self.is_redundant | is_left_out)
         count = (np.maximum(self.levels(kept) - 1, 0) * is_counted).sum(axis=0)
-        place = np.cumsum(is_counted, axis=0) * is_counted
-        for first, second in combinations(range(len(self.owners)), 2):
-            if (is_exact := (place[first] == 1) & (place[second] == 2)).any():
-                chosen = slice(None) if kept is None else kept[first]
-                islands = self.islands[first, second][first][chosen]
-                owner = np.full(islands.max(initial=0) + 1, self._groups)
-                owner[islands] = self.owners[first][chosen]
-                count -= is_exact * np.maximum(np.bincount(owner, minlength=self._groups + 1)[:-1] - 1, 0)
-        return np.asarray(count, float)
+        most_islands = np.ones(self._groups)
+        for (first, second), islands in self.islands.items():
+            chosen = slice(None) if kept is None else kept[first]
+            own = islands[first][chosen]
+            owner = np.full(own.max(initial=0) + 1, self._groups)
+            owner[own] = self.owners[first][chosen]
+            found = np.bincount(owner, minlength=self._groups + 1)[:-1]
+            most_islands = np.maximum(most_islands, found * (is_counted[first] & is_counted[second]))
+        return np.asarray(count - (most_islands - 1), float)
 
     def are_linked(self, levels: list[Array]) -> Array:
         """Which rows have all their levels on one island. The others' sums of effects cannot be estimated."""

@@ -38,7 +38,7 @@ class OneFactor:
         between = stacked_triangles(self._gaps(), self._owners, len(self.starts) - 1)
         return np.concatenate([system.plain(columns)[:, 1:], system.plain(columns, between)], axis=1)
 
-    def with_level_rows(self, basis: Array, outputs: int, tables: Array) -> tuple[Array, Array]:
+    def with_level_rows(self, basis: Array, outputs: int, tables: Array, has_response: bool) -> tuple[Array, Array]:
         """Follows each group's table of `projection.project` with its levels' projected means.
 
         Returns where each table then starts, and them all.
@@ -48,7 +48,7 @@ class OneFactor:
         levels = np.zeros((len(self.mean), width))
         for j in range(basis.shape[1]):
             levels += self.mean[:, j, None] * basis[owner if len(tables) > 1 else 0, j]
-        levels[:, outputs] -= self.mean[:, -1]
+        levels[:, outputs] -= self.mean[:, -1] * has_response
         levels[:, outputs + 1] = 1 / np.where(self.weight[:, 0] > 0, self.weight[:, 0], np.nan)
         levels[self.weight[:, 0] == 0, outputs] = np.nan
         joined = np.empty((tables.size + levels.size) // WIDTH * WIDTH).reshape(-1, WIDTH)

@@ -57,7 +57,7 @@ class WithinProjector(ColumnProjector):
         # The last lane goes from the response's effects, negated, to the fitted value less the response's shift.
         last = self.lanes - 1
         self._matrices = np.zeros((max(1, len(fit.groups)), self.lanes, WIDTH * tiles(self.lanes)))
-        self._matrices[:, last, last] = -1.0
+        self._matrices[:, last, last] = -1.0 * self._has_response
         self._limits = np.full((len(self._matrices), self.width), -1.0)
         while self._maps:
             groups, matrix, limits = self._maps.pop()

@@ -1,0 +1,95 @@
+"""`lm_checks`: one more pass for the tests of residuals, or for robust tests of instruments."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from ...binding.scan import Scan
+from ...binding.schema import Asking
+from ...errors import LmError
+from ...inference.checks.instruments import auxiliary_fits, instrument_checks
+from ...inference.checks.residuals import ResidualChecks, of_groups
+from ...inference.checks.serial import SerialChecks
+from ...inference.checks.table import checks_table
+from ...model.absorbing.projector import projector_of
+from ...model.fit import Fit
+from ...state.rows import Rows
+from ..call import Call, ModelRows, Models
+from ..fitting import bind_input, models_of, scoring
+from ..results import Result
+from ..work import Consumer, Data, Finished, Passes, advance
+from .models import table_of
+
+_MOST_LAGS = 400
+
+
+def check(call: Call) -> Asking[ModelRows]:
+    models = yield from models_of(call, with_se=False)
+    rows = models.input
+    se = call.arguments["se"]
+    if rows and not rows.scan.spec.instrumented:
+        if se != "classical":
+            raise LmError("The tests of residuals do not use se or cluster. Leave them out.")
+        return (yield from _of_residuals(call, models))
+    if se != "HAC" and (call.arguments["order_by"] or call.arguments["lags"] is not None):
+        raise LmError("With instruments or stored models there is no test of serial correlation. Leave out order_by.")
+    stages = (rows,) if rows and se != "classical" else ()
+    return ModelRows(models.work.then(stages, partial(_of_instruments, call, rows.scan if rows else None)), models.keys)
+
+
+def _of_residuals(call: Call, models: Models) -> Asking[ModelRows]:
+    rows = models.input
+    assert rows
+    order_by = call.arguments["order_by"]
+    lags = 1 if call.arguments["lags"] is None else call.arguments["lags"]
+    if rows.scan.spec.weights:
+        raise LmError("The tests of residuals are for a fit without weights.")
+    if rows.scan.spec.several:
+        raise LmError("The tests of residuals take at most one absorbed factor. Put the others in factor().")
+    if call.arguments["lags"] is not None and not order_by:
+        raise LmError("lags needs order_by, the column that puts the rows in order.")
+    if not 1 <= lags <= _MOST_LAGS:
+        raise LmError(f"lags must be from 1 to {_MOST_LAGS} here.")
+    if order_by and not rows.scan.order:  # a Python model, which was fitted without it
+        rows = yield from bind_input(call.request, Data(rows.source, rows.schema))
+    scan = rows.scan
+
+    def passes(fit: Fit) -> Passes[Result]:
+        limits = call.limits
+        projector = projector_of(fit, scan.spec, scan.kinds, limits.memory)
+        serial = SerialChecks(projector, order_by, scan.order.type, lags, limits.memory) if scan.order else None
+        with np.errstate(all="ignore"):
+            consumer = ResidualChecks(projector, serial, limits.threads, limits.memory)
+        yield consumer
+        with np.errstate(all="ignore"):
+            checks = consumer.finish()
+        return table_of(call, fit, lambda block: checks_table([of_groups(each, block.groups) for each in checks]))
+
+    return ModelRows(models.work.then((rows,), passes), models.keys)
+
+
+def _of_instruments(call: Call, scan: Scan | None, fit: Fit) -> Passes[Result]:
+    if not all(part.spec.instrumented for part in fit.parts):
+        raise LmError("The tests of residuals need the fitted rows, which a stored model does not have.")
+    fits = auxiliary_fits(fit)
+    if scan and (se := call.arguments["se"]) != "classical":
+        robust = yield from _together([scoring(each, scan, se, call.request, call.limits) for each in fits.values()])
+        fits = dict(zip(fits, robust, strict=True))
+    return table_of(call, fit, partial(instrument_checks, fits=fits))
+
+
+def _together(works: Sequence[Passes[Fit]]) -> Passes[list[Fit]]:
+    """Of one pass each."""
+    yield _Each([next(work) for work in works])
+    return [finished.result for finished in map(advance, works) if isinstance(finished, Finished)]
+
+
+class _Each:
+    def __init__(self, consumers: Sequence[Consumer]) -> None:
+        self._consumers = consumers
+        self.row_cost = sum(consumer.row_cost for consumer in consumers)
+
+    def add(self, rows: Rows) -> None:
+        for consumer in self._consumers:
+            consumer.add(rows)

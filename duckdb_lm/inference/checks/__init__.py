@@ -1,0 +1,1 @@
+"""Tests of a fitted model's assumptions: of its residuals, or of its instruments."""
