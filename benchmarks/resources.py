@@ -51,6 +51,9 @@ def memory(_: Any) -> Iterator[Row]:
     setup = f"CREATE TABLE t AS {rows_sql(10 * MILLION, 5, f'(hash(i * 4099 - 7 - 1) % {MILLION})::INT AS g')}"
     peak = _peak(f"CREATE TABLE result AS FROM lm('{formula(5)}', t, group_by := g)", setup)
     yield bounded("peak memory above the table's, 1,000,000 groups", peak, 1500, " MB", "with the result")
+    setup = f"CREATE TABLE t AS {rows_sql(50 * MILLION, 3, f'{spread(MILLION)} AS a, {spread(1000, 2)} AS b')}"
+    peak = _peak(f"FROM lm('{formula(3, ' | a + b')}', t)", setup)
+    yield bounded("peak memory above the table's, 50M rows, 1M and 1,000 absorbed levels", peak, 1500, " MB")
 
 
 def start_up(_: Any) -> Iterator[Row]:

@@ -25,7 +25,7 @@ def plan(call: Call, caller: Caller) -> Asking[str]:
 def _plan_model_rows(call: Call, output: ModelRows, caller: Caller) -> Asking[str]:
     names = call.column_names(name for name, _ in output.leading)
     deliver = Delivery.at_once if output.is_instant else partial(_in_chunks, threads=caller.limits.threads)
-    order, reading = yield from prepare(Order(call.function.name, output.work.map(deliver), output.is_instant))
+    order, reading = yield from prepare(Order(call.function.name, output.work.map(deliver), output.is_instant), caller)
     steps = drive(Job.planned(order, caller), reading, delivers=True)
     return statements.model_rows(call.function, steps, output.leading, names)
 
@@ -36,7 +36,7 @@ def _in_chunks(result: Result, threads: int) -> Delivery:
 
 def _plan_input_rows(call: Call, output: InputRows, caller: Caller) -> Asking[str]:
     names = call.column_names(output.kept)
-    order, fitted = yield from prepare(Order(call.function.name, output.work, output.is_instant), output.input)
+    order, fitted = yield from prepare(Order(call.function.name, output.work, output.is_instant), caller, output.input)
     # A transaction holds a table still, but not a file. A recursive query may run part of the last scan many times.
     is_file = fitted.with_input and not fitted.is_stored and output.input.source.is_steady
     if is_file and "recursive" not in caller.text.lower():
@@ -50,7 +50,7 @@ def applied_reading(output: InputRows) -> Reading:
     return Reading(output.input.source.sql, output.input.scan, with_input=True, keys=output.keys)
 
 
-def prepare(order: Order, applied: Input | None = None) -> Asking[tuple[Order, Reading]]:
+def prepare(order: Order, caller: Caller, applied: Input | None = None) -> Asking[tuple[Order, Reading]]:
     """Decides whether the passes' input is stored. The rows that are `applied` to afterwards may be the same ones."""
     stages = order.work.stages
     first = stages[0].input if isinstance(stages[0], Loop) else stages[0]
@@ -59,7 +59,9 @@ def prepare(order: Order, applied: Input | None = None) -> Asking[tuple[Order, R
     is_reread = isinstance(stages[0], Loop) or any(isinstance(stage, Input | Loop) for stage in stages[1:])
     is_stored = (is_reread or applied is first) and not (yield from is_steady(first))
     reading = Reading(first.source.sql, first.scan, with_input=applied is first, is_stored=is_stored)
-    return replace(order, may_change=is_reread and not is_stored), reading
+    # A transaction holds its tables still. But a CTE may hide the table that the plan was checked for.
+    is_held = not first.source.is_steady and not any(word in caller.text.lower() for word in ("with", "execute"))
+    return replace(order, may_change=is_reread and not is_stored and not is_held), reading
 
 
 def drive(job: Job, reading: Reading, delivers: bool = False) -> statements.Steps:

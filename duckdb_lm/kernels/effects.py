@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .simd import WIDTH, Array, at, inlined, kernel, load, mul, plus, splat, start, store, sub
-from .update import AHEAD, fetch
+from .simd import WIDTH, Array, at, inlined, kernel, load, mul, plus, prefetch, splat, start, store, sub
+from .update import AHEAD
 
 
 @inlined
@@ -26,7 +26,7 @@ def set_column(rows: Array, column: int, values: Array) -> None:
 def add_to_levels(rows: Array, chosen: Array, weights: Array, level: Array, sums: Array) -> None:
     """`level` and any `weights` are those of the chosen rows."""
     for k in range(len(chosen)):
-        fetch(sums, level[min(k + AHEAD, len(level) - 1)])
+        prefetch(_record(sums, level[min(k + AHEAD, len(level) - 1)], 0))
         weight = weights[k] if len(weights) else 1.0
         for tile in range(len(rows)):
             record = _record(sums, level[k], tile)
@@ -37,7 +37,7 @@ def add_to_levels(rows: Array, chosen: Array, weights: Array, level: Array, sums
 def subtract_levels(rows: Array, level: Array, effects: Array) -> None:
     """A row whose level is negative is left alone."""
     for i in range(len(level)):
-        fetch(effects, max(0, level[min(i + AHEAD, len(level) - 1)]))
+        prefetch(_record(effects, level[min(i + AHEAD, len(level) - 1)], 0))
         for tile in range(len(rows) if level[i] >= 0 else 0):
             row = _row(rows, tile, i)
             store(row, sub(load(row), load(_record(effects, level[i], tile))))
@@ -158,6 +158,7 @@ def through_rows(
 def add_partners(level: Array, levels: Array, partners: Array) -> None:
     """Adds 1, and then each factor's level, to the record of each row's level."""
     for i in range(len(level)):
+        prefetch(_record(partners, level[min(i + AHEAD, len(level) - 1)], 0))
         own = np.uint32(level[i])
         partners[own, 0] += 1
         for f in range(len(levels)):

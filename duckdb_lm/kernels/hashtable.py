@@ -6,6 +6,7 @@ its bytes, then 1 << 5 | 2, its number and its length plus one. An empty entry e
 string of up to 16 bytes is recognised from its entry alone, and only longer ones are read from the store.
 """
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,6 +20,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 _NONE = np.empty(0, np.int64)
 _ALL_VALID = np.empty(0, np.uint8)
 _CHUNK = 128
+_LINE = 64  # bytes
 _SMALL = 1 << 22  # integers below this are also looked up in a plain array
 _MASKS = np.array([(1 << 8 * max(0, size)) - 1 for size in range(-8, 9)], np.uint64)  # of size + 8
 _MARK_BITS = np.uint64(5)
@@ -194,7 +196,10 @@ def grown(array: Array, rows: int) -> Array:
     """The array with room for at least `rows` rows; new ones are zero."""
     if rows <= len(array):
         return array
-    larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    shape = (max(rows, 2 * len(array)), *array.shape[1:])
+    memory = np.zeros(math.prod(shape) * array.itemsize + _LINE, np.uint8)
+    first = -memory.ctypes.data % _LINE  # so that a record of one vector is in one cache line
+    larger = memory[first : first + len(memory) - _LINE].view(array.dtype).reshape(shape)
     larger[: len(array)] = array
     return larger
 

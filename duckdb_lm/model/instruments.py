@@ -10,7 +10,7 @@ import numpy as np
 
 from ..kernels.simd import Array
 from ..kernels.solve import column_norms, triangulate
-from .design import NO_SPANS, Design
+from .design import NO_SPANS, Design, Spans
 from .system import System
 
 AUGMENTED = -1
@@ -67,17 +67,19 @@ class Auxiliary:
             columns[:, stages.instruments, len(stages.regressors) : -1] = fitted
             columns[:, -1, -1] = 1.0
             self.tested = len(instrumented)
+            size = columns.shape[2]
+            hidden = None if whole.hidden is None else (whole.hidden[:, None, :] @ np.abs(columns))[:, 0]
+            triangle = triangulate(whole.triangle @ columns)
+            system = System(triangle, np.zeros((len(whole.n), size)), NO_SPANS, np.zeros(size), whole.n, hidden)
         else:  # a group with fewer instrumented columns repeats its last
-            columns = identity[None][:, :, [*stages.instruments, instrumented[min(number, len(instrumented) - 1)]]]
+            chosen = [*stages.instruments, instrumented[min(number, len(instrumented) - 1)]]
+            columns = identity[None][:, :, chosen]
             exogenous = len(design.models[0]) - design.spec.instrumented
             self.tested = sum(each.width for each in design.models[1][exogenous:])
+            shifted = np.isin(whole.spans.shifted, stages.instruments)  # the last column stays as a row gives it
+            system = replace(whole, spans=Spans(*(part[shifted] for part in whole.spans))).reduce(chosen)
         self._columns = columns
-        size = columns.shape[2]
-        hidden = None if whole.hidden is None else (whole.hidden[:, None, :] @ np.abs(columns))[:, 0]
-        triangle = triangulate(whole.triangle @ columns)
-        self.solution = System(
-            triangle, np.zeros((len(whole.n), size)), NO_SPANS, np.zeros(size), whole.n, hidden
-        ).solve()
+        self.solution = system.solve()
 
     def row_map(self) -> Array:
         """As for a `Projector`. A first stage's last output is its residual, negated."""

@@ -103,7 +103,9 @@ class Runner:
 
     def run(self, function: str, work: Work[T], is_instant: bool = False) -> T:
         admit()
-        order, reading = self.answer(prepare(Order(function, work, is_instant, is_quiet=self._is_in_transaction())))
+        order, reading = self.answer(
+            prepare(Order(function, work, is_instant, is_quiet=self._is_in_transaction()), self._caller)
+        )
         job = Job(order, replace(self._caller, text=function))
         job.hold()
         try:

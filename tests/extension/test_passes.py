@@ -133,3 +133,14 @@ def test_passes_that_saw_different_rows_are_an_error(con, monkeypatch, tmp_path,
     monkeypatch.setattr(Accumulator, "finish", replacing)
     with pytest.raises(duckdb.Error, match="other rows the second time"):
         con.execute(f"FROM lm('y ~ x', '{tmp_path}/*.parquet', se := 'HC1')").fetchall()
+
+
+@pytest.mark.parametrize("call", ["'y ~ x', {}, cluster := k", "'y ~ x', {}, cluster := s", "'y ~ x | k + s', {}"])
+def test_long_passes_with_keys_see_the_same_rows(con, tmp_path, call):
+    rows = "SELECT sin(i) AS x, cos(i) AS y, (i % 9)::INT AS k, 'a long name ' || i % 7 AS s FROM range(300000) AS r(i)"
+    con.execute(f"CREATE TABLE long AS {rows}; COPY long TO '{tmp_path}/long.parquet'")
+    table, file = (
+        con.execute(f"SELECT estimate, std_error FROM lm({call.format(each)})").fetchall()
+        for each in ("long", f"'{tmp_path}/long.parquet'")
+    )
+    assert file == [pytest.approx(row, rel=1e-6) for row in table]

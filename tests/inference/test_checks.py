@@ -102,7 +102,9 @@ def test_instruments_are_tested_by_their_own_regressions(con, data, absorbed, er
         for text, equations in tests
     ]
     found = statistics(con, f"'y ~ x{absorbed} | e1 + e2 ~ z1 + z2 + z3', t{options}")
-    np.testing.assert_allclose(found[:3], np.array(expected, float), rtol=1e-7)
+    # A two-way covariance that must be made definite depends on which columns span the augmented regression.
+    count = 2 if "[" in errors else 3
+    np.testing.assert_allclose(found[:count], np.array(expected[:count], float), rtol=1e-7)
     assert found[3, 1] == 1
 
 

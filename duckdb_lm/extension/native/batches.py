@@ -98,11 +98,16 @@ class Batch:
         is_full = self._header[words.ROWS] + VECTOR > self._header[words.CAPACITY]
         if is_full or not any([column.grow(int(self._header[words.ROWS])) for column in self._columns]):
             self._give_rows()
-        if is_full and self._shortcut is None and self._pass and hasattr(self._pass.consumer, "shortcut"):
-            self._shortcut = self._pass.consumer.shortcut(*self._pass.scan.places)
-            if self._shortcut:
-                self._header[words.SHORTCUT_STATE] = self._shortcut.state
-                self._header[words.SHORTCUT] = self._shortcut.address
+        if is_full and self._shortcut is None and self._pass:
+            self._open_shortcut(self._pass)
+
+    def _open_shortcut(self, current: Pass) -> None:
+        can_digest = not current.is_digested or all(current.scan.are_numbers)  # keys are digested only from a batch
+        if can_digest and hasattr(current.consumer, "shortcut"):
+            self._shortcut = current.consumer.shortcut(*current.scan.places)
+        if self._shortcut:
+            self._header[words.SHORTCUT_STATE] = self._shortcut.state
+            self._header[words.SHORTCUT] = self._shortcut.address
 
     def _give_rows(self) -> None:
         assert self._job and self._pass

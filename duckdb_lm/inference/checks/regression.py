@@ -7,22 +7,32 @@ columns leave. An absorbed factor takes the squares of its levels' sums as well.
 import numpy as np
 
 from ...kernels import effects
-from ...kernels.simd import WIDTH, Array, at, kernel, load, plus, start, store, tiles
+from ...kernels.simd import WIDTH, Array, add, at, kernel, load, plus, splat, start, store, tiles
 from ...model.projector import Projector
 
 _NO_WEIGHTS = np.empty(0)
+_RUN = 128  # rows of one group that are summed together
 
 
 @kernel
 def _add_products(rows: Array, variables: Array, group: Array, sums: Array) -> None:
     """Adds each row, times each variable, to its group's sums. Those are [group, variable, lane]."""
-    for i in range(len(group)):
-        for k in range(sums.shape[1] if group[i] >= 0 else 0):
-            value = variables[k >> 3, i, k & 7]
-            target = at(start(sums), (group[i] * sums.shape[1] + k) * sums.shape[2])
+    first = 0
+    while first < len(group):
+        last = first + 1
+        while last < min(len(group), first + _RUN) and group[last] == group[first]:
+            last += 1
+        for k in range(sums.shape[1] if group[first] >= 0 else 0):
+            values = at(start(variables), (k >> 3) * variables.shape[1] * WIDTH + (k & 7))
             for tile in range(len(rows)):
-                row = load(at(start(rows), (tile * rows.shape[1] + i) * WIDTH))
-                store(at(target, tile * WIDTH), plus(load(at(target, tile * WIDTH)), value, row))
+                own = at(start(rows), tile * rows.shape[1] * WIDTH)
+                target = at(start(sums), (group[first] * sums.shape[1] + k) * sums.shape[2] + tile * WIDTH)
+                a = load(target)
+                b = c = d = splat(0.0)
+                for i in range(first * WIDTH, last * WIDTH, WIDTH):  # four sums in turn, so that none waits
+                    a, b, c, d = b, c, d, plus(a, values[i], load(at(own, i)))
+                store(target, add(add(a, b), add(c, d)))
+        first = last
 
 
 class Regression:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...cancel import checkpoint
-from ...kernels.simd import WIDTH, Array, kernel
+from ...kernels.records import add_record, copy_record, record_of, tiled_row
+from ...kernels.simd import WIDTH, Array, kernel, prefetch
 from .sums import Budget
 
-_LEAST_WAITING = 1 << 25  # bytes
+_LEAST_WAITING = 1 << 27  # bytes
 
 
 class Entries(NamedTuple):
@@ -24,8 +25,7 @@ class Entries(NamedTuple):
 @kernel
 def _untile(scores: Array, chosen: Array, out: Array) -> None:
     for k in range(len(chosen)):
-        for j in range(out.shape[1]):
-            out[k, j] = scores[j // WIDTH, chosen[k], j % WIDTH]
+        copy_record(record_of(out, k), tiled_row(scores, chosen[k]), out.shape[1], scores.shape[1] * WIDTH)
 
 
 @kernel
@@ -40,8 +40,8 @@ def _scatter(major: Array, minor: Array, scores: Array, ends: Array, minors: Arr
         target = ends[major[i]]
         ends[major[i]] = target + 1
         minors[target] = minor[i]
-        for j in range(scores.shape[1]):
-            out[target, j] = scores[i, j]
+        prefetch(record_of(out, target + 4))
+        copy_record(record_of(out, target), record_of(scores, i), scores.shape[1], WIDTH)
 
 
 @kernel
@@ -54,14 +54,12 @@ def _sum_duplicates(ends: Array, majors: Array, minors: Array, scores: Array, la
         for i in range(first, ends[major]):
             minor = minors[i]
             if latest[minor] >= first_kept:
-                for j in range(scores.shape[1]):
-                    scores[latest[minor], j] += scores[i, j]
+                add_record(record_of(scores, latest[minor]), record_of(scores, i), scores.shape[1], WIDTH)
                 continue
             latest[minor] = kept
             majors[kept] = major
             minors[kept] = minor
-            for j in range(scores.shape[1]):
-                scores[kept, j] = scores[i, j]
+            copy_record(record_of(scores, kept), record_of(scores, i), scores.shape[1], WIDTH)
             kept += 1
         first = ends[major]
     return kept

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ...kernels.digest import words_of
-from ...kernels.simd import Array, kernel
+from ...kernels.simd import Array, at, kernel, prefetch, start
+from ...kernels.update import AHEAD
 from ...state.copies import Copies
 from ...state.keys import KeyColumn
 
@@ -13,6 +14,7 @@ _EMPTY = (np.iinfo(np.int64).max, np.iinfo(np.int64).min)
 @kernel
 def _widen(level: Array, words: Array, is_used: Array, ranges: Array) -> None:
     for i in range(len(level)):
+        prefetch(at(start(ranges), 2 * level[min(i + AHEAD, len(level) - 1)]))
         if is_used[i]:
             own = np.uint32(level[i])
             ranges[own, 0] = min(ranges[own, 0], words[i])

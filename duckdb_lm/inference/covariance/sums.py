@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...kernels.hashtable import grown
-from ...kernels.simd import WIDTH, Array, kernel
+from ...kernels.records import add_record, record_of, tiled_row
+from ...kernels.simd import WIDTH, Array, kernel, prefetch
+from ...kernels.update import AHEAD
 from ...state.keys import Combinations, KeyColumn, Levels
 from ...state.memory import check_state
 from .bands import Bands
@@ -34,9 +36,9 @@ class Budget:
 @kernel
 def _sum_by(scores: Array, chosen: Array, number: Array, sums: Array, is_seen: Array) -> None:
     for k in range(len(chosen)):
-        is_seen[number[k]] = True
-        for j in range(sums.shape[1]):
-            sums[number[k], j] += scores[j // WIDTH, chosen[k], j % WIDTH]
+        prefetch(record_of(sums, number[min(k + AHEAD, len(number) - 1)]))
+        is_seen[np.uint32(number[k])] = True
+        add_record(record_of(sums, number[k]), tiled_row(scores, chosen[k]), sums.shape[1], scores.shape[1] * WIDTH)
 
 
 class Summed(NamedTuple):

@@ -43,7 +43,9 @@ def absorb(
     within = _WithinRows(columns, spec, found, threads, memory_limit)
     yield within
     [part] = fit.parts
-    return replace(fit, parts=[replace(part, effects=replace(found, triangles=within.triangles()))])
+    return replace(
+        fit, parts=[replace(part, effects=replace(found, triangles=within.triangles(), is_kept=within.kept()))]
+    )
 
 
 class _Columns:
@@ -75,7 +77,7 @@ class _LevelSums:
         self._memory_limit = memory_limit
         self._factors = [AbsorbedFactor(_variables(spec, members)) for members in spec.several]
         self._sums = [np.zeros((0, WIDTH * tiles(columns.width))) for _ in spec.several]
-        self._partners = [np.zeros((0, 1 + len(spec.several)), np.int64) for _ in spec.several]
+        self._counts = [np.zeros(0, np.int64) for _ in spec.several]  # of rows
         self._pairs = Pairs()
         self._locks = [threading.Lock() for _ in range(len(spec.several) + 1)]  # the last is for the pairs
 
@@ -89,15 +91,14 @@ class _LevelSums:
             with self._locks[f]:
                 levels[f] = factor.add([rows.levels[i] for i in members], group, picked)
                 self._sums[f] = grown(self._sums[f], len(factor))
+                self._counts[f] = grown(self._counts[f], len(factor))
+                effects.count_levels(levels[f], self._counts[f])
                 effects.add_to_levels(z, chosen, weights, levels[f], self._sums[f])
         with self._locks[-1]:
             sizes = list(map(len, self._factors))
-            for f, size in enumerate(sizes):
-                self._partners[f] = grown(self._partners[f], size)
-                effects.add_partners(levels[f], levels, self._partners[f])
             self._pairs.add(levels, weights, sizes)
             size = self._pairs.nbytes + sum(each.nbytes for each in self._factors)
-            size += sum(each.nbytes for each in (*self._sums, *self._partners))
+            size += sum(each.nbytes for each in (*self._sums, *self._counts))
             check_state(size, self._memory_limit, f"{sum(sizes):,} absorbed levels and their pairs")
 
     def check_levels(self, from_csv: bool) -> None:
@@ -108,7 +109,7 @@ class _LevelSums:
                 check_whole(variable, values, uses > 0)
 
     def solved(self) -> FixedEffects:
-        """Its triangles are yet to come."""
+        """Its triangles are yet to come, and so is any singleton that only another one leaves."""
         sizes = list(map(len, self._factors))
         crossings = self._pairs.summed(sizes)
         counting = Counting([factor.owners() for factor in self._factors], crossings, self._columns.groups)
@@ -123,13 +124,8 @@ class _LevelSums:
                 "apart. Put the factor with the fewest levels before the |, in factor(), or absorb fewer."
             )
         width = self._columns.width
-        return FixedEffects(self._factors, sums, counting, self._kept(sizes), is_converged, width, np.empty((0, 0)))
-
-    def _kept(self, sizes: list[int]) -> list[Array]:
-        partners = np.concatenate([each[:size] for each, size in zip(self._partners, sizes, strict=True)])
-        bounds = np.cumsum([0, *sizes])
-        effects.peel(partners, bounds[:-1], np.empty(len(partners), np.int64), np.empty(1 + len(sizes), np.int64))
-        return np.split(partners[:, 0] > 0, bounds[1:-1])
+        is_kept = [counts[:size] > 1 for counts, size in zip(self._counts, sizes, strict=True)]
+        return FixedEffects(self._factors, sums, counting, is_kept, is_converged, width, np.empty((0, 0)))
 
 
 class _WithinRows:
@@ -142,16 +138,38 @@ class _WithinRows:
         size = 8 * shape[0] * shape[1]
         check_state(size, memory_limit, f"{columns.groups:,} groups")
         self._copies = Copies(lambda: (np.zeros(shape), update.Workspace(columns.width)), size, threads, memory_limit)
+        self._bounds = np.cumsum([0, *map(len, found.factors)])
+        has_singletons = not all(each.all() for each in found.is_kept)
+        self._partners = np.zeros((self._bounds[-1] * has_singletons, 1 + len(found.factors)), np.int64)
+        self._lock = threading.Lock()
 
     def add(self, rows: Rows) -> None:
         z, group, is_used = self._columns.of(rows)
         if not is_used.any():
             return
-        for factor, members, own in zip(self._found.factors, self._spec.several, self._found.effects, strict=True):
-            effects.subtract_levels(z, factor.find([rows.levels[i] for i in members], factor.variables, group), own)
+        given = zip(self._found.factors, self._spec.several, strict=True)
+        levels = [factor.find([rows.levels[i] for i in members], factor.variables, group) for factor, members in given]
+        for level, own in zip(levels, self._found.effects, strict=True):
+            effects.subtract_levels(z, level, own)
+        if len(self._partners):
+            self._add_partners(np.array([level[is_used] for level in levels]))
         effects.weigh(z, is_used.astype(float) if rows.weights is None else np.sqrt(np.where(is_used, rows.weights, 0)))
         with self._copies.borrowed() as (triangles, spare):
             update.insert_rows(z, np.maximum(group, 0), self._columns.width, triangles, spare)
+
+    def _add_partners(self, levels: Array) -> None:
+        if levels.min() < 0:
+            raise LmError("The data gave other rows when it was read again. Store it in a table first.")
+        with self._lock:
+            for level, own in zip(levels, np.split(self._partners, self._bounds[1:-1]), strict=True):
+                effects.add_partners(level, levels, own)
+
+    def kept(self) -> list[Array]:
+        if not len(self._partners):
+            return self._found.is_kept
+        waiting = np.empty(len(self._partners), np.int64)
+        effects.peel(self._partners, self._bounds[:-1], waiting, np.empty(len(self._bounds), np.int64))
+        return np.split(self._partners[:, 0] > 0, self._bounds[1:-1])
 
     def triangles(self) -> Array:
         (triangles, spare), *others = self._copies.all
