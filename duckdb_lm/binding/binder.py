@@ -35,6 +35,9 @@ class Request:
     lags: int | None = None
     order_by: str | None = None
     contrasts: tuple[tuple[str | None, str], ...] = ()  # by factor, or with None for every factor
+    family: str | None = None  # of a generalised linear model
+    link: str | None = None
+    summarises: bool = False  # whether such a model needs its likelihood and null deviance
     needs_response: bool = True
     keeps_covariates: bool = False  # for marginal means
     is_applied: bool = False  # to other rows than the fit's own, which then learn nothing

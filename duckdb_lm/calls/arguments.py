@@ -29,6 +29,10 @@ def read_arguments(function: Function, given: Mapping[str, Any]) -> dict[str, An
         _formulas(None, ARGUMENTS["formulas"])
     if "se" in function.arguments:
         _check_errors(found, function.uses_order)
+    if "family" in function.arguments:
+        found.setdefault("family", "gaussian")
+        if found.get("se") in ("HC2", "HC3", "HAC"):
+            raise LmError(f"A generalised linear model has no {found['se']} errors. Use HC0, HC1 or cluster.")
     return _DEFAULTS | found
 
 
@@ -64,6 +68,8 @@ def request_of(arguments: Mapping[str, Any]) -> Request:
         lags=arguments["lags"] if is_hac else None,
         order_by=None if is_hac else arguments["order_by"],
         contrasts=arguments["contrasts"],
+        family=arguments["family"],
+        link=arguments["link"],
     )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from ..binding.binder import Request, bind, parse_formulas
 from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
@@ -15,14 +17,18 @@ from ..inference.covariance.estimator import Estimator
 from ..inference.covariance.heteroskedastic import Heteroskedastic
 from ..inference.covariance.scores import Scores
 from ..inference.covariance.twoway import TwoWay
+from ..inference.distributions import NORMAL_DF
 from ..model.absorbing.passes import PASSES, absorb
 from ..model.absorbing.projector import projector_of
 from ..model.accumulator import Accumulator
 from ..model.fit import Fit
+from ..model.generalised.families import family_of
+from ..model.generalised.passes import Reweighted
 from ..model.projector import Basis
 from ..state.keys import Levels
-from ..state.learnt.learner import Learner, count_passes
+from ..state.learnt.learner import count_passes
 from ..state.textcheck import check_keys
+from . import generalised
 from .call import Call, Keys, Models
 from .stored import as_requested, bind_models, loading, model_keys
 from .work import Data, Input, Limits, Loop, Passes, Work
@@ -51,7 +57,15 @@ def fit_models(request: Request, data: Data, limits: Limits) -> Asking[Models]:
     """The fit may have no usable rows, as one part of a larger table may."""
     fitted = yield from bind_input(request, data)
     keys = named_keys(request.group_by, data.schema, fitted.scan)
-    return Models(accumulation(fitted, limits), keys, fitted, parse_formulas(request, data.schema))
+    return Models(fitting_work(request, fitted, limits), keys, fitted, parse_formulas(request, data.schema))
+
+
+def fitting_work(request: Request, fitted: Input, limits: Limits) -> Work[Fit]:
+    if request.family is None:
+        return accumulation(fitted, limits)
+    generalised.check_generalised(fitted.scan.spec)
+    family = family_of(request.family, request.link)
+    return Work((Loop(fitted),), partial(generalised.fitting, fitted.scan, family, request.summarises, limits))
 
 
 def accumulation(fitted: Input, limits: Limits) -> Work[Fit]:
@@ -69,10 +83,7 @@ def accumulation(fitted: Input, limits: Limits) -> Work[Fit]:
 
 
 def _accumulating(scan: Scan, limits: Limits) -> Passes[Fit]:
-    learner = None
-    if scan.spec.learnt:
-        learner = Learner(scan.spec, scan.kinds)
-        yield from learner.passes()
+    learner = yield from generalised.learning(scan)
     accumulator = Accumulator(scan.spec, scan.kinds, limits.memory, learner, scan.is_csv)
     yield accumulator
     return accumulator.finish()
@@ -110,10 +121,14 @@ def scoring(fit: Fit, scan: Scan, se: str, request: Request, limits: Limits) -> 
     else:
         estimator = Heteroskedastic(se, bands, limits.threads, limits.memory)
     scores = Scores(projector, estimator, len(request.cluster), limits.threads, limits.memory)
-    yield scores
+    estimate = fit.parts[0].estimate
+    yield Reweighted(scores, projector, estimate.family) if estimate else scores
     for levels in values if scan.is_csv else ():
         check_keys("order_by" if request.time else "cluster", levels)
-    return replace(fit, sandwich=scores.finish())
+    sandwich = scores.finish()
+    if estimate and not estimate.family.has_dispersion:
+        sandwich = replace(sandwich, df=np.full(len(sandwich.df), NORMAL_DF))
+    return replace(fit, sandwich=sandwich)
 
 
 def _stored_models(call: Call, may_merge: bool) -> Asking[Models]:

@@ -1,7 +1,7 @@
 """Work is a series of passes over rows. It is described before it is done, so that SQL can be written to drive it."""
 
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -110,3 +110,24 @@ def advance(passes: Passes[Any]) -> Consumer | Finished:
         return next(passes)
     except StopIteration as stop:
         return Finished(stop.value)
+
+
+def together(works: Sequence[Passes[T]]) -> Passes[list[T]]:
+    """They share their passes, which all read the same scan."""
+    results: dict[int, T] = {}
+    while True:
+        steps = {k: advance(work) for k, work in enumerate(works) if k not in results}
+        results |= {k: step.result for k, step in steps.items() if isinstance(step, Finished)}
+        if len(results) == len(works):
+            return [results[k] for k in range(len(works))]
+        yield _Each([step for step in steps.values() if not isinstance(step, Finished)])
+
+
+class _Each:
+    def __init__(self, consumers: Sequence[Consumer]) -> None:
+        self._consumers = consumers
+        self.row_cost = sum(consumer.row_cost for consumer in consumers)
+
+    def add(self, rows: Rows) -> None:
+        for consumer in self._consumers:
+            consumer.add(rows)

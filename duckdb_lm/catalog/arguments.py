@@ -19,6 +19,9 @@ _SOURCE = (
     "it, uncommitted changes included."
 )
 
+_FAMILIES = ("gaussian", "binomial", "poisson", "gamma", "quasibinomial", "quasipoisson")
+_LINKS = ("identity", "log", "logit", "probit", "cloglog", "inverse")
+
 ARGUMENTS = {
     argument.name: argument
     for argument in (
@@ -35,6 +38,8 @@ ARGUMENTS = {
             "contrasts",
             (),
         ),
+        Argument("family", "The response's distribution, by default gaussian.", "choice", None, _FAMILIES),
+        Argument("link", "By default the family's canonical one.", "choice", None, _LINKS),
         Argument("level", "The confidence level.", "probability", 0.95),
         Argument(
             "se", "The kind of standard error.", "choice", "classical", ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")

@@ -48,6 +48,7 @@ class Function:
 
 
 _FITTING = "group_by weights contrasts"
+_GENERALISED = f"family link {_FITTING}"
 _HAC = "order_by lags"
 _TEST = "t_value p_value conf_low conf_high"
 
@@ -218,6 +219,61 @@ FUNCTIONS = {
             computed="fit:blob",
             example="lm_merge(fits, group_by := store)",
             recipe="calls.recipes.models.store",
+        ),
+        Function(
+            "glm",
+            "The coefficients of a generalised linear model, with their errors, Wald tests and intervals.",
+            row="coefficient",
+            signature=f"formula data {_GENERALISED} level se cluster prefix",
+            computed="term:text estimate std_error statistic p_value conf_low conf_high",
+            example="glm('units > 70 ~ channel', sales, family := 'binomial', group_by := store)",
+            statistic="inference.generalised.coefficient_table",
+            unfitted="inference.coefficients.unfitted_coefficients",
+        ),
+        Function(
+            "glm_summary",
+            "The counts, deviances, dispersion and information criteria of a generalised linear model.",
+            row="model",
+            signature=f"formula data {_GENERALISED} prefix",
+            computed="n_obs:int n_dropped:int rank:int df_residual:int deviance null_deviance dispersion log_lik aic "
+            "bic iterations:int fit_status:text",
+            example="glm_summary('units ~ price', sales, family := 'gamma', link := 'log')",
+            statistic="inference.generalised.summary_table",
+            recipe="calls.recipes.generalised.summarise",
+            unfitted="inference.generalised.unfitted_summary",
+        ),
+        Function(
+            "glm_compare",
+            "Tests of the deviance between generalised linear models, each against the one before.",
+            row="formula",
+            signature=f"formulas data {_GENERALISED} prefix",
+            computed="formula:text df_residual:int deviance df:int statistic p_value aic bic",
+            example="glm_compare(['units ~ price', 'units ~ price + channel'], sales, family := 'quasipoisson')",
+            recipe="calls.recipes.generalised.compare",
+        ),
+        Function(
+            "glm_residuals",
+            "Each row with its fitted mean, residuals and influence in a generalised linear model.",
+            row="input row",
+            signature=f"formula data {_GENERALISED} prefix",
+            computed="fitted linear_predictor residual deviance_residual pearson_residual leverage cooks_distance",
+            example="glm_residuals('units ~ price', sales, family := 'quasipoisson')",
+            statistic="inference.generalised.residuals",
+            recipe="calls.recipes.rows.diagnose",
+            leading="the input's",
+            is_per_row=True,
+        ),
+        Function(
+            "glm_predict",
+            "Each new row with a generalised linear model's mean and its interval.",
+            row="row of `newdata`",
+            signature=f"formula data family newdata link {_FITTING} level se cluster prefix",
+            computed="predicted linear_predictor std_error conf_low conf_high",
+            example="glm_predict('units ~ price', sales, family := 'gamma', newdata := 'SELECT 12 AS price')",
+            statistic="inference.generalised.predictions",
+            recipe="calls.recipes.rows.predict",
+            leading="its own",
+            is_per_row=True,
         ),
     )
 }

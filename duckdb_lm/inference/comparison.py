@@ -12,15 +12,22 @@ from .summary import information
 from .table import Table
 
 
-def comparison_table(block: Block) -> Table:
-    models = block.spec.models
+def _columns(block: Block) -> tuple[list[list[int]], range]:
+    """Each model's predictors, and its response."""
     design = block.design
     columns = [[j for term in terms for j in term.range] for terms in design.models]
-    responses = range(design.width - len(models), design.width)
-    residuals = [
-        block.residual(block.system.reduce([*own, y]).solve()) for own, y in zip(columns, responses, strict=True)
-    ]
-    df, length = (np.column_stack(each) for each in zip(*residuals, strict=True))
+    return columns, range(design.width - len(columns), design.width)
+
+
+def _residuals(block: Block) -> list[tuple[Array, Array]]:
+    return [block.residual(block.system.reduce([*own, y]).solve()) for own, y in zip(*_columns(block), strict=True)]
+
+
+def nested_pairs(block: Block, residuals: list[tuple[Array, Array]] | None = None) -> Array:
+    """[group, model]: whether it is within the one before, or contains it."""
+    models = block.spec.models
+    columns, responses = _columns(block)
+    df, length = (np.column_stack(each) for each in zip(*(residuals or _residuals(block)), strict=True))
 
     def is_within(small: int, large: int) -> Array:
         a = models[small]
@@ -41,6 +48,14 @@ def comparison_table(block: Block) -> Table:
         for small, large in ((before, after), (after, before)):
             if (is_larger := df[:, large] < df[:, small]).any():
                 nested[:, after] |= is_larger & is_within(small, large)
+    return nested
+
+
+def comparison_table(block: Block) -> Table:
+    models = block.spec.models
+    residuals = _residuals(block)
+    df, length = (np.column_stack(each) for each in zip(*residuals, strict=True))
+    nested = nested_pairs(block, residuals)
     largest = np.arange(len(df)), df.argmin(axis=1)
     unit = block.unit
     squares = (length / unit) ** 2

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..errors import LmError
+from ..kernels.simd import Array
 from ..state.averages import Averages
 from ..state.fractions import check_absorbed
 from ..state.keys import Groups
@@ -28,8 +29,8 @@ _BUDGET = 3 << 28  # bytes of state, over all threads, past which fewer threads 
 class _Partial:
     """One thread's part of the state."""
 
-    def __init__(self, spec: Spec, kinds: Sequence[KeyType]) -> None:
-        self.groups = Groups(kinds)
+    def __init__(self, spec: Spec, groups: Groups) -> None:
+        self.groups = groups
         self.state = State(spec)
         self.averages = Averages.empty(list(spec.covariate_types))
         self.nbytes = 0
@@ -37,7 +38,8 @@ class _Partial:
         self.checked_cells = 0
 
     def include(self, other: "_Partial") -> None:
-        group_of = self.groups.include(other.groups)
+        is_shared = other.groups is self.groups
+        group_of = np.arange(len(self.groups), dtype=np.int32) if is_shared else self.groups.include(other.groups)
         other.state.groups = len(other.groups)
         self.state.merge(other.state.piece(), group_of, len(self.groups))
         self.state.count_levels(other.state)
@@ -46,8 +48,16 @@ class _Partial:
 
 class Accumulator:
     def __init__(
-        self, spec: Spec, kinds: Sequence[KeyType], memory_limit: float, learner: Learner | None, from_csv: bool
+        self,
+        spec: Spec,
+        kinds: Sequence[KeyType],
+        memory_limit: float,
+        learner: Learner | None,
+        from_csv: bool,
+        known: Fit | None = None,
     ) -> None:
+        """With a `known` fit of the same rows, the groups are its own, and `add` is given their numbers."""
+        self._known = known
         self._spec = spec
         self._kinds = kinds
         self._memory_limit = memory_limit
@@ -58,13 +68,16 @@ class Accumulator:
         self._idle: list[_Partial] = []
         self._changed = threading.Condition()
 
-    def add(self, rows: Rows) -> None:
+    def _new_partial(self) -> _Partial:
+        return _Partial(self._spec, self._known.groups if self._known else Groups(self._kinds))
+
+    def add(self, rows: Rows, group: Array | None = None) -> None:
         mask = screen(rows, self._spec)
         constants = self._learner.for_rows(rows) if self._learner else {}
         columns = products(self._spec, rows.numbers, constants, rows.count)
         own = self._take()
         try:
-            group = own.groups.add(rows.keys, rows.count)
+            group = own.groups.add(rows.keys, rows.count) if group is None else group
             cell = own.state.admit(rows, group, len(own.groups), mask)
             if self._kinds or self._spec.factors or not own.nbytes:  # otherwise the state never grows
                 self._check_limits(own)
@@ -78,7 +91,7 @@ class Accumulator:
         """From the places in the scan of the numeric variables and the covariates."""
         if self._kinds or (variables := plain_columns(self._spec)) is None:
             return None
-        own = _Partial(self._spec, self._kinds)
+        own = self._new_partial()
         columns = [*(numbers[i] for i in variables), *covariates]
         return StateShortcut(own.state, own.averages, columns, partial(self._take_in, own))
 
@@ -95,7 +108,7 @@ class Accumulator:
             self._changed.notify_all()
 
     def finish(self) -> Fit:
-        partials = sorted(self._partials, key=lambda own: own.nbytes) or [_Partial(self._spec, self._kinds)]
+        partials = sorted(self._partials, key=lambda own: own.nbytes) or [self._new_partial()]
         self._partials = []
         self._idle = []
         whole = partials.pop()
@@ -111,7 +124,9 @@ class Accumulator:
         constants = self._learner.for_groups(whole.groups) if self._learner else {}
         whole.averages.reserve(len(whole.groups))
         part = Part(GroupIndex(whole.state, len(whole.groups)), self._spec, constants, whole.averages)
-        fit = Fit(whole.groups, whole.groups.order(), [part], is_single=not self._kinds)
+        fit = Fit(
+            whole.groups, self._known.order if self._known else whole.groups.order(), [part], is_single=not self._kinds
+        )
         fit.check_size(self._memory_limit)
         return fit
 
@@ -120,7 +135,7 @@ class Accumulator:
         with self._changed:
             while not self._idle:
                 if not self._partials or not self._is_crowded(1):
-                    self._partials.append(_Partial(self._spec, self._kinds))
+                    self._partials.append(self._new_partial())
                     return self._partials[-1]
                 self._changed.wait()
             if len(self._partials) > 1 and self._is_crowded(0):

@@ -108,6 +108,8 @@ class Block(Bucket):
             return self.auxiliary.solution
         if self._solution is None:
             self._solution = self.two_stage.solution if self.spec.instrumented else self.whole.solve()
+            if self.part.estimate:  # the working residuals gave only the last step
+                self._solution.vectors[:, -1] = self.part.estimate.coefficients[self.groups, : self.design.width - 1]
         return self._solution
 
     @property

@@ -18,6 +18,7 @@ from ..state.spec import Factor, Spec
 from ..state.state import INFINITE, N_DROPPED, N_OBS
 from .absorbing.several import FixedEffects
 from .design import check_size
+from .generalised.estimate import OK, Estimate
 from .index import GroupIndex
 
 _MOST_NUMBERS = 1 << 20  # in the triangles of one chunk
@@ -51,6 +52,7 @@ class Part:
     constants: dict[int, Array] = field(default_factory=dict)  # what poly() and scale() learnt, by variable and group
     averages: Averages = field(default_factory=Averages)
     effects: FixedEffects | None = None  # of several absorbed factors
+    estimate: Estimate | None = None  # of a generalised linear model
     auxiliary: int | None = None  # if it stands for another regression of its columns: see `instruments.Auxiliary`
 
     @cached_property
@@ -63,6 +65,8 @@ class Part:
 
     @property
     def is_converged(self) -> Array:
+        if self.estimate:
+            return np.asarray(self.estimate.status == OK)
         return self.effects.is_converged if self.effects else np.ones(len(self.index.totals), bool)
 
 

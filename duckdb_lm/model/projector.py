@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -56,6 +56,8 @@ class AbsorbedLevels(Protocol):
 
 
 class Projector:
+    _blocks: Any = Block  # a subclass that has its own row map may need no triangles
+
     def __init__(
         self, fit: Fit, scanned: Spec, kinds: Sequence[KeyType], memory_limit: float, basis: Basis = Basis.ORTHONORMAL
     ) -> None:
@@ -87,7 +89,7 @@ class Projector:
         self.absorbed_levels: AbsorbedLevels | None = self._levels_of_one
         tables = []
         size = 0
-        for block in Block.each(fit):
+        for block in self._blocks.each(fit):
             check_memory(
                 8 * (size + len(block.design.entries.bounds) * block.whole_design.width), memory_limit, "its rows"
             )
@@ -106,6 +108,9 @@ class Projector:
     @property
     def _is_shifted(self) -> bool:
         return self._basis is not Basis.PLAIN
+
+    def _response_shift(self, block: Block) -> Array | float:
+        return block.whole.shift[:, -1] * self._has_response
 
     def _row_map(self, block: Block) -> tuple[Array, Array]:
         """[group, column, output], from the design's columns to z and then the fitted value; and z's limits."""
@@ -151,7 +156,7 @@ class Projector:
             is_shifted[design.entries.features[design.is_shifted[design.entries.columns]]] = True
             in_slot = np.logical_or.reduceat(is_shifted, design.slots[:, 0])[:-1]
             tables[:, : len(in_slot)] = np.where(in_slot, means[:, self._slots[:, 0] + 1], 0.0)
-            tables[:, len(in_slot)] = block.whole.shift[:, -1] * self._has_response
+            tables[:, len(in_slot)] = self._response_shift(block)
             tables[:, header : header + p] = limits
             tables[:, header + p] = ROUNDING_SLACK / np.sqrt(means[:, 0])
         if self._basis is not Basis.PLAIN:

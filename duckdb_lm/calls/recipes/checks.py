@@ -1,6 +1,5 @@
 """`lm_checks`: one more pass for the tests of residuals, or for robust tests of instruments."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -14,11 +13,10 @@ from ...inference.checks.serial import SerialChecks
 from ...inference.checks.table import checks_table
 from ...model.absorbing.projector import projector_of
 from ...model.fit import Fit
-from ...state.rows import Rows
 from ..call import Call, ModelRows, Models
 from ..fitting import bind_input, models_of, scoring
 from ..results import Result
-from ..work import Consumer, Data, Finished, Passes, advance
+from ..work import Data, Passes, together
 from .models import table_of
 
 _MOST_LAGS = 400
@@ -74,22 +72,6 @@ def _of_instruments(call: Call, scan: Scan | None, fit: Fit) -> Passes[Result]:
         raise LmError("The tests of residuals need the fitted rows, which a stored model does not have.")
     fits = auxiliary_fits(fit)
     if scan and (se := call.arguments["se"]) != "classical":
-        robust = yield from _together([scoring(each, scan, se, call.request, call.limits) for each in fits.values()])
+        robust = yield from together([scoring(each, scan, se, call.request, call.limits) for each in fits.values()])
         fits = dict(zip(fits, robust, strict=True))
     return table_of(call, fit, partial(instrument_checks, fits=fits))
-
-
-def _together(works: Sequence[Passes[Fit]]) -> Passes[list[Fit]]:
-    """Of one pass each."""
-    yield _Each([next(work) for work in works])
-    return [finished.result for finished in map(advance, works) if isinstance(finished, Finished)]
-
-
-class _Each:
-    def __init__(self, consumers: Sequence[Consumer]) -> None:
-        self._consumers = consumers
-        self.row_cost = sum(consumer.row_cost for consumer in consumers)
-
-    def add(self, rows: Rows) -> None:
-        for consumer in self._consumers:
-            consumer.add(rows)

@@ -1,0 +1,180 @@
+"""A family gives, for rows of weight 1, their deviances and what those say of the linear predictor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...errors import LmError
+from ...kernels.simd import Array
+from .links import LINKS, Link
+
+
+@dataclass(frozen=True)
+class Totals:
+    """For each group."""
+
+    n: Array
+    weight: Array
+    deviance: Array
+    terms: Array  # the sum of the family's `likelihood_term`
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    links: tuple[str, ...]  # the first is canonical, and the default
+    bounds: tuple[float, float]  # of the response
+    advice: str  # for a response outside them
+    start: Callable[[Array, Array | float], Array]  # means, from the responses and their weights
+    deviance: Callable[[Array, Link], Array]
+    score: Callable[[Array, Link], tuple[Array, Array]]  # the slope of the log-likelihood, and its expected curvature
+    variance: Callable[[Link], Array]
+    likelihood_term: Callable[[Array, Array, Link], Array] | None = None  # from responses and weights
+    log_likelihood: Callable[[Totals], Array] = lambda totals: totals.terms
+    has_dispersion: bool = True
+    link_name: str = ""
+
+    @property
+    def link(self) -> type[Link]:
+        return LINKS[self.link_name]
+
+    @property
+    def is_canonical(self) -> bool:
+        return self.link_name == self.links[0]
+
+
+def _times_log(a: Array, b: Array) -> Array:
+    """Zero where a is."""
+    return a * np.log(np.where(a > 0, b, 1.0))
+
+
+def _binomial_deviance(y: Array, link: Link) -> Array:
+    failures = 1 - y
+    half = -(y * link.log_mean() + failures * link.log_rest())
+    if (y * failures).any():
+        half += _times_log(y, y) + _times_log(failures, failures)
+    return 2 * half
+
+
+def _binomial_score(y: Array, link: Link) -> tuple[Array, Array]:
+    rate = link.rate()
+    rest_rate = link.rest_rate()
+    return y * rate - (1 - y) * rest_rate, rate * rest_rate
+
+
+def _binomial_term(y: Array, weight: Array, link: Link) -> Array:
+    """As in R, the counts are rounded."""
+    from scipy.special import gammaln
+
+    trials = np.round(weight)
+    successes = np.round(weight * y)
+    term = successes * link.log_mean() + (trials - successes) * link.log_rest()
+    if (successes * (trials - successes)).any():
+        term += gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)
+    return np.asarray(term)
+
+
+def _poisson_deviance(y: Array, link: Link) -> Array:
+    return 2 * (_times_log(y, y / link.mean) - (y - link.mean)) + 0 * link.log_mean()  # NaN for a negative mean
+
+
+def _poisson_score(y: Array, link: Link) -> tuple[Array, Array]:
+    rate = link.rate()
+    return (y - link.mean) * rate, link.mean * rate * rate
+
+
+def _poisson_term(y: Array, weight: Array, link: Link) -> Array:
+    from scipy.special import gammaln
+
+    return np.where(y == np.round(y), weight * (y * link.log_mean() - link.mean - gammaln(y + 1)), np.nan)
+
+
+def _gamma_deviance(y: Array, link: Link) -> Array:
+    excess = (y - link.mean) / link.mean
+    return 2 * (excess - np.where(excess > -0.5, np.log1p(excess), np.log(y / link.mean)))
+
+
+def _gamma_score(y: Array, link: Link) -> tuple[Array, Array]:
+    rate = link.rate()
+    return (y - link.mean) / link.mean * rate, rate * rate
+
+
+def _gamma_likelihood(totals: Totals) -> Array:
+    """As in R, with the dispersion that the deviance gives."""
+    from scipy.special import gammaln
+
+    shape = totals.weight / totals.deviance
+    return np.asarray(totals.terms + totals.weight * (shape * np.log(shape) - shape - gammaln(shape) - 0.5))
+
+
+def _gaussian_score(y: Array, link: Link) -> tuple[Array, Array]:
+    slope = link.slope()
+    return (y - link.mean) * slope, slope * slope
+
+
+_BINOMIAL = Family(
+    "binomial",
+    links=("logit", "probit", "cloglog", "log", "identity"),
+    bounds=(0.0, 1.0),
+    advice="must be a BOOLEAN, or from 0 to 1, and some are negative or above 1. For counts of successes, write "
+    "successes / trials ~ ..., with weights := trials",
+    start=lambda y, weight: (weight * y + 0.5) / (weight + 1),
+    deviance=_binomial_deviance,
+    score=_binomial_score,
+    variance=lambda link: link.mean * link.rest(),
+    likelihood_term=_binomial_term,
+    has_dispersion=False,
+)
+_POISSON = Family(
+    "poisson",
+    links=("log", "identity", "inverse"),
+    bounds=(0.0, np.inf),
+    advice="cannot be negative, and some are",
+    start=lambda y, _: y + 0.1,
+    deviance=_poisson_deviance,
+    score=_poisson_score,
+    variance=lambda link: link.mean,
+    likelihood_term=_poisson_term,
+    has_dispersion=False,
+)
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family(
+            "gaussian",
+            links=("identity", "log", "inverse"),
+            bounds=(-np.inf, np.inf),
+            advice="",
+            start=lambda y, _: y,
+            deviance=lambda y, link: (y - link.mean) ** 2,
+            score=_gaussian_score,
+            variance=lambda link: np.ones(len(link.mean)),
+            likelihood_term=lambda _, weight, __: np.log(weight) / 2,
+            log_likelihood=lambda sums: sums.terms - sums.n / 2 * (np.log(2 * np.pi * sums.deviance / sums.n) + 1),
+        ),
+        _BINOMIAL,
+        _POISSON,
+        Family(
+            "gamma",
+            links=("inverse", "log", "identity"),
+            bounds=(np.finfo(float).tiny, np.inf),
+            advice="must be positive, and some are zero or negative. With zeros, quasipoisson also models a log mean",
+            start=lambda y, _: y,
+            deviance=_gamma_deviance,
+            score=_gamma_score,
+            variance=lambda link: link.mean**2,
+            likelihood_term=lambda y, weight, _: -weight * np.log(y),
+            log_likelihood=_gamma_likelihood,
+        ),
+        replace(_BINOMIAL, name="quasibinomial", likelihood_term=None, has_dispersion=True),
+        replace(_POISSON, name="quasipoisson", likelihood_term=None, has_dispersion=True),
+    )
+}
+
+
+def family_of(name: str, link: str | None) -> Family:
+    family = FAMILIES[name]
+    if link is not None and link not in family.links:
+        raise LmError(f"The {name} family has no {link} link. Use one of: {', '.join(family.links)}.")
+    return replace(family, link_name=link or family.links[0])
