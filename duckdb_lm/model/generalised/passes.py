@@ -101,9 +101,10 @@ class FirstStep:
                 eta = np.where(is_sound, eta, family.link.predictor(np.array(0.5)))
             weight, residual = working(family, y, eta, rows.weights)
             response = eta + residual
-            if not np.isfinite(response).all():  # so that missing and infinite values are counted as ever
-                weight = np.where(np.isfinite(response), weight, 1.0 if rows.weights is None else rows.weights)
-                response = np.where(np.isfinite(response), response, given)
+            is_finite = np.isfinite(response + given)
+            if not is_finite.all():  # so that missing and infinite values are counted as ever
+                weight = np.where(is_finite, weight, 1.0 if rows.weights is None else rows.weights)
+                response = np.where(is_finite, response, given)
         self._accumulator.add(_with_response(rows, self._spec, response, weight))
 
 
