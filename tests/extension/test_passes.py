@@ -120,8 +120,15 @@ def test_residuals_of_a_random_source_are_those_of_the_fitted_rows(con):
     assert con.execute(query).fetchall() == [(pytest.approx(0, abs=1e-9),)]
 
 
-@pytest.mark.parametrize("other", ["FROM t LIMIT 100", "SELECT * REPLACE (-y AS y) FROM t"])
-def test_passes_that_saw_different_rows_are_an_error(con, monkeypatch, tmp_path, other):
+@pytest.mark.parametrize(
+    ("call", "other"),
+    [
+        ("lm({}, se := 'HC1')", "FROM t LIMIT 100"),
+        ("lm({}, se := 'HC1')", "SELECT * REPLACE (-y AS y) FROM t"),
+        ("lm_residuals({})", "SELECT * REPLACE (-y AS y) FROM t"),
+    ],
+)
+def test_passes_that_saw_different_rows_are_an_error(con, monkeypatch, tmp_path, call, other):
     for name, query in {"1.parquet": "FROM t", "2.parquet": "FROM t", "next": other}.items():
         con.execute(f"COPY ({query}) TO '{tmp_path / name}' (FORMAT parquet)")
     finish = Accumulator.finish
@@ -132,7 +139,7 @@ def test_passes_that_saw_different_rows_are_an_error(con, monkeypatch, tmp_path,
 
     monkeypatch.setattr(Accumulator, "finish", replacing)
     with pytest.raises(duckdb.Error, match="other rows the second time"):
-        con.execute(f"FROM lm('y ~ x', '{tmp_path}/*.parquet', se := 'HC1')").fetchall()
+        con.execute("FROM " + call.format(f"'y ~ x', '{tmp_path}/*.parquet'")).fetchall()
 
 
 @pytest.mark.parametrize("call", ["'y ~ x', {}, cluster := k", "'y ~ x', {}, cluster := s", "'y ~ x | k + s', {}"])
