@@ -128,6 +128,14 @@ class LinearModel:
         """`lm_vif`"""
         return self._fitted.table("lm_vif", prefix=prefix)
 
+    def effects(self, *, se: str | None = None, prefix: str = "") -> Relation:
+        """`lm_effects`"""
+        return self._fitted.table("lm_effects", se=se, prefix=prefix)
+
+    def qr(self, *, prefix: str = "") -> Relation:
+        """`lm_qr`"""
+        return self._fitted.table("lm_qr", prefix=prefix)
+
     def hypothesis(
         self, hypothesis: Any, c: Any = None, *, level: float = 0.95, se: str | None = None, prefix: str = ""
     ) -> Relation:

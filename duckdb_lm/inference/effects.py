@@ -1,0 +1,96 @@
+"""Each term's effect at every level, as in R's `dummy.coef`: the contrast matrices times the coefficients."""
+
+import math
+from itertools import product
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.sparse import csr_array, eye_array, kron
+
+from ..kernels.simd import Array
+from ..model.block import Block
+from ..model.design import Columns
+from ..model.names import Text, level_labels
+from .estimates import with_errors
+from .table import Table
+
+
+def effects_table(block: Block) -> Table:
+    """An effect that takes in an aliased coefficient is NULL."""
+    beta, unit_root = block.solution.plain()
+    names: list[str] = []
+    levels = []
+    values = []
+    errors = []
+    for columns in block.design.models[0][block.first_shown :]:
+        own = slice(columns.first, columns.first + columns.width)
+        coding = _coding(block, columns)
+        is_aliased = _applied(abs(coding), block.solution.aliased[:, own].astype(float)) > 0
+        value = np.where(is_aliased, np.nan, _applied(coding, beta[:, own]))
+        error = with_errors(block, value, _applied(coding, unit_root[:, :, own])).std_error
+        values.append(value)
+        errors.append(np.where(abs(coding).sum(axis=1) == 0, 0.0, error))
+        names += _names(block, columns)
+        levels.append(_levels(block, columns))
+    groups = len(block.groups)
+    nothing = np.empty((groups, 0))
+    starts = np.cumsum([0, *(len(each.values) for each in levels)])
+    codes = [each.codes + start for each, start in zip(levels, starts, strict=False)]
+    labels = pa.concat_arrays([*(each.values for each in levels), pa.nulls(1, pa.string())])
+    level = Text(np.hstack([nothing.astype(int), *codes]), labels)
+    return Table(len(names), [Text.each(names), level, np.hstack([nothing, *values]), np.hstack([nothing, *errors])])
+
+
+def _sizes(block: Block, columns: Columns) -> dict[int, int]:
+    """For each of a term's variables, its levels or its columns."""
+    spec = block.spec
+    return {
+        i: block.design.counts[spec.factors.index(i)] if i in columns.codings else spec.numerics[i].width
+        for i in columns.term.variables
+    }
+
+
+def _coding(block: Block, columns: Columns) -> csr_array:
+    """[effect, column]. In both, the first variable varies fastest."""
+    matrix = eye_array(1, format="csr")
+    for i, size in _sizes(block, columns).items():
+        each = columns.codings.get(i)
+        own = csr_array((each.value, (each.level, each.column)), shape=(size, each.width)) if each else eye_array(size)
+        matrix = kron(own, matrix, format="csr")
+    return matrix[:, int(columns.skips_first) :]
+
+
+def _applied(coding: csr_array, values: Array) -> Array:
+    """Along the last axis."""
+    flat = coding @ values.reshape(-1, values.shape[-1]).T
+    return np.ascontiguousarray(flat.T).reshape(*values.shape[:-1], -1)
+
+
+def _names(block: Block, columns: Columns) -> list[str]:
+    """The term of each effect. A variable of several columns, such as poly(), names them as its coefficients do."""
+    spec = block.spec
+    choices = []
+    for i, size in _sizes(block, columns).items():
+        transform = spec.numerics[i].transform if i in spec.numerics else None
+        suffixes = transform.names() if transform and size > 1 else [""] * size
+        choices.append([spec.variables[i].label + suffix for suffix in suffixes])
+    names = [":".join(reversed(choice)) or "(Intercept)" for choice in product(*reversed(choices))]
+    return [spec.label(columns.term)] * len(names) if spec.indicators(columns.term) else names
+
+
+def _levels(block: Block, columns: Columns) -> Text:
+    """[group, effect]"""
+    sizes = _sizes(block, columns)
+    count = math.prod(sizes.values())
+    if not columns.codings:
+        return Text(np.zeros((len(block.groups), count), int), pa.nulls(1, pa.string()))
+    places = dict(zip(sizes, np.unravel_index(np.arange(count), tuple(sizes.values()), order="F"), strict=True))
+    parts = []
+    for i in columns.codings:
+        factor = block.spec.factors.index(i)
+        parts.append(level_labels(block, factor).take(block.levels(factor)[:, places[i]].ravel()).cast(pa.string()))
+    if block.spec.indicators(columns.term):  # in the order of i(f, g)
+        parts.reverse()
+    labels = pc.binary_join_element_wise(*parts, ":")
+    return Text(np.arange(len(labels)).reshape(-1, count), labels)
