@@ -66,6 +66,7 @@ OTHER = {
     "at": {"price": [6, 9]},
     "order_by": "i",
     "lags": 9,
+    "folds": "town",
     "span": 50,
     "min_obs": 20,
 }

@@ -22,7 +22,12 @@ def read_arguments(function: Function, given: Mapping[str, Any]) -> dict[str, An
     for name in function.required:
         if given.get(name) is None:
             raise LmError(f"{function.name} needs {name}, as in {function.example}.")
-    found = {name: read_argument(name, value) for name, value in given.items() if value is not None}
+    listed = given.get("formula")
+    formulas = {}
+    if function.takes_list and isinstance(listed, list | tuple) and listed:
+        formulas["formulas"] = tuple(_formula(each, ARGUMENTS["formula"]) for each in listed)
+        given = {**given, "formula": listed[0]}
+    found = {name: read_argument(name, value) for name, value in given.items() if value is not None} | formulas
     if "formula" in function.arguments and "models" not in found:
         _check_formula(function, found)
     if "formulas" in function.arguments and "formulas" not in found:

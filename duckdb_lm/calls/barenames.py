@@ -15,7 +15,7 @@ from ..binding.schema import Asking, ask_schema
 from ..errors import LmError, shorten
 from ..formula.sqltext import Tree, lexemes, parse_tree, tree_text
 
-_KEYS = ("group_by", "cluster", "order_by")
+_KEYS = ("group_by", "cluster", "order_by", "folds")
 _FACTORS = ("factor", "factors", "within")
 _LISTS = (
     *("list_value", "struct_pack", "array_value", "array_constructor", "list_concat", "list_cat", "array_concat"),

@@ -22,7 +22,7 @@ _SOURCE = (
 ARGUMENTS = {
     argument.name: argument
     for argument in (
-        Argument("formula", "The model, in R's notation.", "formula"),
+        Argument("formula", "The model, in R's notation. `lm_cv` also takes a list.", "formula"),
         Argument("formulas", "A list of two or more formulas.", "formulas"),
         Argument("data", _SOURCE, "as_given"),
         Argument("newdata", "The rows to predict for, given like `data`. By default, the fitted rows.", "as_given"),
@@ -50,6 +50,7 @@ ARGUMENTS = {
         Argument("at", "Where numeric columns are held, as in `{price: 9}` or `{price: [8, 9]}`.", "settings", ()),
         Argument("order_by", "The column that puts the rows in order.", "column"),
         Argument("lags", "How many earlier values of `order_by` an error may be correlated with.", "count"),
+        Argument("folds", "The column whose values are held out in turn. By default, each row is.", "column"),
         Argument("span", "A window's length: a number of rows, or an interval.", "span", is_passed_as_text=True),
         Argument("min_obs", "The fewest usable rows that give a window a fit.", "row_count"),
     )

@@ -24,6 +24,7 @@ class Function:
     recipe: str = "calls.recipes.models.tabulate"
     unfitted: str = ""  # the rows of groups that have no fit; by default one row of NULLs
     leading: str = ""  # what comes before the computed columns, in words, if not the group keys alone
+    takes_list: bool = False  # whether `formula` may be a list, of which each is fitted as if alone
     uses_order: bool = False  # whether order_by and lags mean something to it without HAC errors
     is_per_row: bool = False  # whether it is computed for each row of an input
     lists_rows: bool = False  # whether such an input row gives many
@@ -172,6 +173,16 @@ FUNCTIONS = {
             example="lm_checks('units ~ price', sales, order_by := day)",
             recipe="calls.recipes.checks.check",
             uses_order=True,
+        ),
+        Function(
+            "lm_cv",
+            "The errors of one linear model or several in rows that were held out: by folds, or one at a time.",
+            row="formula",
+            signature=f"formula data folds {_FITTING} prefix",
+            computed="formula:text n_obs:int rmse mae r_squared",
+            example="lm_cv(['units ~ price', 'units ~ price + channel'], sales, folds := store)",
+            recipe="calls.recipes.validation.cross_validate",
+            takes_list=True,
         ),
         Function(
             "lm_residuals",

@@ -157,7 +157,7 @@ class Fitted:
     def _call(self, name: str, given: dict[str, Any]) -> Call:
         function = FUNCTIONS[name]
         if "data" in given:  # it is fitted afresh
-            given["formula"] = self.request.formulas[0]
+            given.setdefault("formula", self.request.formulas[0])
         else:
             given["models"] = self.models
         se = self.se

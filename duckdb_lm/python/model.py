@@ -182,10 +182,20 @@ class LinearModel:
             model._require_classical("compare", "Test the added terms with hypothesis() or anova(type=2).")
         if len(models) > 1:
             for model in models:
-                self._require_comparable(model)
+                self._require_comparable(model, "compare")
         data = self._fitted.data("compare")
         formulas = [each if isinstance(each, str) else each._fitted.request.formulas[0] for each in (self, *listed)]
         return self._fitted.table("lm_compare", formulas=formulas, data=data, prefix=prefix)
+
+    def cv(self, *others: "str | LinearModel | Sequence[str]", folds: str | None = None, prefix: str = "") -> Relation:
+        """`lm_cv`, of this model and then the others. It reads the data again."""
+        data = self._fitted.data("cv")
+        listed = [each for other in others for each in ([other] if isinstance(other, str | LinearModel) else other)]
+        for each in listed:
+            if isinstance(each, LinearModel):
+                self._require_comparable(each, "cv")
+        formulas = [each if isinstance(each, str) else each._fitted.request.formulas[0] for each in (self, *listed)]
+        return self._fitted.table("lm_cv", formula=formulas, data=data, folds=folds, prefix=prefix)
 
     def rolling(self, order_by: str, span: Any = None, *, min_obs: int | None = None, prefix: str = "") -> Relation:
         """`lm_rolling`. `span` is a number of rows, a timedelta, or an interval's text such as '1 month'."""
@@ -266,20 +276,20 @@ class LinearModel:
         if self._fitted.se != "classical":
             raise LmError(f"{purpose} cannot use this model's robust standard errors ({self.errors}). {advice}")
 
-    def _require_comparable(self, other: "LinearModel") -> None:
+    def _require_comparable(self, other: "LinearModel", purpose: str) -> None:
         """Refuses a model that its formula would not give on this model's data, weights and groups."""
         ours = self._fitted
         theirs = other._fitted
-        advice = "Fit all the models alike, or give compare the other formula as text."
+        advice = f"Fit all the models alike, or give {purpose} the other formula as text."
         if any(part.spec.weights != ours.fit.parts[0].spec.weights for part in theirs.fit.parts):
-            raise LmError(f"compare needs models with the same weights, and these differ. {advice}")
+            raise LmError(f"{purpose} needs models with the same weights, and these differ. {advice}")
         if not _are_same(other.group_by, self.group_by):
-            raise LmError(f"compare needs models with the same group_by, and these differ. {advice}")
-        request = replace(theirs.request_for_rows("compare"), weights=self.weights)
-        refitted = Fitted.of(request, ours.data("compare"), ours.con, may_be_empty=True)
+            raise LmError(f"{purpose} needs models with the same group_by, and these differ. {advice}")
+        request = replace(theirs.request_for_rows(purpose), weights=self.weights)
+        refitted = Fitted.of(request, ours.data(purpose), ours.con, may_be_empty=True)
         if not have_same_rows(theirs.fit, refitted.fit):
             raise LmError(
-                f"compare needs models of the same data, and {other.formula} was fitted on other rows than this "
+                f"{purpose} needs models of the same data, and {other.formula} was fitted on other rows than this "
                 f"model's data now has. {advice}"
             )
 

@@ -237,10 +237,10 @@ class Groups:
         return self._combinations.table(len(self.keys[0])) if self.keys else np.empty((1, 0), np.int32)
 
     def include(self, other: "Groups") -> Array:
-        """Adds another's groups, and returns their numbers here."""
+        """Adds another's groups, and returns their numbers here. Any further keys that it has are ignored."""
         if not self.keys:
             return np.zeros(1, np.int32)
-        pairs = zip(self.keys, other.keys, other.table().T, strict=True)
+        pairs = zip(self.keys, other.keys, other.table().T, strict=False)
         return self._combinations.add([mine.add(theirs.column())[ids] for mine, theirs, ids in pairs])
 
     def order(self) -> Array:
