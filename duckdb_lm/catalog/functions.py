@@ -24,6 +24,7 @@ class Function:
     recipe: str = "calls.recipes.models.tabulate"
     unfitted: str = ""  # the rows of groups that have no fit; by default one row of NULLs
     leading: str = ""  # what comes before the computed columns, in words, if not the group keys alone
+    takes_list: bool = False  # whether `formula` may be a list, of which each is fitted as if alone
     uses_order: bool = False  # whether order_by and lags mean something to it without HAC errors
     is_per_row: bool = False  # whether it is computed for each row of an input
     lists_rows: bool = False  # whether such an input row gives many
@@ -105,6 +106,24 @@ FUNCTIONS = {
             statistic="inference.inflation.inflation_table",
         ),
         Function(
+            "lm_effects",
+            "The effect of every level of each term of a linear model, with omitted and absorbed levels.",
+            row="level of each term",
+            signature=f"formula data {_FITTING} se cluster models prefix {_HAC}",
+            computed="term:text level:text estimate std_error",
+            example="lm_effects('units ~ price + channel', sales, contrasts := 'sum')",
+            recipe="calls.recipes.effects.list_effects",
+        ),
+        Function(
+            "lm_qr",
+            "The triangle R in the QR decomposition of a linear model's weighted columns and response.",
+            row="entry of the triangle",
+            signature=f"formula data {_FITTING} models prefix",
+            computed="term_1:text term_2:text value",
+            example="lm_qr('units ~ price + channel', sales)",
+            statistic="inference.triangle.triangle_table",
+        ),
+        Function(
             "lm_compare",
             "F tests between linear models, each against the one before.",
             row="formula",
@@ -155,6 +174,16 @@ FUNCTIONS = {
             example="lm_checks('units ~ price', sales, order_by := day)",
             recipe="calls.recipes.checks.check",
             uses_order=True,
+        ),
+        Function(
+            "lm_cv",
+            "The errors of one linear model or several in rows that were held out: by folds, or one at a time.",
+            row="formula",
+            signature=f"formula data folds {_FITTING} prefix",
+            computed="formula:text n_obs:int rmse mae r_squared",
+            example="lm_cv(['units ~ price', 'units ~ price + channel'], sales, folds := store)",
+            recipe="calls.recipes.validation.cross_validate",
+            takes_list=True,
         ),
         Function(
             "lm_residuals",
