@@ -199,34 +199,6 @@ class LinearModel:
         entries = fitted.input_rows("lm_model_matrix", data, prefix=fitted.prefix())
         return wide_matrix(fitted.con, entries, fitted.fit, fitted.models.keys)
 
-    def plot(self, *, group: Any = None, label: str | None = None, extremes: int = 3, data: Any = None) -> "Figure":
-        """R's four diagnostic plots, of the fitted rows or of `data`.
-
-        A grouped fit needs `group`: a key's value, or a tuple or dict for several keys or a NULL one. The
-        `extremes` most extreme rows of each panel are named by the column `label`, or by their place in the input.
-        """
-        from .plot import plot_diagnostics
-
-        return plot_diagnostics(self._fitted, group, label, extremes, data)
-
-    def plot_coefficients(self, terms: Names = None, *, level: float = 0.95, se: str | None = None) -> "Figure":
-        """Estimates and intervals, by default of all but the intercept. A grouped fit has a panel for each term.
-
-        Without `terms`, a model with i() and up to 12 groups is drawn as an event study of each such term.
-        """
-        from .plot import plot_coefficients
-
-        return plot_coefficients(self._fitted, terms, level, se)
-
-    def plot_interaction(
-        self, factor: str, by: str, *, group: Any = None, at: Mapping[str, Any] | None = None,
-        level: float = 0.95, se: str | None = None,
-    ) -> "Figure":  # fmt: skip
-        """`means` across the levels of `factor`, with a line for each level of `by`. `group` is as in `plot`."""
-        from .plot import plot_interaction
-
-        return plot_interaction(self._fitted, factor, by, group, at, level, se)
-
     def models(self, *, prefix: str = "") -> Relation:
         """`lm_fit`: the keys, and each model as a BLOB."""
         self._require_classical("A stored model", "Store coefficients() and vcov(), or fit it without se and cluster.")
@@ -253,6 +225,67 @@ class LinearModel:
         part = Fitted.of(fitted.request_for_rows("update"), data, fitted.con, may_be_empty=True)
         self._fitted = self.merge(LinearModel(part))._fitted
         return self
+
+    def plot(self, *, group: Any = None, label: str | None = None, extremes: int = 3, data: Any = None) -> "Figure":
+        """R's four diagnostic plots, of the fitted rows or of `data`.
+
+        A grouped fit needs `group`: a key's value, or a tuple or dict for several keys or a NULL one. The
+        `extremes` most extreme rows of each panel are named by the column `label`, or by their place in the input.
+        """
+        from .plot import plot_diagnostics
+
+        return plot_diagnostics(self._fitted, group, label, extremes, data)
+
+    def plot_coefficients(self, terms: Names = None, *, level: float = 0.95, se: str | None = None) -> "Figure":
+        """Estimates and intervals, by default of all but the intercept. A grouped fit has a panel for each term.
+
+        Without `terms`, a model with i() and up to 12 groups is drawn as an event study of each such term.
+        """
+        from .plot import plot_coefficients
+
+        return plot_coefficients(self._fitted, terms, level, se)
+
+    def plot_interaction(
+        self, factor: str, by: str, *, group: Any = None, at: Mapping[str, Any] | None = None,
+        level: float = 0.95, se: str | None = None,
+    ) -> "Figure":  # fmt: skip
+        """`means` across the levels of `factor`, with a line for each level of `by`. `group` is as in `plot`."""
+        from .plot import plot_means
+
+        return plot_means(self._fitted, factor, by, group, at, level, se)
+
+    def plot_means(
+        self, factor: str, *, group: Any = None, at: Mapping[str, Any] | None = None, level: float = 0.95,
+        se: str | None = None,
+    ) -> "Figure":  # fmt: skip
+        """`means` of one factor, with their intervals."""
+        from .plot import plot_means
+
+        return plot_means(self._fitted, factor, None, group, at, level, se)
+
+    def plot_fit(
+        self, x: str, by: str | None = None, *, group: Any = None, level: float = 0.95, se: str | None = None,
+        data: Any = None,
+    ) -> "Figure":  # fmt: skip
+        """The data along the column `x`, with the fitted curve and its band for each level of `by`.
+
+        Other predictors are held at their median or commonest level. `by` may be a grouped fit's only key.
+        """
+        from .plot import plot_fit
+
+        return plot_fit(self._fitted, x, by, group, level, se, data)
+
+    def plot_residuals(self, against: str, *, group: Any = None, data: Any = None) -> "Figure":
+        """Residuals against any column. For a number or a time, also their autocorrelation in its order."""
+        from .plot import plot_residuals
+
+        return plot_residuals(self._fitted, against, group, data)
+
+    def plot_added(self, terms: Names = None, *, group: Any = None, data: Any = None) -> "Figure":
+        """Added-variable plots of these coefficients, by default of all but the intercept."""
+        from .plot import plot_added
+
+        return plot_added(self._fitted, terms, group, data)
 
     def _require_classical(self, purpose: str, advice: str) -> None:
         if self._fitted.se != "classical":

@@ -5,8 +5,11 @@ try:
 except ImportError as error:
     raise ImportError("Plots need matplotlib. Install it with: pip install matplotlib") from error
 
+from .added import plot_added
 from .coefficients import plot_coefficients
+from .curve import plot_fit
 from .diagnostics import plot_diagnostics
-from .interaction import plot_interaction
+from .means import plot_means
+from .residuals import plot_residuals
 
-__all__ = ["plot_coefficients", "plot_diagnostics", "plot_interaction"]
+__all__ = ["plot_added", "plot_coefficients", "plot_diagnostics", "plot_fit", "plot_means", "plot_residuals"]

@@ -7,28 +7,37 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...binding.quoting import literal
-from ...errors import LmError, nearest, shorten
 from ..data import Relation
 from ..fitted import Fitted
 from .events import draw_study, find_studies
-from .style import GUIDE, INK, new_figure, plain
-from .tables import key_text, numbers, renamed
+from .functions import LINEAR, Functions
+from .style import ACCENT, GUIDE, INK, new_figure, plain
+from .tables import chosen_terms, key_text, numbers, renamed
 from .thinning import at_ranks
 
 _MOST_NAMED = 40
 _MOST_DRAWN = 300
+_EXTREMES = 3  # groups named at each end of the ranks
 _MOST_PANELS = 12
 _MOST_TERMS = 100
 _INTERVAL = "estimate, conf_low, conf_high"
 
 
-def plot_coefficients(model: Fitted, terms: str | Sequence[str] | None, level: float, se: str | None) -> Figure:
+def plot_coefficients(
+    model: Fitted, terms: str | Sequence[str] | None, level: float, se: str | None, functions: Functions = LINEAR
+) -> Figure:
     prefix = model.prefix()
-    table = renamed(model.table("lm", level=level, se=se, prefix=prefix), prefix).filter("term IS NOT NULL")
+    table = renamed(model.table(functions.coefficients, level=level, se=se, prefix=prefix), prefix).filter(
+        "term IS NOT NULL"
+    )
     caption = f"Estimate and {100 * level:g}% interval"
-    if terms is None and model.n_groups <= _MOST_PANELS and (figure := _event_studies(model, level, se, caption)):
+    if (
+        terms is None
+        and model.n_groups <= _MOST_PANELS
+        and (figure := _event_studies(model, functions, level, se, caption))
+    ):
         return figure
-    names = _chosen_terms(table, terms, _MOST_PANELS if model.group_by else _MOST_TERMS)
+    names = chosen_terms(table, terms, _MOST_PANELS if model.group_by else _MOST_TERMS)
     if not model.group_by:
         figure, (axes,) = new_figure(model.formula, (7, 1.4 + 0.3 * len(names)))
         _named(axes, table.filter(f"term IN ({', '.join(map(literal, names))})"), "term")
@@ -45,11 +54,11 @@ def plot_coefficients(model: Fitted, terms: str | Sequence[str] | None, level: f
         if is_named:
             _named(axes, rows, key_text(len(model.group_by)))
         else:
-            _ranked(axes, rows.filter("estimate IS NOT NULL"))
+            _ranked(axes, rows.filter("estimate IS NOT NULL"), key_text(len(model.group_by)))
     return figure
 
 
-def _event_studies(model: Fitted, level: float, se: str | None, caption: str) -> Figure | None:
+def _event_studies(model: Fitted, functions: Functions, level: float, se: str | None, caption: str) -> Figure | None:
     """A panel for each i() term of each group, if there are any."""
     groups = map(model.at, range(model.n_groups))
     studies = [(group, study) for group in groups for study in find_studies(group)]
@@ -60,7 +69,7 @@ def _event_studies(model: Fitted, level: float, se: str | None, caption: str) ->
     figure, panels = new_figure(model.formula, size, len(studies), columns)
     prefix = model.prefix()
     for axes, (group, study) in zip(panels, studies, strict=True):
-        table = renamed(group.table("lm", level=level, se=se, prefix=prefix), prefix)
+        table = renamed(group.table(functions.coefficients, level=level, se=se, prefix=prefix), prefix)
         draw_study(axes, study, table, caption)
         if model.group_by:
             [(key,)] = table.project(key_text(len(model.group_by))).limit(1).fetchall()
@@ -68,22 +77,6 @@ def _event_studies(model: Fitted, level: float, se: str | None, caption: str) ->
         elif len(studies) > 1:
             axes.set_title(plain(study.title, 60), fontsize="medium")
     return figure
-
-
-def _chosen_terms(table: Relation, terms: str | Sequence[str] | None, most: int) -> list[str]:
-    in_order = table.project("term, row_number() OVER () AS place").aggregate("term, min(place) AS first")
-    known = [name for name, _ in in_order.order("first ASC").fetchall()]
-    if terms is None:
-        terms = [name for name in known if name != "(Intercept)"] or known
-    names = [terms] if isinstance(terms, str) else list(terms)
-    for name in names:
-        if name not in known:
-            raise LmError(f"There is no coefficient named {shorten(name)}. {nearest(name, known, 'coefficients')}")
-    if not names:
-        raise LmError("There are no coefficients to plot.")
-    if len(names) > most:
-        raise LmError(f"{len(names):,} coefficients do not fit in one figure. Choose up to {most} with terms=.")
-    return names
 
 
 def _named(axes: Axes, rows: Relation, name: str) -> None:
@@ -97,7 +90,7 @@ def _named(axes: Axes, rows: Relation, name: str) -> None:
     axes.axvline(0, color=GUIDE, linestyle=":", linewidth=1)
 
 
-def _ranked(axes: Axes, rows: Relation) -> None:
+def _ranked(axes: Axes, rows: Relation, name: str) -> None:
     """Too many groups to name: evenly spaced ranks of the estimate, from the least to the greatest."""
     count = rows.aggregate("count(*)").fetchall()[0][0]
     ranks = np.rint(np.linspace(1, count, min(count, _MOST_DRAWN))).astype(np.int64)
@@ -106,3 +99,25 @@ def _ranked(axes: Axes, rows: Relation) -> None:
     axes.plot(estimate, places, ".", color=INK, markersize=3)
     axes.set_ylabel(f"Rank among {count:,} groups" + f" ({len(places)} shown)" * (len(places) < count))
     axes.axvline(0, color=GUIDE, linestyle=":", linewidth=1)
+    _name_extremes(axes, rows, name, count)
+
+
+def _name_extremes(axes: Axes, rows: Relation, name: str, count: int) -> None:
+    """The ranks rise from left to right, which leaves the other two corners free for the names."""
+    named = rows.project(f"{name} AS name, estimate")
+    for is_top in (False, True):
+        found = named.order(f"estimate {'DESC' if is_top else 'ASC'}, name ASC").limit(min(_EXTREMES, count // 2))
+        for i, (key, estimate) in enumerate(found.fetchall()):
+            rank = count - i if is_top else 1 + i
+            axes.plot(estimate, rank, ".", color=ACCENT, markersize=5)
+            axes.annotate(
+                plain(key, 24),
+                (estimate, rank),
+                (0.03, 0.96 - 0.06 * i) if is_top else (0.97, 0.04 + 0.06 * i),
+                textcoords="axes fraction",
+                ha="left" if is_top else "right",
+                va="center",
+                fontsize="x-small",
+                bbox={"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.5},
+                arrowprops={"arrowstyle": "-", "color": ACCENT, "linewidth": 0.4},
+            )

@@ -9,10 +9,11 @@ import numpy as np
 from duckdb import ColumnExpression, ConstantExpression, Expression
 
 from ...binding.quoting import identifier
-from ...errors import LmError, listing, shorten
+from ...errors import LmError, listing, nearest, shorten
 from ...kernels.simd import Array
 from ..data import Relation
 from ..fitted import Fitted
+from .functions import Functions
 
 
 def renamed(table: Relation, prefix: str) -> Relation:
@@ -23,6 +24,22 @@ def renamed(table: Relation, prefix: str) -> Relation:
             for i, name in enumerate(table.columns)
         )
     )
+
+
+def chosen_terms(table: Relation, terms: str | Sequence[str] | None, most: int) -> list[str]:
+    in_order = table.project("term, row_number() OVER () AS place").aggregate("term, min(place) AS first")
+    known = [name for name, _ in in_order.order("first ASC").fetchall()]
+    if terms is None:
+        terms = [name for name in known if name != "(Intercept)"] or known
+    names = [terms] if isinstance(terms, str) else list(terms)
+    for name in names:
+        if name not in known:
+            raise LmError(f"There is no coefficient named {shorten(name)}. {nearest(name, known, 'coefficients')}")
+    if not names:
+        raise LmError("There are no coefficients to plot.")
+    if len(names) > most:
+        raise LmError(f"{len(names):,} coefficients do not fit in one figure. Choose up to {most} with terms=.")
+    return names
 
 
 def key_text(count: int) -> str:
@@ -44,10 +61,10 @@ class Group:
     conditions: list[Expression]
 
     @staticmethod
-    def of(model: Fitted, group: Any) -> "Group":
+    def of(model: Fitted, group: Any, functions: Functions) -> "Group":
         keys = model.group_by
         prefix = model.prefix()
-        summary = renamed(model.table("lm_summary", prefix=prefix), prefix)
+        summary = renamed(model.table(functions.summary, prefix=prefix), prefix)
         values = _values(keys, group)
         if keys and group is None:
             raise LmError(f"This fit has a model for each group. Say which to plot with group=. {_some(summary, keys)}")

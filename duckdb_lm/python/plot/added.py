@@ -1,0 +1,68 @@
+"""Added-variable plots: the response against one column of the model matrix, each less its fit on the others."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from ...binding.quoting import literal
+from ...errors import LmError, shorten
+from ..data import Relation
+from ..fitted import Fitted
+from .functions import LINEAR, Functions
+from .rows import Rows
+from .scatter import draw_cloud
+from .style import ACCENT, new_figure, plain
+from .tables import Group, chosen_terms, renamed
+from .thinning import cloud
+
+_MOST_PANELS = 12
+
+
+def plot_added(
+    model: Fitted, terms: str | Sequence[str] | None, group: Any, data: Any, functions: Functions = LINEAR
+) -> Figure:
+    spec = model.fit.parts[0].spec
+    if spec.instrumented:
+        raise LmError("A model with instruments has no added-variable plots, which show least squares.")
+    if spec.absorbed_variables:
+        raise LmError("Added-variable plots need a column for every level. Write + factor(f) in place of | f.")
+    model = replace(model, se="classical")
+    chosen = Group.of(model, group, functions)
+    prefix = model.prefix()
+    coefficients = chosen.rows(renamed(model.table(functions.coefficients, prefix=prefix), prefix))
+    estimable = coefficients.filter("estimate IS NOT NULL")
+    names = chosen_terms(estimable if terms is None else coefficients, terms, _MOST_PANELS)
+    slopes = dict(estimable.project("term, estimate").fetchall())
+    covariances = chosen.rows(renamed(model.table(functions.vcov, prefix=prefix), prefix))
+    entries = chosen.rows(renamed(model.input_rows(functions.model_matrix, data, prefix=prefix), prefix))
+    residuals = Rows.of(model, functions, chosen, [], data).numbered.project("input_row, residual")
+
+    clouds = []
+    for name in names:
+        if name not in slopes:
+            raise LmError(f"{shorten(name)} is aliased: the other columns leave nothing of it to plot.")
+        pairs = _less_the_others(entries, covariances, name).join(residuals, "input_row")
+        clouds.append(cloud(pairs, "x", f"residual + '{slopes[name]!r}'::DOUBLE * x"))
+
+    columns = min(len(names), 3)
+    size = (max(6, 3.8 * columns), 0.4 + 3.4 * -(-len(names) // columns))
+    figure, panels = new_figure(chosen.title, size, len(names), columns)
+    response = spec.models[0].response
+    assert response is not None
+    for axes, name, points in zip(panels, names, clouds, strict=True):
+        draw_cloud(axes, points)
+        axes.axline((0, 0), slope=slopes[name], color=ACCENT, linewidth=1.2)
+        axes.set_title(f"Slope {slopes[name]:.4g}", fontsize="medium")
+        axes.set(xlabel=f"{plain(name, 30)} | others", ylabel=f"{plain(spec.variables[response].label, 30)} | others")
+    return figure
+
+
+def _less_the_others(entries: Relation, covariances: Relation, name: str) -> Relation:
+    """Column j's residual on the others is X V[:, j] / V[j, j], for the classical covariance V. Nothing is refitted."""
+    column = dict(covariances.filter(f"term_1 = {literal(name)}").project("term_2, covariance").fetchall())
+    if not column.get(name):
+        raise LmError("The fit is exact, so it has no added-variable plots.")
+    cases = " ".join(f"WHEN {literal(term)} THEN '{value / column[name]!r}'::DOUBLE" for term, value in column.items())
+    return entries.aggregate(f"row_number AS input_row, sum(value * CASE term {cases} END) AS x", "row_number")

@@ -1,0 +1,16 @@
+"""The table functions that plots take their numbers from. Another kind of model passes its own."""
+
+from typing import NamedTuple
+
+
+class Functions(NamedTuple):
+    coefficients: str = "lm"
+    summary: str = "lm_summary"
+    residuals: str = "lm_residuals"
+    predict: str = "lm_predict"
+    means: str = "lm_means"
+    vcov: str = "lm_vcov"
+    model_matrix: str = "lm_model_matrix"
+
+
+LINEAR = Functions()

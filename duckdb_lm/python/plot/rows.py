@@ -1,0 +1,83 @@
+"""One group's fitted rows, with their residuals and some of the data's columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from ...state.spec import Factor, Spec
+from ..data import Relation
+from ..fitted import Fitted
+from .functions import Functions
+from .tables import Group, renamed
+
+_NUMBERS = {"float", "double", "decimal"} | {
+    sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint", "hugeint")
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    sql: str  # its name in the renamed table
+    type: str
+
+    @property
+    def is_time(self) -> bool:
+        return self.type.startswith(("date", "timestamp"))
+
+    @property
+    def is_continuous(self) -> bool:
+        return self.is_time or self.type in _NUMBERS
+
+    @property
+    def position(self) -> str:
+        """SQL for its place on an axis. matplotlib counts time in days from 1970."""
+        return f"epoch({self.sql}) / 86400" if self.is_time else f"{self.sql}::DOUBLE"
+
+    def format_axis(self, axes: Axes) -> None:
+        if self.is_time:
+            locator = AutoDateLocator(maxticks=8)
+            axes.xaxis.set_major_locator(locator)
+            axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: Relation
+    numbered: Relation  # with `input_row`, the place in the input, which is slower to read
+    columns: dict[str, Column]  # by name in lower case, the group keys first
+
+    @staticmethod
+    def of(model: Fitted, functions: Functions, group: Group, names: Sequence[str], data: Any) -> "Rows":
+        wanted = list({name.lower(): name for name in (*model.group_by, *names)}.values())
+        prefix = model.prefix(*wanted)
+        found = model.input_rows(functions.residuals, data, wanted, prefix=prefix)
+        columns = {name.lower(): Column(found.columns[i], f"c{i}", found.types[i].id) for i, name in enumerate(wanted)}
+        table = renamed(found, prefix)
+        # Rows are numbered before any is left out. Those with no leverage are incomplete or have weight zero.
+        numbered = table.project("*, row_number() OVER () AS input_row")
+        is_used = "leverage IS NOT NULL" if has_leverage(model) else "residual IS NOT NULL"
+        return Rows(group.rows(table).filter(is_used), group.rows(numbered).filter(is_used), columns)
+
+    def column(self, name: str) -> Column:
+        return self.columns[name.lower()]
+
+
+def has_leverage(model: Fitted) -> bool:
+    return not any(part.spec.several or part.spec.instrumented for part in model.fit.parts)
+
+
+def predictors(spec: Spec) -> list[int]:
+    """The variables that a prediction needs, which leaves out the response and any instruments."""
+    model = spec.models[0]
+    in_terms = (i for term in model.terms for i in term.variables)
+    return sorted({*in_terms, *model.offsets, *spec.absorbed_variables}) if spec.reads else []
+
+
+def factor_columns(spec: Spec) -> list[str]:
+    """The columns whose values are the levels of a factor."""
+    factors = [spec.reads[i] for i in predictors(spec) if isinstance(spec.variables[i], Factor)]
+    return [] if spec.is_windowed else list(dict.fromkeys(each.keys[0] for each in factors if each.is_plain))
