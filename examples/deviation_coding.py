@@ -25,7 +25,9 @@ one_way = con.sql("""
     ORDER BY term
 """)
 one_way.project("term, COLUMNS('estimate|from_means').round(4)").show()
-con.sql("FROM lm_anova('conformity ~ fcategory', moore)").project("term, df, f_value.round(2) AS f_value, printf('%.3g', p_value) AS p_value").show()
+con.sql("FROM lm_anova('conformity ~ fcategory', moore)").project(
+    "term, df, f_value.round(2) AS f_value, printf('%.3g', p_value) AS p_value"
+).show()
 
 # Two ways. Main effects are the margins' distances from the grand mean, and an interaction is what they
 # leave of a cell's mean. Every average is over cells, not rows, so unequal counts do not matter.

@@ -24,10 +24,14 @@ cubic.plot_fit("speed").savefig("stopping.png")
 # coefficients apart, so the last is NULL.
 redundant = duckdb_lm.lm("weight ~ group", plants, contrasts="none", con=con)
 redundant.model_matrix().filter("row_number IN (1, 11, 21)").show()
-redundant.coefficients().project("term, COLUMNS('estimate|std_error').round(4), printf('%.3g', p_value) AS p_value").show()
+redundant.coefficients().project(
+    "term, COLUMNS('estimate|std_error').round(4), printf('%.3g', p_value) AS p_value"
+).show()
 
 # The default leaves out the first group's column. The intercept is then the control's mean, and the
 # others are differences from it. The fitted values are the same either way.
 treatment = duckdb_lm.lm("weight ~ group", plants, con=con)
 treatment.model_matrix().filter("row_number IN (1, 11, 21)").show()
-treatment.coefficients().project("term, COLUMNS('estimate|std_error').round(4), printf('%.3g', p_value) AS p_value").show()
+treatment.coefficients().project(
+    "term, COLUMNS('estimate|std_error').round(4), printf('%.3g', p_value) AS p_value"
+).show()

@@ -15,7 +15,7 @@ from ...state.spec import Factor
 from ..data import Relation
 from ..fitted import Fitted
 from .functions import LINEAR, Functions
-from .rows import Column, Rows, predictors
+from .rows import Column, Rows, columns_read, is_window, predictors
 from .scatter import draw_cloud
 from .style import ACCENT, new_figure, plain
 from .tables import Group, numbers, renamed
@@ -33,11 +33,11 @@ def plot_fit(
     is_by_group = by is not None and group is None and [by.lower()] == [key.lower() for key in model.group_by]
     chosen = Group(model.formula, 0, []) if is_by_group else Group.of(model, group, functions)
     spec = model.fit.parts[0].spec
-    if spec.is_windowed:
+    read = list(dict.fromkeys(key for i in predictors(spec) for key in columns_read(spec, i)))
+    if any(map(is_window, read)):
         raise LmError(
             "A window function has no value along a curve. Compute it as a column in the data's query, and fit that."
         )
-    read = list(dict.fromkeys(key for i in predictors(spec) for key in spec.reads[i].keys))
     rows = Rows.of(model, functions, chosen, [*read, x, *filter(None, [by])], data)
     across = rows.column(x)
     lines = rows.column(by) if by else None

@@ -77,7 +77,17 @@ def predictors(spec: Spec) -> list[int]:
     return sorted({*in_terms, *model.offsets, *spec.absorbed_variables}) if spec.reads else []
 
 
+def columns_read(spec: Spec, variable: int) -> tuple[str, ...]:
+    """With any windows. A number cast from text has its own key before its column's."""
+    keys, is_plain = spec.reads[variable]
+    return keys[1:] if is_plain and len(keys) > 1 else keys
+
+
+def is_window(key: str) -> bool:
+    return " over (" in key
+
+
 def factor_columns(spec: Spec) -> list[str]:
     """The columns whose values are the levels of a factor."""
     factors = [spec.reads[i] for i in predictors(spec) if isinstance(spec.variables[i], Factor)]
-    return [] if spec.is_windowed else list(dict.fromkeys(each.keys[0] for each in factors if each.is_plain))
+    return list(dict.fromkeys(each.keys[0] for each in factors if each.is_plain and not is_window(each.keys[0])))
