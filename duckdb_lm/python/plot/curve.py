@@ -62,18 +62,18 @@ def plot_fit(
         curves.append((name, cloud(part, across.position, _OBSERVED), curve))
 
     figure, (axes,) = new_figure(chosen.title, (6.5, 4.2))
-    for i, (name, points, (places, mean, low, high)) in enumerate(curves):
+    for i, (_, points, (places, mean, low, high)) in enumerate(curves):
         colour = f"C{i}" if lines else ACCENT
         draw_cloud(axes, points, colour if lines else None)
         axes.fill_between(places, low, high, color=colour, alpha=0.2, linewidth=0, zorder=2)
-        axes.plot(places, mean, color=colour, linewidth=1.6, label=plain(name), zorder=3)
+        axes.plot(places, mean, color=colour, linewidth=1.6, zorder=3)
     response = spec.models[0].response
     assert response is not None
     axes.set(xlabel=plain(across.name), ylabel=plain(spec.variables[response].label))
     across.format_axis(axes)
     _caption(axes, level, [(column, typical[column]) for column in held if column.name not in model.group_by])
     if lines:
-        names = [line.get_label() for line in axes.lines]
+        names = [plain(name) for name, _, _ in curves]
         figure.legend(axes.lines, names, title=plain(lines.name), frameon=False, loc="outside right center")
     return figure
 
