@@ -12,7 +12,8 @@ from ..formula.tokens import Span, lower_ascii, named, tokenize
 from ..formula.variables import Variable, plain
 from ..model.contrasts import contrast_name
 from ..state.learnt.table import TRANSFORMS
-from ..state.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Reads, Spec, Term, answers_to, with_contrasts
+from ..state.spec import FLOAT_ROUNDING, Contrast, Factor, Model, Numeric, Reads, Spec, Term, answers_to, with_contrasts
+from .categories import categorised
 from .combinations import combine
 from .covariates import Predictor, find_covariates
 from .expressions import translate
@@ -34,7 +35,7 @@ class Request:
     time: str | None = None  # the order_by of HAC errors. Unlike a window's, it drops the rows where it is NULL
     lags: int | None = None
     order_by: str | None = None
-    contrasts: tuple[tuple[str | None, str], ...] = ()  # by factor, or with None for every factor
+    contrasts: tuple[tuple[str | None, Contrast], ...] = ()  # by factor, or with None for every factor
     needs_response: bool = True
     keeps_covariates: bool = False  # for marginal means
     is_applied: bool = False  # to other rows than the fit's own, which then learn nothing
@@ -191,9 +192,14 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     variables: list[Numeric | Factor] = []
     numbers: dict[int, str] = {}
     levels: dict[int, Key] = {}
+    factor_sql = [each.sql for each in expressions]
     for i, (((role, _), variable), (bound, sql_type, collation)) in enumerate(
         zip(draft.variables.items(), typed, strict=False)
     ):
+        if variable.categories:
+            factor_sql[i], sql_type = categorised(variable, bound.sql, sql_type)
+            bound = replace(bound, sql=factor_sql[i])
+            collation = "0000"
         is_factor = variable.is_factor or (
             base(sql_type) in FACTORS and not variable.transform and not variable.is_offset
         )
@@ -243,7 +249,7 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     first = draft.formulas[0] if draft.formulas else None
     absorbed = [tuple(place["absorbed", each.key] for each in factor) for factor in (first.absorbed if first else ())]
     if len(absorbed) == 1 and len(absorbed[0]) > 1:
-        combine(absorbed[0], [each.sql for each in expressions], variables, levels, numbers)
+        combine(absorbed[0], factor_sql, variables, levels, numbers)
     models = tuple(_model(formula, formula.terms, place, with_contrasts(variables)) for formula in draft.formulas)
     instrumented = first.instrumented if first and not draft.is_new else 0
     if first and instrumented:
@@ -310,11 +316,11 @@ def _number(variable: Variable, role: str, bound: _Expression, sql_type: str) ->
     raise variable.expression.error(problem)
 
 
-def chosen_contrast(contrasts: Sequence[tuple[str | None, str]], factor: Factor, default: str) -> str:
+def chosen_contrast(contrasts: Sequence[tuple[str | None, Contrast]], factor: Factor, default: Contrast) -> Contrast:
     return next((choice for name, choice in contrasts if name is None or answers_to(factor, name)), default)
 
 
-def check_contrasts(contrasts: Sequence[tuple[str | None, str]], variables: Sequence[Numeric | Factor]) -> None:
+def check_contrasts(contrasts: Sequence[tuple[str | None, Contrast]], variables: Sequence[Numeric | Factor]) -> None:
     factors = [variable for variable in variables if isinstance(variable, Factor)]
     for name, _ in contrasts:
         found = [factor for factor in factors if name is not None and answers_to(factor, name)]
@@ -332,7 +338,9 @@ def _factor(variable: Variable, key: Key, request: Request) -> Factor:
         variable.label, variable.key, key.type, "", variable.reference, variable.expression.key, is_implicit, is_column
     )
     contrast = chosen_contrast(request.contrasts, factor, "poly" if variable.is_ordered else "treatment")
-    return replace(factor, contrast=contrast_name(variable.contrast or contrast), indicators=variable.indicators)
+    if variable.contrast:
+        contrast = contrast_name(variable.contrast)
+    return replace(factor, contrast=contrast, indicators=variable.indicators)
 
 
 def _check_instruments(spec: Spec) -> None:

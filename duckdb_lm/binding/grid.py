@@ -11,6 +11,7 @@ from ..formula.tokens import lower_ascii, tokenize
 from ..formula.variables import Variable
 from ..state.spec import Covariate, Factor, Numeric, Spec
 from .builtins import builtins, type_of
+from .categories import categorised
 from .covariates import held_type
 from .expressions import translate
 from .quoting import identifier
@@ -117,6 +118,7 @@ def _add(found: _Found, variable: Variable, translation: Translation, schema: Sc
         sql, sql_type = _with_fractional_dates(sql, sql_type, columns, variable)
     if sql_type is None:
         return
+    sql, sql_type = categorised(variable, sql, sql_type)
     place = len(found.variables)
     if variable.is_factor or (base(sql_type) in FACTORS and not variable.transform and not variable.is_offset):
         found.levels[place] = key = as_key(sql, sql_type, is_factor=True)

@@ -94,15 +94,14 @@ OF_ANYTHING: dict[str, Callable[..., str]] = {
 NAMED_ARGUMENTS = {"log": ("base",), Scale.function: Scale.arguments[1:]}
 AGGREGATES = ("sd", "var", "iqr")
 
-_SPLINE = "For a curve use poly(x, 3), and for a line that bends at 10, x + pmax(x - 10, 0)."
+_SPLINE = "For a curve use ns(x, df = 4), and for a line that bends at 10, x + pmax(x - 10, 0)."
 _ALONE = "It must stand alone as a predictor, not inside an expression or as the response."
 ADVICE = {
-    **dict.fromkeys(("factor", "as.factor", "ordered", "as.ordered", "relevel", "offset"), _ALONE),
-    **dict.fromkeys(("ns", "bs", "s"), _SPLINE),
+    **dict.fromkeys(("factor", "as.factor", "ordered", "as.ordered", "relevel", "offset", "cut"), _ALONE),
+    "s": _SPLINE,
     **{name: _ALONE for name, transform in TRANSFORMS.items() if not transform.is_rescaling},
     "as.integer": "Write trunc(x) for a number, and as.numeric(x) for a condition or a date.",
     "as.date": "Write x::DATE.",
-    "cut": "Write factor(ceil(x / 10)), or I(CASE WHEN x <= 10 THEN 'low' WHEN x > 10 THEN 'high' END).",
     "cumsum": f"Write sum(x) OVER (PARTITION BY unit ORDER BY time ROWS UNBOUNDED PRECEDING). {PANEL_ADVICE}",
     "diff": f"Write I(x - {LAG_EXAMPLE}). {PANEL_ADVICE}",
     "interaction": "Write factor(a) * factor(b), or as one factor I(a || ':' || b).",

@@ -11,7 +11,8 @@ from ..catalog.arguments import ARGUMENTS, Argument
 from ..catalog.functions import Function
 from ..errors import LmError, shorten
 from ..inference.at import Setting
-from ..model.contrasts import contrast_name
+from ..model.contrasts import contrast_name, read_contrast
+from ..state.spec import Contrast
 
 _DEFAULTS = {name: argument.default for name, argument in ARGUMENTS.items()}
 _ROMAN = {"I": 1, "II": 2, "III": 3}
@@ -118,9 +119,9 @@ def _clusters(value: Any, argument: Argument) -> tuple[str, ...]:
     return names
 
 
-def _contrasts(value: Any, _: Argument) -> tuple[tuple[str | None, str], ...]:
+def _contrasts(value: Any, _: Argument) -> tuple[tuple[str | None, Contrast], ...]:
     if isinstance(value, Mapping):
-        return tuple((str(name), contrast_name(choice)) for name, choice in value.items())
+        return tuple((str(name), read_contrast(choice)) for name, choice in value.items())
     return ((None, contrast_name(value)),)
 
 

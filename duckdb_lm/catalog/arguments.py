@@ -31,7 +31,8 @@ ARGUMENTS = {
         Argument("weights", "Precision weights: a column, or an expression as a string.", "expression"),
         Argument(
             "contrasts",
-            "`'treatment'`, `'sum'`, `'helmert'`, `'poly'`, `'sas'` or `'none'`; or by factor, `{channel: 'sum'}`.",
+            "`'treatment'`, `'sum'`, `'helmert'`, `'poly'`, `'sas'` or `'none'`; or by factor, `{channel: 'sum'}`, "
+            "where a list of lists is a coding matrix with a row for each level.",
             "contrasts",
             (),
         ),

@@ -136,7 +136,7 @@ def _terms(reader: "_Reader", side: Span, response: Variable | None) -> tuple[tu
     ]
     widths = [variable.transform.width if variable.transform else 1 for variable in variables]
     if sum(prod(widths[i] for i in term) for term in terms) > MOST_COLUMNS:
-        raise LmError(f"The model would have more than {MOST_COLUMNS:,} columns. Lower the degrees of poly().")
+        raise LmError(f"The model would have more than {MOST_COLUMNS:,} columns. Lower the degrees of poly(), or df.")
     return tuple(terms)
 
 
@@ -367,7 +367,7 @@ class _Reader:
         if called(span) and span.tokens[0].text == "i":
             check_calls(span[2:-1])
             return sum(self._bit(each) for each in read_indicator_variables(span, self._transforms))
-        check_calls(span)  # before the key, to which i() and I() are the same
+        check_calls(span)
         key = span.key
         if key not in self._numbers:
             return self._bit(read_variable(span, self._transforms))

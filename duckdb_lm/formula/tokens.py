@@ -6,7 +6,7 @@ quotes or a comment ends. So `a.b %in% c($$x$$) /* why */` is: a.b, %in%, c, (, 
 
 import re
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from ..errors import LmError, pointing_at
@@ -99,7 +99,11 @@ class Span:
         """Equal for spans that differ only in spacing, letter case and quotes around names."""
         if (column := self.column) is not None:
             return lower_ascii(column)
-        return " ".join(token.key for token in self.tokens)
+        keys = [token.key for token in self.tokens]
+        for i, (token, following) in enumerate(pairwise(self.tokens)):
+            if token.text == "i" and following.text == "(":  # which is not I()
+                keys[i] = "#i"
+        return " ".join(keys)
 
     def error(self, problem: str, index: int = 0) -> LmError:
         """Points at a token, or just past the last one."""

@@ -21,7 +21,6 @@ class Transform(ABC):
     function: ClassVar[str]  # as a formula spells it
     arguments: ClassVar[tuple[str, ...]]  # R's names for them, the variable first
     rolling_advice: ClassVar[str]  # what to write where nothing can be learnt
-    passes: ClassVar[int | None] = 1  # how many times `learn` yields, or None if that depends on the values
     is_rescaling: ClassVar[bool] = False  # whether it only changes the units, and so may be a response
 
     @classmethod
@@ -43,6 +42,11 @@ class Transform(ABC):
     @abstractmethod
     def record_size(self) -> int: ...
 
+    @property
+    def passes(self) -> int | None:
+        """How many times `learn` yields, or None if that depends on the values."""
+        return 1
+
     @abstractmethod
     def learn(self) -> Learning: ...
 
@@ -53,6 +57,10 @@ class Transform(ABC):
     @abstractmethod
     def apply(self, x: Array, records: Array | None) -> list[Array]:
         """The columns. There is one record, or one for each value."""
+
+    @abstractmethod
+    def sql(self, x: str, record: Array | None) -> list[str]:
+        """The columns for one record, as portable arithmetic and CASE over the SQL of a double."""
 
     def names(self) -> list[str]:
         """What follows the term's label in each column's name."""
@@ -81,3 +89,10 @@ class Transform(ABC):
 
 
 Transforms = Mapping[str, type[Transform]]  # by function
+
+
+def double_sql(value: float) -> str:
+    """With an exponent, since SQL reads other numbers as decimals."""
+    text = repr(float(value))
+    text += "" if "e" in text else "e0"
+    return f"({text})" if text.startswith("-") else text

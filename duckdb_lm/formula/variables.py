@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from .arguments import match_arguments
+from .categories import Categories, read_cut, read_listed
 from .indicators import Indicators, read_indicators
 from .tokens import Span
 from .transform import Transform, Transforms
@@ -20,6 +21,7 @@ class Variable:
     reference: str | int | None = None  # a level, or as in R its position from 1
     transform: Transform | None = None
     indicators: Indicators | None = None  # inside i()
+    categories: Categories | None = None  # which the expression's values are sorted into
 
 
 def plain(span: Span) -> Variable:
@@ -57,12 +59,20 @@ def called(span: Span) -> str | None:
 
 def _unwrap(variable: Variable, transforms: Transforms) -> Variable:
     span = variable.expression
+    if variable.categories and called(span) in ("factor", "ordered", "cut", "relevel"):
+        raise span.error("The call around this one lists the levels already. Give them in one call.")
     match called(span):
         case "offset" if not variable.is_factor:
             return replace(variable, expression=match_arguments(span, "x")["x"], is_offset=True)
         case "factor" | "as.factor" | "ordered" | "as.ordered" as name:
             is_ordered = variable.is_ordered or name.endswith("ordered")
-            variable = replace(variable, expression=match_arguments(span, "x")["x"], is_ordered=is_ordered)
+            given = match_arguments(span, "x", *(() if name.startswith("as.") else ("levels", "labels")))
+            categories = variable.categories or read_listed(given)
+            variable = replace(variable, expression=given["x"], is_ordered=is_ordered, categories=categories)
+        case "cut":
+            expression, intervals, is_ordered = read_cut(span)
+            is_ordered |= variable.is_ordered
+            variable = replace(variable, expression=expression, is_ordered=is_ordered, categories=intervals)
         case "c":
             given = match_arguments(span, "object", "contr")
             if "contr" in given and len(given["contr"].tokens) > 1:

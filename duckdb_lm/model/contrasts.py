@@ -1,11 +1,12 @@
 """Contrast matrices, as their non-zero entries, and the suffixes that name their columns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import LmError, shorten
 from ..kernels.simd import Array
+from ..state.spec import Contrast
 
 NAMES = ("treatment", "sum", "helmert", "poly", "sas", "none")
 MOST_POLY_LEVELS = 95  # as in R
@@ -32,7 +33,36 @@ def contrast_name(given: object) -> str:
     return name
 
 
-def coding(name: str, levels: int) -> Coding:
+def read_contrast(given: Any) -> Contrast:
+    """A name, or a coding matrix as nested lists or an array."""
+    if not isinstance(given, list | tuple | np.ndarray):
+        return contrast_name(given)
+    try:
+        matrix = np.array(given, np.float64)
+    except (TypeError, ValueError):
+        matrix = np.empty(0)
+    if matrix.ndim != 2 or not matrix.size or not np.isfinite(matrix).all():
+        raise LmError("A coding matrix has a row of numbers for each level, as in [[2, 0], [-1, 1], [-1, -1]].")
+    levels, width = matrix.shape
+    if width != levels - 1:
+        raise LmError(
+            f"A coding matrix has a row for each level and one column fewer, and this one is {levels} by {width}. "
+            "To test only some contrasts, add any others that complete it, or use lm_hypothesis."
+        )
+    lengths = np.abs(matrix).max(axis=0)
+    if not lengths.all() or np.linalg.matrix_rank(np.column_stack([np.ones(levels), matrix / lengths])) < levels:
+        raise LmError("This coding matrix is singular: a column is a combination of the others and a constant.")
+    return tuple(map(tuple, matrix.tolist()))
+
+
+def coding(name: Contrast, levels: int, label: str = "the factor") -> Coding:
+    if not isinstance(name, str):
+        if len(name) != levels:
+            raise LmError(
+                f"contrasts: the coding matrix has {len(name)} rows, but {shorten(label)} has {levels} levels in the "
+                "rows of a model. Give a row for each level. Groups that differ in their levels need separate calls."
+            )
+        return _from_matrix(np.array(name), tuple(map(str, range(1, levels))))
     if levels == 1:
         return _from_matrix(np.ones((1, 1)), ("",))
     if name in ("none", "treatment", "sas"):

@@ -22,7 +22,7 @@ import numpy as np
 from ..errors import LmError
 from ..formula.parser import MOST_COLUMNS
 from ..kernels.simd import Array
-from ..state.spec import CONSTANT, Model, Slot, Spec, Term
+from ..state.spec import CONSTANT, Contrast, Model, Slot, Spec, Term
 from .contrasts import Coding, coding, indicator_coding
 from .rounding import FloatProducts, float_products, roundings
 
@@ -115,7 +115,7 @@ def check_size(spec: Spec, counts: Sequence[int]) -> int:
     return sum(totals)
 
 
-def _contrast(spec: Spec, term: Term, variable: int) -> str:
+def _contrast(spec: Spec, term: Term, variable: int) -> Contrast:
     return "none" if variable in term.dummies else spec.factor(spec.factors.index(variable)).contrast
 
 
@@ -128,7 +128,7 @@ def _coding(spec: Spec, term: Term, variable: int, counts: Sequence[int]) -> Cod
     levels = counts[spec.factors.index(variable)]
     if spec.indicators(term):
         return indicator_coding(_omitted(spec, term, variable), levels)
-    return coding(_contrast(spec, term, variable), levels)
+    return coding(_contrast(spec, term, variable), levels, spec.variables[variable].label)
 
 
 def _widths(spec: Spec, term: Term, counts: Sequence[int]) -> list[int]:

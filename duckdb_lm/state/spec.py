@@ -20,6 +20,8 @@ DOUBLE_ROUNDING = 2.0**-47
 FLOAT_ROUNDING = 2.0**-23
 CONSTANT = -1  # in place of a product
 
+Contrast = str | tuple[tuple[float, ...], ...]  # a name, or a coding matrix with a row for each level
+
 _WORDS = ("integer", "boolean", "real", "date", "timestamp", "enum")
 FAMILIES = (*_WORDS, "text", "sorted")  # and "ranked", which cannot be stored
 
@@ -66,7 +68,7 @@ class Factor:
     label: str = field(compare=False)
     key: str
     type: KeyType
-    contrast: str = "treatment"
+    contrast: Contrast = "treatment"
     reference: str | int | None = None
     argument: str = ""  # the key of what is inside factor()
     is_implicit: bool = False  # a factor by its type alone

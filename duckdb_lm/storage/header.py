@@ -10,7 +10,7 @@ from ..errors import LmError
 from ..formula.coding import with_dummies
 from ..formula.indicators import MOST_REFERENCES, Indicators
 from ..formula.parser import MOST_COLUMNS
-from ..model.contrasts import NAMES
+from ..model.contrasts import NAMES, read_contrast
 from ..model.design import check_size
 from ..state.learnt.table import restored
 from ..state.matching import ANY_SECONDS
@@ -205,7 +205,12 @@ def _variable(kind: str, label: str, key: str, argument: str, *rest: Any) -> Num
     key = key or label
     if kind == "factor":
         family, detail, contrast, reference, is_implicit = rest
-        _require(family in FAMILIES and contrast in NAMES and _are(str, detail) and _are(str | int | None, reference))
+        _require(family in FAMILIES and _are(str, detail) and _are(str | int | None, reference))
+        _require(contrast in NAMES or _are(list, contrast))
+        try:
+            contrast = read_contrast(contrast)
+        except LmError:
+            raise ValueError from None
         return Factor(label, key, KeyType(family, detail), contrast, reference, argument or key, is_implicit is True)
     bits, *how = rest
     _require(kind in _UNITS and bits in _ROUNDINGS)

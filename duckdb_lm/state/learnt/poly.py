@@ -8,7 +8,7 @@ import numpy as np
 
 from ...formula.arguments import match_arguments, read_constant
 from ...formula.tokens import Span
-from ...formula.transform import Learning, Transform
+from ...formula.transform import Learning, Transform, double_sql
 from ...kernels.simd import Array
 from . import recurrence
 
@@ -74,6 +74,26 @@ class Poly(Transform):
                 inverse = np.where(steps[k + 1] > _EXHAUSTED * steps[1], 1 / steps[k + 1], 0.0)
                 columns.append(((x - centres[k]) * columns[-1] - steps[k] * columns[-2]) * inverse)
             return columns[2:]
+
+    def sql(self, x: str, record: Array | None) -> list[str]:
+        """Each polynomial as a product over its roots, since the recurrence written out doubles with each degree."""
+        if record is None:
+            return [f"({' * '.join([f'({x})'] * power)})" for power in range(1, self.degree + 1)]
+        centres, steps = np.split(record[2:], 2)
+        jacobi = np.diag(centres) + np.diag(steps[1:], -1)
+        shifted = f"(({x}) - {double_sql(record[1])})"
+        columns = []
+        for k in range(1, self.degree + 1):
+            if not np.all(steps[1 : k + 1] > _EXHAUSTED * steps[1]):
+                columns.append(f"(0e0 * ({x}))")
+                continue
+            roots = np.linalg.eigvalsh(jacobi[:k, :k])
+            factors = (
+                f"(({shifted} - {double_sql(root)}) / {double_sql(step)})"
+                for root, step in zip(roots, steps[1:], strict=False)
+            )
+            columns.append(f"({' * '.join(factors)} / {double_sql(steps[0])})")
+        return columns
 
     def store(self) -> list[Any]:
         return ["raw" if self.is_raw else "poly", self.degree, True, True]  # the format has scale()'s two places

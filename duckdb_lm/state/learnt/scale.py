@@ -8,7 +8,7 @@ import numpy as np
 
 from ...formula.arguments import match_arguments, read_constant
 from ...formula.tokens import Span
-from ...formula.transform import Learning, Transform
+from ...formula.transform import Learning, Transform, double_sql
 from ...kernels.simd import Array
 from . import recurrence
 
@@ -54,6 +54,10 @@ class Scale(Transform):
         with np.errstate(all="ignore"):
             centre, rest, spread = self._standardisation(records)
             return [((x - centre) - rest) * np.where(spread != 0, 1 / spread, 0.0)]
+
+    def sql(self, x: str, record: Array | None) -> list[str]:
+        centre, rest, spread = (each[0] for each in self._standardisation(None if record is None else record[None]))
+        return [f"(((({x}) - {double_sql(centre)}) - {double_sql(rest)}) * {double_sql(1 / spread if spread else 0)})"]
 
     def store(self) -> list[Any]:
         return ["scale", 1, self.center, self.scale]  # the format has a place for poly()'s degree

@@ -6,10 +6,13 @@ from typing import Any
 from ...formula.transform import Transform
 from .poly import Poly
 from .scale import Scale
+from .splines import BSpline, NaturalSpline
 
 TRANSFORMS: dict[str, type[Transform]] = {
     Poly.function: Poly,
     Scale.function: Scale,
+    BSpline.function: BSpline,
+    NaturalSpline.function: NaturalSpline,
 }
 
 
