@@ -128,7 +128,7 @@ class Spline(Transform):
         out = np.empty((self.width, len(x)))
         skipped = int(not self.has_intercept)
         scratch = np.empty((4, self._inner + 2 * (self.degree + 1)))
-        records = np.require(records, np.float64, "CW")
+        records = np.require(records, np.float64, ["C", "W"])
         evaluate(np.array(x, np.float64), records, self.degree, self.is_natural, skipped, scratch, out)
         return list(out.reshape(self.width, *shape))
 
