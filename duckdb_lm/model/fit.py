@@ -14,7 +14,7 @@ from ..kernels.solve import unpacked
 from ..state.averages import Averages
 from ..state.keys import Groups
 from ..state.memory import check_memory
-from ..state.spec import Factor, Spec
+from ..state.spec import Contrast, Factor, Spec
 from ..state.state import INFINITE, N_DROPPED, N_OBS
 from .absorbing.several import FixedEffects
 from .design import check_size
@@ -146,12 +146,12 @@ def _width_bound(part: Part) -> int:
     )
 
 
-def recoded(spec: Spec, contrast: Callable[[Factor], str]) -> Spec:
+def recoded(spec: Spec, contrast: Callable[[Factor], Contrast]) -> Spec:
     return _with_contrasts(spec, tuple(contrast(v) if isinstance(v, Factor) else "" for v in spec.variables))
 
 
 @lru_cache(maxsize=64)
-def _with_contrasts(spec: Spec, names: tuple[str, ...]) -> Spec:
+def _with_contrasts(spec: Spec, names: tuple[Contrast, ...]) -> Spec:
     pairs = zip(spec.variables, names, strict=True)
     return replace(
         spec, variables=tuple(replace(v, contrast=name) if isinstance(v, Factor) else v for v, name in pairs)

@@ -31,7 +31,7 @@ def lm(
     *,
     group_by: Names = None,
     weights: str | None = None,
-    contrasts: str | Mapping[str, str] | None = None,
+    contrasts: str | Mapping[str, Any] | None = None,
     se: str | None = None,
     cluster: Names = None,
     order_by: str | None = None,

@@ -167,7 +167,8 @@ def _check_constants(spec: Spec, variable: int, kept: Array, records: Array) -> 
     if not spec.learnt[variable].agree(kept, records):
         raise LmError(
             f"These models cannot be merged: {shorten(spec.variables[variable].label)} learnt different constants in "
-            "each. Use poly(x, k, raw = TRUE), or give scale() its center and scale."
+            "each. Use poly(x, k, raw = TRUE), give scale() its center and scale, or give a spline its knots "
+            "and Boundary.knots."
         )
 
 
