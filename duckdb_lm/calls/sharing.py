@@ -8,7 +8,7 @@ from typing import TypeVar
 from ..binding.scan import Column, Scan
 from ..state.rows import Rows
 from ..state.spec import Spec
-from .work import Consumer, Finished, Input, Loop, Passes, Work, advance
+from .work import Consumer, Input, Loop, Work, in_step
 
 T = TypeVar("T")
 
@@ -23,15 +23,7 @@ def shared(inputs: Sequence[Input], works: Sequence[Work[T]]) -> Work[list[T]]:
     rows = Input(inputs[0].source, inputs[0].schema, scan)
     loops = any(isinstance(stage, Loop) for work in works for stage in work.stages)
     stages = (Loop(rows),) if loops else (rows,) * max(len(work.stages) for work in works)
-    return Work(stages, lambda: _in_step([work.begin() for work in works]))
-
-
-def _in_step(works: Sequence[Passes[T]]) -> Passes[list[T]]:
-    steps = list(map(advance, works))
-    while consumers := {k: step for k, step in enumerate(steps) if not isinstance(step, Finished)}:
-        yield _Consumers(consumers)
-        steps = [advance(works[k]) if k in consumers else step for k, step in enumerate(steps)]
-    return [step.result for step in steps if isinstance(step, Finished)]
+    return Work(stages, lambda: in_step([work.begin() for work in works], _Consumers))
 
 
 @dataclass

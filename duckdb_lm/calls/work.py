@@ -112,15 +112,18 @@ def advance(passes: Passes[Any]) -> Consumer | Finished:
         return Finished(stop.value)
 
 
+def in_step(works: Sequence[Passes[T]], combined: Callable[[dict[int, Consumer]], Consumer]) -> Passes[list[T]]:
+    """They share their passes. `combined` makes one consumer of theirs, which it gets by their positions."""
+    steps = list(map(advance, works))
+    while consumers := {k: step for k, step in enumerate(steps) if not isinstance(step, Finished)}:
+        yield combined(consumers)
+        steps = [advance(works[k]) if k in consumers else step for k, step in enumerate(steps)]
+    return [step.result for step in steps if isinstance(step, Finished)]
+
+
 def together(works: Sequence[Passes[T]]) -> Passes[list[T]]:
-    """They share their passes, which all read the same scan."""
-    results: dict[int, T] = {}
-    while True:
-        steps = {k: advance(work) for k, work in enumerate(works) if k not in results}
-        results |= {k: step.result for k, step in steps.items() if isinstance(step, Finished)}
-        if len(results) == len(works):
-            return [results[k] for k in range(len(works))]
-        yield _Each([step for step in steps.values() if not isinstance(step, Finished)])
+    """For works that read the same scan."""
+    return in_step(works, lambda consumers: _Each(list(consumers.values())))
 
 
 class _Each:
