@@ -5,13 +5,16 @@ import sys
 
 import fixest
 import functions
+import generalised
 import peers
 import resources
 
 import duckdb_lm
 
 WORKLOADS = {
-    workload.__name__: workload for module in (peers, fixest, resources, functions) for workload in module.WORKLOADS
+    workload.__name__: workload
+    for module in (peers, fixest, generalised, resources, functions)
+    for workload in module.WORKLOADS
 }
 
 

@@ -149,7 +149,14 @@ def project(
     while following < rows:
         i = following
         run = 0
-        if may_run and previous >= 0 and not has_aliased and p < _FEW and i + WIDTH <= rows:
+        if (
+            may_run
+            and previous >= 0
+            and group_of[np.uint64(i)] == previous
+            and not has_aliased
+            and p < _FEW
+            and i + WIDTH <= rows
+        ):
             for k in range(WIDTH):
                 run += (group_of[np.uint64(i + k)] == previous) & (flag_of[i + k] == 0.0)
         if run == WIDTH:
@@ -174,12 +181,14 @@ def project(
             fitted_of[i] = residual_of[i] = leverage_of[i] = flag_of[i] = math.nan
             continue
         if g != previous or slots.shape[1] > 1:
-            table = at(start(tables), directory[g, TABLE])
-            width = directory[g, ROW_WIDTH]
-            p = directory[g, COLUMNS]
-            has_aliased = directory[g, HAS_ALIASED] != 0
+            entry = np.uint64(g)
+            table = at(start(tables), directory[entry, TABLE])
+            p = directory[entry, COLUMNS]
+            has_aliased = directory[entry, HAS_ALIASED] != 0
             previous = g
-            end = _place_features(slots, codes, i, directory[g], header + width, places)
+            if slots.shape[1] > 1 or width != directory[entry, ROW_WIDTH]:  # without factors, tables are alike
+                width = directory[entry, ROW_WIDTH]
+                end = _place_features(slots, codes, i, directory[entry], header + width, places)
         level = at(table, end + codes[i, -1] * width) if absorbs else table
         squares = splat(0.0)
         excess = 0.0

@@ -198,7 +198,7 @@ class Projector:
         others += [] if rows.weights is None else [rows.weights]
         results = np.empty((4, rows.count))
         z = tiled(self._z_width, rows.count) if with_z else _NO_TILES
-        (projection.project_briefly if rows.count * self._z_width < _BRIEF else projection.project)(
+        (projection.project_briefly if rows.count * max(self._z_width, len(columns)) < _BRIEF else projection.project)(
             addresses(columns + others), len(columns), group, codes, self._slots, self._directory, self._tables,
             spec.absorbed is not None, results, z, np.empty(SPARE), np.empty(2 * len(self._slots) + SPARE, np.int64),
         )  # fmt: skip

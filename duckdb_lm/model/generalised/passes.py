@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from ...kernels.records import record_of
 from ...kernels.simd import WIDTH, Array, kernel
 from ...kernels.update import add_at
 from ...state.copies import Copies
@@ -134,7 +135,7 @@ def _summarise(
                 towards = max(towards, side * change[i])
                 against = max(against, -side * change[i] if side else abs(change[i]))
             last += 1
-        own = sums[group[first]]
+        own = record_of(sums, group[first])
         own[DEVIANCE] += total
         own[WEIGHT] += weights
         own[RESPONSE] += responses
