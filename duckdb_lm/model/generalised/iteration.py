@@ -233,7 +233,8 @@ def _require_estimate(first: Fit, search: _Search) -> None:
     if search.status[0] == SEPARATED:
         raise LmError(
             f"The data are separated: the estimate of {listing(_running_off(first, search.step))} is infinite, "
-            "since some responses are predicted perfectly. Drop the term, merge its rare levels, or filter those rows out."
+            "since some responses are predicted perfectly. Drop the term, merge its rare levels, or filter "
+            "those rows out."
         )
 
 
