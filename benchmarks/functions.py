@@ -116,4 +116,24 @@ def interfaces(con: Any) -> Iterator[Row]:
         yield Row(cells, growth <= 11)
 
 
-WORKLOADS = [beside_lm, merging, interfaces]
+def many_responses(con: Any) -> Iterator[Row]:
+    make(con, 5 * MILLION, 5, ", ".join(f"hash(i * 4099 + {10 + k}) / 1e19 + x1 AS y{k}" for k in range(20)))
+    formulas = [f"y{k} ~ x1 + x2 + x3 + x4 + x5" for k in range(20)]
+    apart = 0.0
+    expected = []
+    for each in formulas:
+        apart += timed_sql(con, f"FROM lm('{each}', t)")
+        expected.extend(column(con, "estimate"))
+    together = timed_sql(con, f"FROM lm({formulas}, t)")
+    agree(column(con, "estimate"), expected, 1e-9)
+    what = "a list of 20 responses on 5 predictors over 20 calls, 5M rows"
+    yield bounded(what, together / apart, 0.25, "x", f"{shown(together)}, {shown(apart)}")
+
+
+def wide(con: Any) -> Iterator[Row]:
+    make(con, 10 * MILLION, 3, _KEYS(MILLION))
+    maps, rows = (timed_sql(con, f"FROM {name}('{formula(3)}', t, group_by := g)", 3) for name in ("lm_wide", "lm"))
+    yield bounded("`lm_wide` over `lm`, 10M rows in 1M groups", maps / rows, 1.5, "x", f"{shown(maps)}, {shown(rows)}")
+
+
+WORKLOADS = [beside_lm, many_responses, wide, merging, interfaces]

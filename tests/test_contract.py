@@ -71,7 +71,7 @@ OTHER = {
     "min_obs": 20,
 }
 # The coding of a factor changes only what is about single coefficients, and a model matrix has no response.
-SHOWS_CODING = {"lm", "lm_vcov", "lm_vif", "lm_model_matrix", "lm_rolling", "lm_fit", "lm_effects", "lm_qr"}
+SHOWS_CODING = {"lm", "lm_vcov", "lm_vif", "lm_model_matrix", "lm_rolling", "lm_fit", "lm_effects", "lm_qr", "lm_wide"}
 WITHOUT_EFFECT = {("lm_model_matrix", "weights"), ("lm_merge", "models")}
 OF_THE_FIT = set(inspect.signature(duckdb_lm.lm).parameters) - {"se"}
 IN_TIME = {"order_by", "lags"}  # of the fit, unless a method has its own
@@ -163,3 +163,10 @@ def test_a_methods_signature_is_the_catalogs(name):
 
 def test_every_function_has_a_method():
     assert set(FUNCTIONS) - set(METHODS) == {"lm_merge"}  # which is merge(), and gives a model
+
+
+@pytest.mark.parametrize(("name", "argument"), [call for call in CALLS if call[1] in ("group_by", "cluster")])
+def test_an_expression_as_a_key_equals_its_column(con, name, argument):
+    given = arguments_of(name, argument)
+    computed = given | {argument: f"{given[argument]} + 0 AS {given[argument]}"}
+    pd.testing.assert_frame_equal(through_sql(con, name, computed), through_sql(con, name, given))

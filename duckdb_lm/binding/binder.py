@@ -17,6 +17,7 @@ from .categories import categorised
 from .combinations import combine
 from .covariates import Predictor, find_covariates
 from .expressions import translate
+from .keys import COMPUTE_FIRST, KeyExpression, read_key
 from .quoting import identifier
 from .scan import Scan
 from .schema import Asking, Question, Schema
@@ -75,6 +76,23 @@ def _check_comments(whole: Span, schema: Schema) -> None:
         raise pointing_at(whole.source, comment.start, problem)
 
 
+def _group_keys(request: Request, schema: Schema) -> list[KeyExpression]:
+    return [read_key(text, schema, "group_by", request.is_applied) for text in request.group_by]
+
+
+def _clusters(request: Request, schema: Schema) -> list[KeyExpression]:
+    return [read_key(text, schema, "cluster") for text in request.cluster]
+
+
+def _check_volatile(scan: Scan, draft: "_Draft") -> None:
+    """A key such as random() < 0.5 must be computed just once for a row."""
+    for key in (*_group_keys(draft.request, draft.schema), *_clusters(draft.request, draft.schema)):
+        if key.is_volatile and (draft.request.is_applied or scan.select_list().count(key.sql) > 1):
+            raise LmError(
+                f"{shorten(key.name)} changes each time that it is computed, and is needed again. {COMPUTE_FIRST}"
+            )
+
+
 def _weights(request: Request, schema: Schema) -> Span | None:
     if request.weights is None:
         return None
@@ -113,9 +131,8 @@ def _parse(sides: Sides, request: Request, schema: Schema, with_response: bool) 
     _check_comments(sides.whole, schema)
     if not sides.has_dot:
         return parse(sides, TRANSFORMS)
-    taken = {
-        lower_ascii(name) for name in (*request.group_by, *request.cluster, request.time, request.order_by) if name
-    }
+    in_keys = [name for key in (*_group_keys(request, schema), *_clusters(request, schema)) for name in key.columns]
+    taken = {lower_ascii(name) for name in (*in_keys, request.time, request.order_by) if name}
     for span in (sides.left, _weights(request, schema), sides.absorbed, sides.instrumented, sides.instruments):
         if span and span.tokens and with_response and span is not sides.absorbed:
             taken |= {lower_ascii(name) for name in expression(span, schema).columns}
@@ -168,12 +185,13 @@ def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_n
             variables.setdefault(("predictor", variable.key), variable)
         elif not is_new:  # R drops the rows where even a subtracted variable is missing
             variables.setdefault(("unused", variable.key), variable)
-    partition = tuple(schema.column(name, "group_by")[0] for name in request.group_by)
-    if len(set(partition)) < len(partition):
+    keys = _group_keys(request, schema)
+    if len({lower_ascii(key.name) for key in keys}) < len(keys):
         raise LmError("group_by names a column twice.")
-    spans = [variable.expression for variable in variables.values()] + [named(name) for name in partition]
+    partition = tuple(key.sql for key in keys)
     if not is_new:
-        spans += [named(schema.column(name, "cluster")[0]) for name in request.cluster]
+        keys += _clusters(request, schema)
+    spans = []
     if request.time and not is_new:
         spans.append(named(schema.column(request.time, "order_by")[0]))
     if request.order_by:
@@ -181,7 +199,10 @@ def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_n
     if (weights := _weights(request, schema)) and not is_new:
         _check_comments(weights, schema)
         spans.append(weights)
-    return _Draft(request, formulas, schema, variables, [expression(span, schema, partition) for span in spans], is_new)
+    expressions = [expression(variable.expression, schema, partition) for variable in variables.values()]
+    expressions += [_Expression(key.sql, key.type, key.columns) for key in keys]
+    expressions += [expression(span, schema, partition) for span in spans]
+    return _Draft(request, formulas, schema, variables, expressions, is_new)
 
 
 @lru_cache(maxsize=64)
@@ -273,7 +294,11 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
             "This window depends on all the fitted rows or counts from the first, so over other rows it would mean "
             "something else. Use the fit's own rows, with no stored model. Or compute it as a column, and fit that."
         )
-    scan = Scan(spec, keys, numbers, levels, weights, cluster, order, written=written, anchored=anchored)
+    computed = tuple(key for key in _group_keys(request, draft.schema) if key.type is None)
+    scan = Scan(
+        spec, keys, numbers, levels, weights, cluster, order, written=written, anchored=anchored, computed_keys=computed
+    )
+    _check_volatile(scan, draft)
     scales = list({each.key: each for own in translations for each in own.scales if each.transform.is_learnt}.values())
     if request.is_applied:
         return replace(scan, constants=tuple(c for each in scales for c in (each.centre_column, each.spread_column)))
@@ -292,7 +317,7 @@ def _with_covariates(scan: Scan, draft: _Draft, types: tuple[str, ...], scales: 
             predictors[i] = Predictor(
                 variable.expression, bound.translation, bound.sql, types[i], i in scan.levels, role == "absorbed"
             )
-    partition = [draft.schema.column(name, "group_by")[0] for name in draft.request.group_by]
+    partition = [key.sql for key in _group_keys(draft.request, draft.schema)]
     covariates, reads = find_covariates(predictors, scales, draft.schema, partition)
     every = tuple(reads.get(i, Reads()) for i in range(len(draft.variables)))
     spec = replace(scan.spec, covariates=tuple(covariates), reads=every)

@@ -13,6 +13,7 @@ from ..kernels.simd import Array
 from ..state.keys import KeyColumn, text_of
 from ..state.rows import Rows
 from ..state.spec import KeyType, Spec
+from .keys import KeyExpression
 from .sqltypes import Key
 
 Column = Array | Strings  # doubles with NaN for NULL, or the bytes of any other values
@@ -33,6 +34,7 @@ class Scan:
     covariates: tuple[str, ...] = ()
     constants: tuple[str, ...] = ()  # the columns that the source must be given, with what nested scale() learnt
     anchored: Span | None = None  # a window that would mean something else over other rows
+    computed_keys: tuple[KeyExpression, ...] = ()  # the group keys that are not columns
 
     @property
     def keyed(self) -> list[Key]:

@@ -58,6 +58,16 @@ def read_argument(name: str, value: Any) -> Any:
     return argument.default if value is None else _READERS[argument.reader](value, argument)
 
 
+def one_model(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The arguments of a Python model, which has one formula."""
+    if arguments["formulas"]:
+        raise LmError(
+            "A Python model has one formula. Write [duckdb_lm.lm(formula, data) for formula in formulas], or fit them "
+            "all in one scan with SQL: FROM lm(['y1 ~ x', 'y2 ~ x'], data)."
+        )
+    return arguments
+
+
 def request_of(arguments: Mapping[str, Any]) -> Request:
     formula = arguments["formula"]
     is_hac = arguments["se"] == "HAC"

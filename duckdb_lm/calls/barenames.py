@@ -117,8 +117,8 @@ def _builds_text(tree: Tree, argument: str, bound: str) -> bool:
 def _advice(argument: str, expression: str) -> str:
     shown = shorten(expression, 60)
     problem = f"{argument}: DuckDB computes the bare expression {shown} on the names as text, not on their values."
-    if argument == "weights":
-        return f"{problem} Give it as a string: weights := {literal(shown)}."
+    if argument in ("weights", "group_by", "cluster"):
+        return f"{problem} Give it as a string: {argument} := {literal(shown)}."
     if argument in _KEYS:
         query = literal(f"SELECT *, {shown} AS computed FROM my_table")
         return f"{problem} Compute it in the data's query, given as the string {query}, and name that column."

@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from ..binding.binder import Request
 from ..binding.csvfile import open_source
+from ..binding.keys import COMPUTE_FIRST
+from ..binding.quoting import identifier
 from ..binding.scan import Scan
 from ..binding.schema import Asking
 from ..binding.sqltypes import Key
@@ -67,19 +69,22 @@ class Call:
 
     def column_names(self, taken: Iterable[str]) -> list[str]:
         """Of the computed columns, which must differ from those of the columns before them."""
-        prefix = self.arguments["prefix"]
-        names = [prefix + name for name in self.function.columns]
         lowered = [name.lower() for name in taken]
-        for name in names:
-            if name.lower() in lowered:
-                raise LmError(
-                    f"{self.function.name} adds a column {shorten(name)}, and there already is one of that name. "
-                    f"Tell them apart with prefix := '{'new_' if prefix == 'lm_' else 'lm_'}'."
-                )
+        names = [self.computed_name(column, lowered) for column in self.function.columns]
         for position, name in enumerate(lowered):
             if name in lowered[:position]:
                 raise LmError(f"The result would have two columns named {shorten(name)}. Name it only once.")
         return names
+
+    def computed_name(self, column: str, taken: Iterable[str]) -> str:
+        prefix: str = self.arguments["prefix"]
+        name = prefix + column
+        if name.lower() in map(str.lower, taken):
+            raise LmError(
+                f"{self.function.name} adds a column {shorten(name)}, and there already is one of that name. "
+                f"Tell them apart with prefix := '{'new_' if prefix == 'lm_' else 'lm_'}'."
+            )
+        return name
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,18 @@ class InputRows:
     keys: Keys  # of the models
     kept: Sequence[str]  # the input's columns that come before the computed ones
     is_instant: bool = False
+    shows_keys: bool = False  # whether a name in `kept` may be that of an expression in group_by
+
+    def kept_sql(self) -> list[str]:
+        """A select list for the `kept` columns."""
+        computed = {key.name: key for key in self.input.scan.computed_keys if self.shows_keys}
+        for key in computed.values():
+            if key.is_volatile:
+                raise LmError(f"group_by: {shorten(key.name)} changes each time that it is computed. {COMPUTE_FIRST}")
+        return [
+            f"{computed[name].sql} AS {identifier(name)}" if name in computed else identifier(name)
+            for name in self.kept
+        ]
 
 
 @cache

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..binding.binder import Request, bind, parse_formulas
+from ..binding.keys import read_key, stored_key
 from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
 from ..errors import LmError
@@ -126,6 +127,12 @@ def _stored_models(call: Call, may_merge: bool) -> Asking[Models]:
     data = yield from call.open("models")
     request = call.request
     is_listing = not is_per_row and not may_merge
+    if may_merge:  # an expression pools the models by their keys, unless it is one of them already
+        found = [read_key(text, data.schema, "group_by", may_be_named=True) for text in request.group_by]
+        keys = tuple(text if key.type is None else key.name for text, key in zip(request.group_by, found, strict=True))
+        request = replace(request, group_by=keys)
+    else:
+        request = with_stored_keys(request, data.schema)
     if is_listing and sorted(map(str.lower, request.group_by)) != sorted(map(str.lower, model_keys(data.schema))):
         if request.group_by:
             raise LmError(
@@ -133,6 +140,11 @@ def _stored_models(call: Call, may_merge: bool) -> Asking[Models]:
             )
         request = replace(request, group_by=model_keys(data.schema))
     return (yield from load_models(request, data, call.limits, may_merge, is_listing))
+
+
+def with_stored_keys(request: Request, schema: Schema) -> Request:
+    """Stored models have the value of each expression in group_by, under its name."""
+    return replace(request, group_by=tuple(stored_key(text, schema) for text in request.group_by))
 
 
 def load_models(request: Request, data: Data, limits: Limits, may_merge: bool, is_listing: bool) -> Asking[Models]:
@@ -144,7 +156,7 @@ def load_models(request: Request, data: Data, limits: Limits, may_merge: bool, i
 
 def named_keys(names: Sequence[str], schema: Schema, scan: Scan) -> Keys:
     """The group keys, spelt as the source spells them."""
-    return [(schema.column(name, "group_by")[0], key) for name, key in zip(names, scan.keys, strict=False)]
+    return [(read_key(name, schema, "group_by").name, key) for name, key in zip(names, scan.keys, strict=False)]
 
 
 def is_instant(models: Models) -> bool:

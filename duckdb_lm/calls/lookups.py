@@ -39,11 +39,11 @@ def constants_table(fit: Fit, names: Sequence[str]) -> pa.StructArray:
 
 
 def with_constants(table: str, keys: Sequence[tuple[str, Key]], names: Sequence[str]) -> list[str]:
-    """Two select lists, one after the other, that give each row the constants of its group."""
+    """Two select lists, one after the other, that give each row the constants of its group. `keys` have their SQL."""
     matches = ["true"]
-    for k, (name, key) in enumerate(keys, 1):
+    for k, (sql, key) in enumerate(keys, 1):
         restored = key.restore(f"CAST(_lm_keys[{k}] AS {'BIGINT' if key.type.is_integral else 'VARCHAR'})")
-        matches.append(f"({restored}) IS NOT DISTINCT FROM {identifier(name)}")
+        matches.append(f"({restored}) IS NOT DISTINCT FROM {sql}")
     found = f"(SELECT any_value(_lm_numbers) FROM {table} WHERE {' AND '.join(matches)})"
     columns = (f"_lm_constants[{k}] AS {identifier(name)}" for k, name in enumerate(names, 1))
     return [f"*, {found} AS _lm_constants", f"*, {', '.join(columns)}"]

@@ -1,7 +1,7 @@
 """A function's rows for all groups, as Arrow arrays, a chunk of groups at a time."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -12,9 +12,17 @@ from ..cancel import Task
 from ..catalog.functions import Function
 from ..kernels.simd import Array
 from ..model.fit import Fit, Part
-from .arrays import Chunk, in_order
+from ..model.names import text_array
+from .arrays import Chunk, in_order, to_arrow
 
-_ARROW_TYPES = {"DOUBLE": pa.float64(), "BIGINT": pa.int64(), "VARCHAR": pa.string(), "BLOB": pa.binary()}
+_ARROW_TYPES = {
+    "DOUBLE": pa.float64(),
+    "BIGINT": pa.int64(),
+    "VARCHAR": pa.string(),
+    "BLOB": pa.binary(),
+    "MAP(VARCHAR, DOUBLE)": pa.map_(pa.string(), pa.float64()),
+}
+_MOST_MODELS = 1 << 16  # in one chunk
 
 # From some groups of a part, and their counts of levels if they have a fit, to their rows and each row's group.
 RowsOf = Callable[[Part, Array, tuple[int, ...] | None], tuple[Array, Chunk]]
@@ -61,12 +69,37 @@ def model_result(fit: Fit, rows_of: RowsOf) -> Result:
 
     def chunk(index: int) -> Chunk:
         groups = chunks[index]
-        pieces = []
-        for part, positions, counts in fit.split(groups):
-            with np.errstate(all="ignore"):
-                owner, columns = rows_of(part, groups[positions], counts)
-            pieces.append((positions[owner], columns))
-        owner, columns = in_order(pieces)
+        owner, columns = in_order(_pieces(fit, groups, rows_of))
         return keys(groups[owner]) + columns
 
     return Result(len(chunks), chunk, fit.is_small)
+
+
+def listed_result(fits: Sequence[Fit], rows_of: Sequence[RowsOf]) -> Result:
+    """By group and then by fit, with its formula as a label. Every fit has seen every group, so their orders agree."""
+    order = fits[0].order
+    keys = key_columns(fits[0])
+    formulas = text_array(fit.parts[0].spec.models[0].text for fit in fits)
+    alone = min(len(groups) for fit in fits for groups in fit.chunks()[:1]) if len(order) else 1
+    size = max(min(alone, _MOST_MODELS // len(fits)), 1)
+
+    def chunk(index: int) -> Chunk:
+        chosen = slice(index * size, (index + 1) * size)
+        pieces = []
+        for k, fit in enumerate(fits):
+            for owner, columns in _pieces(fit, fit.order[chosen], rows_of[k]):
+                pieces.append((owner, [formulas.take(to_arrow(np.full(len(owner), k), pa.int64())), *columns]))
+        owner, columns = in_order(pieces)
+        return keys(order[chosen][owner]) + columns
+
+    return Result(len(range(0, len(order), size)), chunk, len(fits) <= 4 and all(fit.is_small for fit in fits))
+
+
+def _pieces(fit: Fit, groups: Array, rows_of: RowsOf) -> list[tuple[Array, Chunk]]:
+    """The rows of some groups, each with its group's position among them."""
+    pieces = []
+    for part, positions, counts in fit.split(groups):
+        with np.errstate(all="ignore"):
+            owner, columns = rows_of(part, groups[positions], counts)
+        pieces.append((positions[owner], columns))
+    return pieces

@@ -17,16 +17,22 @@ def shared(inputs: Sequence[Input], works: Sequence[Work[T]]) -> Work[list[T]]:
     """Every stage of each work must read its own input. There are as many passes as the longest needs."""
     if len(works) == 1:
         return works[0].map(lambda result: [result])
-    scans = tuple(each.scan for each in inputs)
-    written = tuple(sql for scan in scans for sql in scan.written)
-    scan = _SharedScan(Spec((), ()), (), {}, {}, written=written, is_csv=scans[0].is_csv, scans=scans)
-    rows = Input(inputs[0].source, inputs[0].schema, scan)
+    rows = shared_input(inputs)
     loops = any(isinstance(stage, Loop) for work in works for stage in work.stages)
     stages = (Loop(rows),) if loops else (rows,) * max(len(work.stages) for work in works)
-    return Work(stages, lambda: _in_step([work.begin() for work in works]))
+    return Work(stages, lambda: in_step([work.begin() for work in works]))
 
 
-def _in_step(works: Sequence[Passes[T]]) -> Passes[list[T]]:
+def shared_input(inputs: Sequence[Input]) -> Input:
+    if len(inputs) == 1:
+        return inputs[0]
+    scans = tuple(each.scan for each in inputs)
+    written = tuple(sql for scan in scans for sql in scan.written)
+    scan = SharedScan(Spec((), ()), (), {}, {}, written=written, is_csv=scans[0].is_csv, scans=scans)
+    return Input(inputs[0].source, inputs[0].schema, scan)
+
+
+def in_step(works: Sequence[Passes[T]]) -> Passes[list[T]]:
     steps = list(map(advance, works))
     while consumers := {k: step for k, step in enumerate(steps) if not isinstance(step, Finished)}:
         yield _Consumers(consumers)
@@ -35,12 +41,12 @@ def _in_step(works: Sequence[Passes[T]]) -> Passes[list[T]]:
 
 
 @dataclass
-class _SharedRows(Rows):
+class SharedRows(Rows):
     each: list[Rows] = field(default_factory=list)  # by scan
 
 
 @dataclass(frozen=True, eq=False)
-class _SharedScan(Scan):
+class SharedScan(Scan):
     """Reads once any column that several scans have."""
 
     scans: tuple[Scan, ...] = ()
@@ -53,6 +59,12 @@ class _SharedScan(Scan):
     @cached_property
     def _own_columns(self) -> list[list[int]]:
         return [[self._numbering[column] for column in _typed_columns(scan)] for scan in self.scans]
+
+    @cached_property
+    def number_places(self) -> list[dict[int, int]]:
+        """For each scan, which column each of its numeric variables is."""
+        pairs = zip(self.scans, self._own_columns, strict=True)
+        return [{i: own[j] for i, j in scan.places[0].items()} for scan, own in pairs]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -68,7 +80,7 @@ class _SharedScan(Scan):
 
     def rows(self, columns: Sequence[Column], count: int) -> Rows:
         pairs = zip(self.scans, self._own_columns, strict=True)
-        return _SharedRows(count, [], {}, {}, each=[scan.rows([columns[j] for j in own], count) for scan, own in pairs])
+        return SharedRows(count, [], {}, {}, each=[scan.rows([columns[j] for j in own], count) for scan, own in pairs])
 
 
 def _typed_columns(scan: Scan) -> list[tuple[str, bool]]:
@@ -81,6 +93,6 @@ class _Consumers:
         self.row_cost = sum(consumer.row_cost for consumer in consumers.values())
 
     def add(self, rows: Rows) -> None:
-        assert isinstance(rows, _SharedRows)
+        assert isinstance(rows, SharedRows)
         for k, consumer in self._consumers.items():
             consumer.add(rows.each[k])

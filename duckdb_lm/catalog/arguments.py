@@ -22,12 +22,22 @@ _SOURCE = (
 ARGUMENTS = {
     argument.name: argument
     for argument in (
-        Argument("formula", "The model, in R's notation. `lm_cv` also takes a list.", "formula"),
+        Argument(
+            "formula",
+            "The model, in R's notation. `lm`, `lm_summary`, `lm_wide` and `lm_cv` also take a list.",
+            "formula",
+        ),
         Argument("formulas", "A list of two or more formulas.", "formulas"),
         Argument("data", _SOURCE, "as_given"),
         Argument("newdata", "The rows to predict for, given like `data`. By default, the fitted rows.", "as_given"),
         Argument("models", "Rows of `lm_fit` or `lm_merge`, given like `data`, in place of fitting.", "as_given"),
-        Argument("group_by", "A column or a list of them. One model for each group, NULL keys too.", "names", ()),
+        Argument(
+            "group_by",
+            "A column, an SQL expression as a string with an optional `AS name`, or a list of them. "
+            "One model for each group, NULL keys too.",
+            "names",
+            (),
+        ),
         Argument("weights", "Precision weights: a column, or an expression as a string.", "expression"),
         Argument(
             "contrasts",
@@ -40,7 +50,7 @@ ARGUMENTS = {
         Argument(
             "se", "The kind of standard error.", "choice", "classical", ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
         ),
-        Argument("cluster", "A column to cluster the errors by, or a list of two.", "clusters", ()),
+        Argument("cluster", "A column or SQL expression to cluster the errors by, or a list of two.", "clusters", ()),
         Argument("prefix", "Put before each computed column's name, where the input has one of them.", "text", ""),
         Argument("type", "Of the sums of squares.", "anova_type", 1, ("1", "2", "3", "I", "II", "III")),
         Argument("hypothesis", "A linear equation in the coefficients' names, or a list of them.", "as_given"),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-_SQL_TYPES = {"": "DOUBLE", "int": "BIGINT", "text": "VARCHAR", "blob": "BLOB"}
+_SQL_TYPES = {"": "DOUBLE", "int": "BIGINT", "text": "VARCHAR", "blob": "BLOB", "map": "MAP(VARCHAR, DOUBLE)"}
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ FUNCTIONS = {
             example="lm('log(units) ~ log(price) + channel', sales, group_by := store)",
             statistic="inference.coefficients.coefficient_table",
             unfitted="inference.coefficients.unfitted_coefficients",
+            takes_list=True,
         ),
         Function(
             "lm_summary",
@@ -75,6 +76,17 @@ FUNCTIONS = {
             example="lm_summary('units ~ price', sales, group_by := store)",
             statistic="inference.summary.summary_table",
             unfitted="inference.summary.unfitted_summary",
+            takes_list=True,
+        ),
+        Function(
+            "lm_wide",
+            "A linear model in one row, with its coefficients as maps by term.",
+            row="model",
+            signature=f"formula data {_FITTING} se cluster models prefix {_HAC}",
+            computed="n_obs:int r_squared sigma fit_status:text estimate:map std_error:map p_value:map",
+            example="lm_wide('log(units) ~ log(price)', sales, group_by := store)",
+            recipe="calls.recipes.models.widen",
+            takes_list=True,
         ),
         Function(
             "lm_anova",

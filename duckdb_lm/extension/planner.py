@@ -43,7 +43,7 @@ def _plan_input_rows(call: Call, output: InputRows, caller: Caller) -> Asking[st
         order = replace(order, may_change=True, checks_last_scan=True)
     steps = drive(Job.planned(order, caller), fitted)
     reading = fitted if fitted.with_input else applied_reading(output)
-    return statements.input_rows(call.function, steps, reading, output.kept, names)
+    return statements.input_rows(call.function, steps, reading, output.kept_sql(), names)
 
 
 def applied_reading(output: InputRows) -> Reading:

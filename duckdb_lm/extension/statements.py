@@ -49,7 +49,9 @@ class Reading:
         source = self.source
         if self.with_input and self.scan.reorders:
             source = f"(SELECT *, row_number() OVER () AS _lm_place FROM {source})"
-        for columns in with_constants("_lm_learnt", self.keys, self.scan.constants) if self.scan.constants else ():
+        computed = {key.name: key.sql for key in self.scan.computed_keys}
+        keys = [(computed.get(name) or identifier(name), key) for name, key in self.keys]
+        for columns in with_constants("_lm_learnt", keys, self.scan.constants) if self.scan.constants else ():
             source = f"(SELECT {columns} FROM {source})"
         return f"SELECT {'*, ' * self.with_input}{self.scan.select_list()} FROM {source}"
 
@@ -159,7 +161,7 @@ def model_rows(function: Function, steps: Steps, leading: Keys, names: Sequence[
 
 
 def input_rows(function: Function, steps: Steps, reading: Reading, kept: Sequence[str], names: Sequence[str]) -> str:
-    """The `kept` columns of each row of the reading, and the computed ones."""
+    """The `kept` select list for each row of the reading, and the computed ones."""
     call = f"_{function.name}((FROM _lm_done), row({', '.join(reading.scan.aliases)}))"
     order = " ORDER BY _lm_place ASC" * reading.scan.reorders
     computed = _renamed(function, names)
@@ -172,4 +174,4 @@ def input_rows(function: Function, steps: Steps, reading: Reading, kept: Sequenc
     ctes = [*steps.ctes, f"_lm_done AS MATERIALIZED ({steps.last()})"]
     if reading.scan.constants:
         ctes.append(f"_lm_learnt AS MATERIALIZED {_lookup('(FROM _lm_done)')}")
-    return f"WITH RECURSIVE {', '.join(ctes)} SELECT {', '.join([*map(identifier, kept), *computed])} FROM {source}"
+    return f"WITH RECURSIVE {', '.join(ctes)} SELECT {', '.join([*kept, *computed])} FROM {source}"

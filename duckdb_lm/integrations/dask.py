@@ -11,7 +11,7 @@ import pyarrow as pa
 from ..binding.binder import Request
 from ..binding.quoting import identifier
 from ..binding.scan import Scan
-from ..calls.arguments import read_arguments, request_of
+from ..calls.arguments import one_model, read_arguments, request_of
 from ..calls.fitting import bind_input
 from ..calls.work import Data
 from ..catalog.functions import FUNCTIONS
@@ -51,7 +51,7 @@ def lm(
     `config` has DuckDB's settings for each task's connection, which by default uses one thread.
     """
     given = {"formula": formula, "group_by": group_by, "weights": weights, "contrasts": contrasts}
-    request = request_of(read_arguments(FUNCTIONS["lm"], given))
+    request = request_of(one_model(read_arguments(FUNCTIONS["lm"], given)))
     con = con or duckdb.default_connection()
     is_frame = dask.is_dask_collection(data) and hasattr(data, "columns")
     files = [] if is_frame else find_files(data, con)
@@ -65,7 +65,8 @@ def lm(
         frame = data[[data.columns[i] for i in used]]
         columns = with_categories(columns, frame, client, con)
         partitions = frame.to_delayed()
-    task = _Task(request, columns, {"threads": 1, **(config or {})}, session)
+    key_types = tuple(key.sql_type for key in scan.keys)
+    task = _Task(request, columns, key_types, {"threads": 1, **(config or {})}, session)
     task.check(scan.written)
 
     states = [dask.delayed(task.fit, pure=False)(partition) for partition in partitions]
@@ -110,6 +111,7 @@ class _Task:
 
     request: Request
     columns: Columns
+    key_types: tuple[str, ...]
     config: dict[str, Any]
     session: Session
 
@@ -138,7 +140,7 @@ class _Task:
 
     def restored(self, state: pa.Table, con: Connection) -> Relation:
         """With its keys in their SQL types, which Arrow does not all keep."""
-        kinds = dict(self.columns)
+        kinds = dict(zip(state.column_names[:-1], self.key_types, strict=True))
         keys = [f"CAST({identifier(name)} AS {kinds[name]}) AS {identifier(name)}" for name in state.column_names[:-1]]
         return con.from_arrow(state).project(", ".join([*keys, "fit"]))
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..errors import LmError
+from ..kernels.simd import Array
 from ..state.averages import Averages
 from ..state.fractions import check_absorbed
 from ..state.keys import Groups
@@ -15,7 +16,7 @@ from ..state.memory import COPIES, check_state
 from ..state.rows import Rows, products, screen
 from ..state.shortcut import StateShortcut, plain_columns
 from ..state.spec import KeyType, Spec
-from ..state.state import State
+from ..state.state import Piece, State
 from ..state.textcheck import check_keys, check_text
 from .compaction import bounded
 from .design import check_size
@@ -58,8 +59,11 @@ class Accumulator:
         self._idle: list[_Partial] = []
         self._changed = threading.Condition()
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Rows, among: Array | None = None) -> None:
+        """`among` marks the rows to take, if not all."""
         mask = screen(rows, self._spec)
+        if among is not None:
+            mask = mask.only(among)
         constants = self._learner.for_rows(rows) if self._learner else {}
         columns = products(self._spec, rows.numbers, constants, rows.count)
         own = self._take()
@@ -81,6 +85,16 @@ class Accumulator:
         own = _Partial(self._spec, self._kinds)
         columns = [*(numbers[i] for i in variables), *covariates]
         return StateShortcut(own.state, own.averages, columns, partial(self._take_in, own))
+
+    def merge(self, piece: Piece, groups: Groups) -> None:
+        """Takes in the state of rows that were gathered elsewhere."""
+        own = self._take()
+        try:
+            group_of = own.groups.include(groups)
+            own.state.merge(piece, group_of, len(own.groups))
+            self._check_limits(own)
+        finally:
+            self._give_back(own)
 
     def _take_in(self, other: _Partial) -> None:
         own = self._take()

@@ -13,7 +13,7 @@ from ..binding.schema import Schema
 from ..binding.sqltypes import check_unitable
 from ..calls.arguments import read_argument, read_arguments, request_of
 from ..calls.call import Call, InputRows, ModelRows, Models
-from ..calls.fitting import accumulation, fit_models, is_instant, load_models, with_errors, with_rows
+from ..calls.fitting import accumulation, fit_models, is_instant, load_models, with_errors, with_rows, with_stored_keys
 from ..calls.work import Data, Input, Limits, Work
 from ..catalog.functions import FUNCTIONS
 from ..errors import LmError
@@ -49,7 +49,9 @@ class Fitted:
     @staticmethod
     def loaded(request: Request, data: Data, con: Connection) -> "Fitted":
         runner = Runner.of(data.source)
-        models = runner.answer(load_models(request, data, runner.limits, may_merge=True, is_listing=False))
+        models = runner.answer(
+            load_models(with_stored_keys(request, data.schema), data, runner.limits, may_merge=True, is_listing=False)
+        )
         return Fitted(con, runner.limits, request, _done(models, runner.run("lm_merge", models.work)))
 
     @property
@@ -107,6 +109,10 @@ class Fitted:
             )
         return self.request
 
+    def by_key_names(self) -> "Fitted":
+        """For rows that have the value of each expression in group_by, under its name."""
+        return replace(self, request=replace(self.request, group_by=tuple(map(identifier, self.group_by))))
+
     def at(self, position: int) -> "Fitted":
         """With only one group in its tables of models, so that showing it does not solve the others."""
         order = self.fit.order[position : position + 1]
@@ -139,7 +145,7 @@ class Fitted:
         output = runner.answer(call.output())
         assert isinstance(output, InputRows)
         if columns is not None:
-            output = replace(output, kept=[output.input.schema.column(each, "columns")[0] for each in columns])
+            output = _keeping(output, columns)
         return runner.input_rows(call, output, without_rows(output.work, self.fit.is_small), self.con)
 
     def merged(self, others: Sequence["Fitted"], names: Sequence[str]) -> "Fitted":
@@ -147,7 +153,10 @@ class Fitted:
         for position, name in enumerate(names):
             check_unitable(name, [str(table.types[position]) for table in tables])
         data = as_data(reduce(Relation.union, tables), "models")
-        return Fitted.loaded(replace(self.request, group_by=tuple(names)), data, self.con)
+        written = dict(zip(map(str.lower, self.group_by), self.request.group_by, strict=True))
+        return Fitted.loaded(
+            replace(self.request, group_by=tuple(written.get(name.lower(), name) for name in names)), data, self.con
+        )
 
     def _stored(self, names: Sequence[str]) -> Relation:
         stored = self.table("lm_fit")
@@ -194,6 +203,16 @@ class Fitted:
                 f"{purpose} reads the data again, and it now gives other rows: it changed, is random, or can be "
                 "read only once. Store it in a table and fit that."
             )
+
+
+def _keeping(output: InputRows, columns: Sequence[str]) -> InputRows:
+    """With only some of the input's columns and group keys."""
+    schema = output.input.schema
+    computed = {key.name.lower(): key.name for key in output.input.scan.computed_keys}
+    for name in filter(schema.get, computed.values()):
+        raise LmError(f"{name} is both a column and an expression in group_by. Give the expression another name.")
+    kept = [computed.get(each.lower()) or schema.column(each, "columns")[0] for each in columns]
+    return replace(output, kept=kept, shows_keys=True)
 
 
 def _done(models: Models, fit: Fit) -> Models:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from ..calls.arguments import read_argument, read_arguments, request_of
+from ..calls.arguments import one_model, read_argument, read_arguments, request_of
 from ..calls.stored import model_keys
 from ..catalog.functions import FUNCTIONS
 from ..errors import LmError, listing
@@ -53,7 +53,7 @@ def lm(
         "order_by": order_by,
         "lags": lags,
     }
-    arguments = read_arguments(FUNCTIONS["lm"], given)
+    arguments = one_model(read_arguments(FUNCTIONS["lm"], given))
     con = con or duckdb.default_connection()
     return LinearModel(Fitted.of(request_of(arguments), open_data(data, con), con, arguments["se"]))
 
@@ -69,7 +69,8 @@ def load(
     con = con or duckdb.default_connection()
     data = open_data(models, con, "models")
     given = {"formula": formula, "weights": weights, "group_by": model_keys(data.schema), "models": data}
-    return LinearModel(Fitted.loaded(request_of(read_arguments(FUNCTIONS["lm"], given)), data, con))
+    fitted = Fitted.loaded(request_of(one_model(read_arguments(FUNCTIONS["lm"], given))), data, con)
+    return LinearModel(fitted.by_key_names())  # a stored key's name must never be run as an expression
 
 
 class LinearModel:
@@ -115,6 +116,10 @@ class LinearModel:
     def summary(self, *, se: str | None = None, prefix: str = "") -> Relation:
         """`lm_summary`"""
         return self._fitted.table("lm_summary", se=se, prefix=prefix)
+
+    def wide(self, *, se: str | None = None, prefix: str = "") -> Relation:
+        """`lm_wide`"""
+        return self._fitted.table("lm_wide", se=se, prefix=prefix)
 
     def anova(self, type: int | str = 1, *, se: str | None = None, prefix: str = "") -> Relation:
         """`lm_anova`"""

@@ -123,7 +123,7 @@ class Runner:
         self._tables[_ANCHOR] = _anchor(job)
         steps = statements.Steps([], "h", "h", _ANCHOR)
         names = call.column_names(output.kept)
-        sql = statements.input_rows(call.function, steps, applied_reading(output), output.kept, names)
+        sql = statements.input_rows(call.function, steps, applied_reading(output), output.kept_sql(), names)
         with self._scope() as evaluate, _own_errors(job):
             relation: Relation = evaluate(_RELATION, sql)
             if con is not self.con or not self._sees_variables:

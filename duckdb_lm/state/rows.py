@@ -33,6 +33,12 @@ class Screen:
     complete: Array | None = None  # no value is missing
     usable: Array | None = None  # complete and finite, with a weight above zero
     infinite: Array | None = None  # for rows that would count: 1 + an infinite variable (the weights come last), or 0
+    among: Array | None = None  # the rows that are this state's. The others do not even count as dropped
+
+    def only(self, among: Array) -> "Screen":
+        complete = among if self.complete is None else self.complete & among
+        usable = among if self.usable is None else self.usable & among
+        return Screen(complete, usable, None if self.infinite is None else self.infinite * among, among)
 
 
 def addresses(columns: list[Array]) -> Array:

@@ -104,7 +104,8 @@ class State:
         self._make_room()
         chosen = _NO_IDS
         if screen.usable is not None and screen.complete is not None:
-            update.add_at(self._totals, N_DROPPED, group[~screen.complete], _NO_NUMBERS)
+            is_dropped = ~screen.complete if screen.among is None else screen.among & ~screen.complete
+            update.add_at(self._totals, N_DROPPED, group[is_dropped], _NO_NUMBERS)
             if screen.infinite is not None:
                 self._totals[group[screen.infinite > 0], INFINITE] = screen.infinite[screen.infinite > 0]
             chosen = np.flatnonzero(screen.usable).astype(np.int32)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...binding.schema import Asking
+from ...binding.sqltypes import Key
 from ...errors import LmError
 from ...inference.anova import check_type
 from ...inference.hypothesis import read_hypothesis
@@ -14,16 +15,32 @@ from ...inference.table import Table
 from ...kernels.simd import Array
 from ...model.block import Block
 from ...model.fit import Fit, Part
+from ...state.spec import KeyType
 from ...storage.body import write_blobs
 from ..arrays import Chunk, flatten
 from ..call import Call, ModelRows, resolve
 from ..fitting import is_instant, models_of
-from ..results import Result, arrow_types, model_result
+from ..lists import fit_each
+from ..results import Result, RowsOf, arrow_types, listed_result, model_result
 from ..stored import check_storable
+from ..wide import wide_rows
 
 
 def tabulate(call: Call) -> Asking[ModelRows]:
-    return _of_models(call, lambda fit: table_of(call, fit, call.statistic()))
+    return _of_each_formula(call, lambda fit: _table_rows(call, fit, call.statistic()))
+
+
+def widen(call: Call) -> Asking[ModelRows]:
+    return _of_each_formula(call, lambda fit: partial(wide_rows, fit))
+
+
+def _of_each_formula(call: Call, rows_of: Callable[[Fit], RowsOf]) -> Asking[ModelRows]:
+    if not (call.function.takes_list and call.arguments["formulas"]):
+        return (yield from _of_models(call, lambda fit: model_result(fit, rows_of(fit))))
+    work, keys = yield from fit_each(call)
+    label = call.computed_name("formula", [name for name, _ in keys])
+    leading = [*keys, (label, Key((), KeyType("text"), "VARCHAR"))]
+    return ModelRows(work.map(lambda fits: listed_result(fits, list(map(rows_of, fits)))), leading)
 
 
 def analyse_variance(call: Call) -> Asking[ModelRows]:
@@ -50,6 +67,10 @@ def _of_models(call: Call, result: Callable[[Fit], Result]) -> Asking[ModelRows]
 
 def table_of(call: Call, fit: Fit, statistic: Callable[[Block], Table], labels: int = 0) -> Result:
     """The statistic's first columns may be `labels`, which are text."""
+    return model_result(fit, _table_rows(call, fit, statistic, labels))
+
+
+def _table_rows(call: Call, fit: Fit, statistic: Callable[[Block], Table], labels: int = 0) -> RowsOf:
     kinds = [pa.string()] * labels + arrow_types(call.function)
 
     def rows_of(part: Part, groups: Array, counts: tuple[int, ...] | None) -> tuple[Array, Chunk]:
@@ -59,7 +80,7 @@ def table_of(call: Call, fit: Fit, statistic: Callable[[Block], Table], labels: 
             return flatten(resolve(call.function.unfitted)(part, groups), len(groups), kinds)
         return np.arange(len(groups)), [pa.nulls(len(groups), kind) for kind in kinds]
 
-    return model_result(fit, rows_of)
+    return rows_of
 
 
 def store(call: Call) -> Asking[ModelRows]:

@@ -39,7 +39,7 @@ def expand(call: Call) -> Asking[InputRows]:
     call = replace(call, request=replace(call.request, needs_response=False))
     models = yield from models_of(call)
     rows = yield from _rows(call, models, is_prediction=False)
-    return replace(_applied(call, models, rows, Basis.PLAIN), kept=[name for name, _ in models.keys])
+    return replace(_applied(call, models, rows, Basis.PLAIN), kept=[name for name, _ in models.keys], shows_keys=True)
 
 
 def _applied(call: Call, models: Models, rows: Input, basis: Basis = Basis.ORTHONORMAL) -> InputRows:

@@ -63,7 +63,7 @@ def _write_strings(strings: int, data: int, size: int, offsets: Array, heap: int
 
 
 def write_array(vector: int, array: pa.Array) -> None:
-    """Of 64-bit numbers, text or blobs, or of structs or lists of them. The vector has the same type."""
+    """Of 64-bit numbers, text or blobs, or of structs, lists or maps of them. The vector has the same type."""
     count = len(array)
     capi.call("vector_set_size", vector, count)
     if not count:
@@ -74,13 +74,10 @@ def write_array(vector: int, array: pa.Array) -> None:
             write_array(capi.get("vector_get_child", vector, k), array.field(k))
         return
     target = capi.get("vector_get_data_mutable", vector)
-    if pa.types.is_list(kind):
-        offsets = np.frombuffer(array.buffers()[1], np.int32, count + 1, 4 * array.offset)
-        entries = np.column_stack([offsets[:-1], np.diff(offsets)]).astype(np.int64)
-        ctypes.memmove(target, entries.ctypes.data, entries.nbytes)
+    if pa.types.is_list(kind) or pa.types.is_map(kind):  # a map is a list of structs
+        _write_entries(target, array)
         write_array(capi.get("vector_get_child", vector, 0), array.values)
-        return
-    if pa.types.is_primitive(kind):
+    elif pa.types.is_primitive(kind):
         assert kind.byte_width == 8
         ctypes.memmove(target, array.buffers()[1].address + 8 * array.offset, 8 * count)
     else:
@@ -88,6 +85,13 @@ def write_array(vector: int, array: pa.Array) -> None:
     if array.null_count:
         bits = np.packbits(validity(array), bitorder="little")
         ctypes.memmove(capi.get("vector_flat_get_validity_mutable", vector), bits.ctypes.data, len(bits))
+
+
+def _write_entries(target: int, array: pa.Array) -> None:
+    """Where each list or map begins, and its length."""
+    offsets = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
+    entries = np.column_stack([offsets[:-1], np.diff(offsets)]).astype(np.int64)
+    ctypes.memmove(target, entries.ctypes.data, entries.nbytes)
 
 
 def _write_text(vector: int, target: int, array: pa.Array) -> None:

@@ -58,7 +58,7 @@ def plot_fit(
     for name, part in _levels(rows.table, lines):
         grid = _observed(part, across) if in_factor or across.is_time else _evenly_spaced(part, across)
         fixed = typical | ({lines: part.project(lines.sql).limit(1).to_arrow_table().column(0)} if lines else {})
-        curve = _predicted(model, functions, across, grid, fixed, level, se)
+        curve = _predicted(model.by_key_names(), functions, across, grid, fixed, level, se)
         curves.append((name, cloud(part, across.position, _OBSERVED), curve))
 
     figure, (axes,) = new_figure(chosen.title, (6.5, 4.2))
