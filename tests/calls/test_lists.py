@@ -89,6 +89,8 @@ def test_refusals_say_what_to_do(con):
     make(con, 11)
     with pytest.raises(duckdb.Error, match="named fq"):
         con.sql("FROM lm_wide('a ~ f + fq', 'SELECT *, x AS fq FROM t')").fetchall()
+    with pytest.raises(duckdb.Error, match=r"\['a ~ x', 'b ~ x'\]"):
+        con.sql("FROM lm('cbind(a, b) ~ x', t)").fetchall()
     with pytest.raises(duckdb.Error, match="prefix"):
         con.sql("FROM lm(['a ~ x'], t, group_by := 'g AS formula')").fetchall()
     with pytest.raises(duckdb_lm.LmError, match="for formula in formulas"):
