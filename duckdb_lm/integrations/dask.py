@@ -65,7 +65,7 @@ def lm(
         frame = data[[data.columns[i] for i in used]]
         columns = with_categories(columns, frame, client, con)
         partitions = frame.to_delayed()
-    key_types = tuple(key.sql_type for key in scan.keys)
+    key_types = tuple(key.sql_type for key in _bound(request, _no_rows(columns, con)).keys)  # with the categories
     task = _Task(request, columns, key_types, {"threads": 1, **(config or {})}, session)
     task.check(scan.written)
 
@@ -86,10 +86,14 @@ def _no_rows(columns: Columns, con: Connection) -> Data:
     return as_data(con.sql(f"SELECT {nulls} LIMIT 0"))
 
 
+def _bound(request: Request, data: Data) -> Scan:
+    return Runner.of(data.source).answer(bind_input(request, data)).scan
+
+
 def _checked(request: Request, columns: Columns, con: Connection) -> Scan:
     """Raises here all that the columns' types alone can show."""
     data = _no_rows(columns, con)
-    scan = Runner.of(data.source).answer(bind_input(request, data)).scan
+    scan = _bound(request, data)
     if scan.spec.is_windowed:
         raise LmError(
             "This fit cannot be merged across partitions: a window function would see each partition alone. "
