@@ -81,7 +81,7 @@ def _sources(predictor: Predictor, schema: Schema) -> dict[str, tuple[str, str]]
 
 def _constants(scale: NestedScale, partition: Sequence[str]) -> dict[str, str]:
     """The windows that the fit computes scale() with. They have one value in a group, which is thus their mean."""
-    over = f"OVER (PARTITION BY {', '.join(map(identifier, partition))})" if partition else "OVER ()"
+    over = f"OVER (PARTITION BY {', '.join(partition)})" if partition else "OVER ()"
     x = scale.sql
     transform = scale.transform
     centre = f"avg({x}) {over}" if transform.center is True else f"({float(transform.center)!r}::DOUBLE)"

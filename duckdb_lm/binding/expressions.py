@@ -37,7 +37,7 @@ Values = tuple[Value, ...]  # one for each Use
 
 
 def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Translation:
-    """`partition` has the group keys, which every window is also partitioned by."""
+    """`partition` has the SQL of the group keys, which every window is also partitioned by."""
     try:
         nodes = read_expression(span, rfunctions.NAMED_ARGUMENTS)
     except RecursionError:
@@ -287,7 +287,7 @@ class _Translator:
         self.is_windowed = True
         if not self._partition:
             return suffix
-        keys = ", ".join(map(identifier, self._partition))
+        keys = ", ".join(self._partition)
         at = suffix.index(OVER) + 1
         has_own = str(suffix[at]).lower() == "partition by"
         return [*suffix[:at], f"PARTITION BY {keys}" + "," * has_own, *suffix[at + has_own :]]
