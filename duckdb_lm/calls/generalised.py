@@ -12,7 +12,8 @@ from ..model.generalised.families import Family
 from ..model.generalised.iteration import Problem, iterate
 from ..state.learnt.learner import Learner
 from ..state.spec import Model, Spec
-from .work import Limits, Passes, together
+from .sharing import together
+from .work import Limits, Passes
 
 
 def check_generalised(spec: Spec) -> None:

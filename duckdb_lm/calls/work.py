@@ -1,7 +1,7 @@
 """Work is a series of passes over rows. It is described before it is done, so that SQL can be written to drive it."""
 
 import re
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -110,27 +110,3 @@ def advance(passes: Passes[Any]) -> Consumer | Finished:
         return next(passes)
     except StopIteration as stop:
         return Finished(stop.value)
-
-
-def in_step(works: Sequence[Passes[T]], combined: Callable[[dict[int, Consumer]], Consumer]) -> Passes[list[T]]:
-    """They share their passes. `combined` makes one consumer of theirs, which it gets by their positions."""
-    steps = list(map(advance, works))
-    while consumers := {k: step for k, step in enumerate(steps) if not isinstance(step, Finished)}:
-        yield combined(consumers)
-        steps = [advance(works[k]) if k in consumers else step for k, step in enumerate(steps)]
-    return [step.result for step in steps if isinstance(step, Finished)]
-
-
-def together(works: Sequence[Passes[T]]) -> Passes[list[T]]:
-    """For works that read the same scan."""
-    return in_step(works, lambda consumers: _Each(list(consumers.values())))
-
-
-class _Each:
-    def __init__(self, consumers: Sequence[Consumer]) -> None:
-        self._consumers = consumers
-        self.row_cost = sum(consumer.row_cost for consumer in consumers)
-
-    def add(self, rows: Rows) -> None:
-        for consumer in self._consumers:
-            consumer.add(rows)

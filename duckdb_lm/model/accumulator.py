@@ -16,7 +16,7 @@ from ..state.memory import COPIES, check_state
 from ..state.rows import Rows, products, screen
 from ..state.shortcut import StateShortcut, plain_columns
 from ..state.spec import KeyType, Spec
-from ..state.state import State
+from ..state.state import Piece, State
 from ..state.textcheck import check_keys, check_text
 from .compaction import bounded
 from .design import check_size
@@ -71,8 +71,11 @@ class Accumulator:
     def _new_partial(self) -> _Partial:
         return _Partial(self._spec, self._known.groups if self._known else Groups(self._kinds))
 
-    def add(self, rows: Rows, group: Array | None = None) -> None:
+    def add(self, rows: Rows, among: Array | None = None, group: Array | None = None) -> None:
+        """`among` marks the rows to take, if not all."""
         mask = screen(rows, self._spec)
+        if among is not None:
+            mask = mask.only(among)
         constants = self._learner.for_rows(rows) if self._learner else {}
         columns = products(self._spec, rows.numbers, constants, rows.count)
         own = self._take()
@@ -94,6 +97,16 @@ class Accumulator:
         own = self._new_partial()
         columns = [*(numbers[i] for i in variables), *covariates]
         return StateShortcut(own.state, own.averages, columns, partial(self._take_in, own))
+
+    def merge(self, piece: Piece, groups: Groups) -> None:
+        """Takes in the state of rows that were gathered elsewhere."""
+        own = self._take()
+        try:
+            group_of = own.groups.include(groups)
+            own.state.merge(piece, group_of, len(own.groups))
+            self._check_limits(own)
+        finally:
+            self._give_back(own)
 
     def _take_in(self, other: _Partial) -> None:
         own = self._take()

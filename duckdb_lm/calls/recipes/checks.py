@@ -16,7 +16,8 @@ from ...model.fit import Fit
 from ..call import Call, ModelRows, Models
 from ..fitting import bind_input, models_of, scoring
 from ..results import Result
-from ..work import Data, Passes, together
+from ..sharing import together
+from ..work import Data, Passes
 from .models import table_of
 
 _MOST_LAGS = 400

@@ -19,7 +19,8 @@ from ..call import Call, ModelRows
 from ..fitting import bind_input, named_keys
 from ..generalised import check_generalised, learning, problem_of, renumbered
 from ..results import Result
-from ..work import Loop, Passes, Work, together
+from ..sharing import together
+from ..work import Loop, Passes, Work
 from .models import table_of, tabulate
 
 

@@ -181,7 +181,7 @@ class Step:
         if not is_whole:
             weight = _among(0.0 * (response_of(rows, spec) if rows.weights is None else rows.weights), chosen, weight)
             response = _among(np.array(response_of(rows, spec)), chosen, response)
-        self._accumulator.add(_with_response(rows, spec, response, weight), np.maximum(found.group, 0))
+        self._accumulator.add(_with_response(rows, spec, response, weight), group=np.maximum(found.group, 0))
 
     def _evaluate(self, group: Array, y: Array, eta: Array, prior: Array | None, change: Array) -> tuple[Array, Array]:
         family = self._family
