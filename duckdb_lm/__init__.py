@@ -10,17 +10,22 @@ from .extension.registration import connect, register
 
 if TYPE_CHECKING:
     from .python.model import LinearModel, lm, load
+    from .python.table import table
 
-__all__ = ["LinearModel", "LmError", "connect", "lm", "load", "register"]
+    __version__: str
+
+__all__ = ["LinearModel", "LmError", "connect", "lm", "load", "register", "table"]
 
 install()
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that a program that fits nothing does not wait for numba."""
+    if name == "__version__":
+        return import_module("importlib.metadata").version("duckdb-lm")
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".python.model", __name__), name)
+    return getattr(import_module(".python.table" if name == "table" else ".python.model", __name__), name)
 
 
 def __dir__() -> list[str]:

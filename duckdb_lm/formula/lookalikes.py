@@ -1,5 +1,7 @@
 """Refuses notation that reads well here, but not as what its author means."""
 
+import re
+
 from ..errors import shorten
 from .tokens import Span, Token
 
@@ -17,12 +19,24 @@ _STATA_PREFIXES = {
     "f": "lead({0}) OVER (PARTITION BY unit ORDER BY time)",
     "d": "I({0} - lag({0}) OVER (PARTITION BY unit ORDER BY time))",
 }
+_NUMPY = {  # those that SQL spells otherwise
+    "square": "I(({})^2)",
+    "absolute": "abs({})",
+    "maximum": "pmax({})",
+    "minimum": "pmin({})",
+    "where": "ifelse({})",
+    "arcsin": "asin({})",
+    "arccos": "acos({})",
+    "arctan": "atan({})",
+    "arcsinh": "asinh({})",
+}
 _BEFORE_OTHER_NAMES = (".", "as", ")", "with", "%in%", "in")  # a method, a table's alias, or a list of values
 
 
 def check_calls(span: Span, has_terms: bool = False) -> None:
     """The calls that differ from ours or DuckDB's only in letter case, which keys and names ignore."""
     texts = ["", *(token.text for token in span.tokens)]
+    _check_patsy(span)
     for at, (before, name, after) in enumerate(zip(texts, texts[1:], texts[2:], strict=False)):
         # After an equals sign, c() is the value of an argument, which its own call judges.
         is_value = name == "c" and before in ("=", ":=", ",")
@@ -30,6 +44,31 @@ def check_calls(span: Span, has_terms: bool = False) -> None:
             continue
         if name in _CALLS and after == "(" and before.lower() not in _BEFORE_OTHER_NAMES and not is_value:
             raise span.error(_CALLS[name], at)
+
+
+def _check_patsy(span: Span) -> None:
+    """statsmodels' `np.log(x)` and `C(x, Treatment('a'))`."""
+    for at, token in enumerate(span.tokens[:-1]):
+        if span.tokens[at + 1].text != "(":
+            continue
+        inside = span[at + 2 : at + span.tokens[at + 1].length]
+        module, _, function = "".join(each.text for each in span.tokens[max(at - 2, 0) : at + 1]).rpartition(".")
+        if re.search(r"(?<![\w.])(np|numpy)$", module):
+            spelling = _NUMPY.get(function, function + "({})").format(shorten(inside.text, 60))
+            raise span.error(f"A formula calls SQL's functions, not NumPy's. Write {spelling}.", at)
+        if token.text == "C" and len(arguments := inside.split(",")) == 2 and arguments[1].tokens:
+            _check_patsy_coding(*arguments)
+
+
+def _check_patsy_coding(variable: Span, coding: Span) -> None:
+    name = shorten(variable.text, 40)
+    kind = coding.tokens[0].text
+    if kind == "Treatment":
+        level = coding[2:-1].split("=")[-1].text
+        spelling = f"relevel(factor({name}), ref = {shorten(level, 40)})" if level else f"factor({name})"
+        raise coding.error(f"Treatment() is patsy's. Write {spelling}.")
+    if kind in ("Sum", "Helmert", "Poly") and len(coding.tokens) <= 3:
+        raise coding.error(f"{kind} is patsy's. Write factor({name}), and give contrasts := '{kind.lower()}'.")
 
 
 def check_other_tools(whole: Span) -> None:

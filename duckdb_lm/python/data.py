@@ -1,6 +1,6 @@
 """What Python's callers give as data, as a source that the planned SQL can read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike, fspath
 from typing import Any
 
@@ -11,7 +11,7 @@ from ..binding.csvfile import resolve_source
 from ..binding.schema import Asking, Schema
 from ..binding.sources import Source
 from ..calls.work import Data
-from .frames import read_frame
+from .frames import pandas_index, read_frame
 
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
@@ -22,6 +22,7 @@ NAME = "_lm_data"  # of the relation, in SQL
 @dataclass(frozen=True, kw_only=True)
 class RelationSource(Source):
     relation: Relation
+    index: Any = field(default=None, compare=False)  # of a pandas frame
 
 
 def columns_of(relation: Relation) -> tuple[tuple[str, str], ...]:
@@ -37,8 +38,15 @@ def relation_of(source: Source) -> Relation:
     return source.relation
 
 
-def as_data(relation: Relation, role: str = "data", is_steady: bool = False, csv_path: str | None = None) -> Data:
-    source = RelationSource(NAME, is_steady, csv_path, relation=relation)
+def index_of(source: Source) -> Any:
+    assert isinstance(source, RelationSource)
+    return source.index
+
+
+def as_data(
+    relation: Relation, role: str = "data", is_steady: bool = False, csv_path: str | None = None, index: Any = None
+) -> Data:
+    source = RelationSource(NAME, is_steady, csv_path, relation=relation, index=index)
     return Data(source, Schema(columns_of(relation), role))
 
 
@@ -50,7 +58,7 @@ def open_data(given: Any, con: Connection, role: str = "data") -> Data:
         source = _resolved(resolve_source(given and fspath(given), role), con)
         return as_data(_query(con, f"FROM {source.sql}"), role, source.is_steady, source.csv_path)
     is_stream = isinstance(given, pa.RecordBatchReader) or type(given).__name__ == "LazyFrame"
-    return as_data(read_frame(given, con), role, not is_stream)
+    return as_data(read_frame(given, con), role, not is_stream, index=pandas_index(given))
 
 
 def _resolved(asking: Asking[Source], con: Connection) -> Source:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from ..binding.quoting import identifier
 from ..model.fit import Fit, Part
 from .fitted import Fitted
 
@@ -96,59 +95,54 @@ def _sections(model: Fitted) -> list[_Section]:
 
 
 def _section(model: Fitted) -> _Section:
-    prefix = model.prefix()
-
-    def rows(relation: Any) -> list[Row]:
-        names = relation.columns[len(model.group_by) :]
-        keys = "".join(f"coalesce({identifier(key)}::VARCHAR, 'NULL'), " for key in model.group_by)
-        found = relation.project(f"[{keys}], {', '.join(map(identifier, names))}").fetchall()
-        return [dict(zip(["keys", *(name.removeprefix(prefix) for name in names)], row, strict=True)) for row in found]
-
-    (summary,) = rows(model.table("lm_summary", prefix=prefix))
+    (summary,) = model.records(model.functions.summary)
     group = ", ".join(f"{name} = {value}" for name, value in zip(model.group_by, summary["keys"], strict=True))
     if summary["fit_status"] in _UNFITTED:
         return _Section(group, _UNFITTED[summary["fit_status"]], [], _deleted(summary))
-    coefficients = rows(model.table("lm", prefix=prefix))
+    coefficients = model.records(model.functions.coefficients)
     caption = "Coefficients:" if coefficients else "No coefficients"
     if aliased := sum(row["estimate"] is None for row in coefficients):
         caption += f" ({aliased} not defined because of singularities)"
-    part = _part(model.fit)
+    part = first_part(model.fit)
     test_df = _f_test_df(model, summary, coefficients)
-    notes = _absorbed(part, model.fit.order[0]) + _instruments(part)
+    notes = _absorbed(part, model.fit.order[0])
+    notes += [f"{role}: {terms}" for role, terms in instrument_terms(part).items()]
     notes += _notes(summary, model.errors, test_df, bool(part.spec.instrumented))
     return _Section(group, caption, _table(coefficients), notes)
 
 
-def _part(fit: Fit) -> Part:
+def first_part(fit: Fit) -> Part:
     """Of the first group."""
     return fit.parts[0 if fit.part_of is None else fit.part_of[fit.order[0]]]
 
 
-def _absorbed(part: Part, group: int) -> list[str]:
+def absorbed_levels(part: Part, group: int) -> dict[str, int]:
+    """How many levels each absorbed factor has."""
     spec = part.spec
     if part.effects:
         names = ["^".join(spec.variables[i].label for i in members) for members in spec.several]
-        counts = [int((owner == group).sum()) for owner in part.effects.owners]
-    elif spec.absorbed is not None:
-        names = [spec.variables[spec.absorbed].label]
-        counts = [int(part.index.counts[group, -1])]
-    else:
-        return []
-    factors = (f"{name} ({count:,} level{'s' * (count != 1)})" for name, count in zip(names, counts, strict=True))
-    return [f"Absorbed: {', '.join(factors)}"]
+        return {name: int((owner == group).sum()) for name, owner in zip(names, part.effects.owners, strict=True)}
+    if spec.absorbed is None:
+        return {}
+    return {spec.variables[spec.absorbed].label: int(part.index.counts[group, -1])}
 
 
-def _instruments(part: Part) -> list[str]:
+def _absorbed(part: Part, group: int) -> list[str]:
+    factors = [f"{name} ({count:,} level{'s' * (count != 1)})" for name, count in absorbed_levels(part, group).items()]
+    return [f"Absorbed: {', '.join(factors)}"] if factors else []
+
+
+def instrument_terms(part: Part) -> dict[str, str]:
     spec = part.spec
     if not spec.instrumented:
-        return []
+        return {}
     regressors, instruments = (model.terms for model in spec.models)
     exogenous = {term.variables for term in regressors}
     excluded = [term for term in instruments if term.variables not in exogenous]
-    return [
-        f"Instrumented: {', '.join(map(spec.label, regressors[: spec.instrumented]))}",
-        f"Instruments: {', '.join(map(spec.label, excluded))}",
-    ]
+    return {
+        "Instrumented": ", ".join(map(spec.label, regressors[: spec.instrumented])),
+        "Instruments": ", ".join(map(spec.label, excluded)),
+    }
 
 
 def _table(coefficients: list[Row]) -> list[list[str]]:
@@ -168,7 +162,7 @@ def _table(coefficients: list[Row]) -> list[list[str]]:
 
 def _f_test_df(model: Fitted, summary: Row, coefficients: list[Row]) -> tuple[int, int]:
     fit = model.robust.get(model.se, model.fit)
-    spec = _part(fit).spec
+    spec = first_part(fit).spec
     if fit.sandwich is None and not spec.instrumented:
         return summary["df_model"], summary["df_residual"]
     is_absorbing = bool(spec.absorbed_variables)  # its levels are not in the Wald test

@@ -1,41 +1,59 @@
 """Fitted models, and any call of a table function on them. `LinearModel` gives those calls their signatures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
+from os import PathLike
 from typing import Any
 
 import pyarrow as pa
 
 from ..binding.binder import Request
 from ..binding.quoting import identifier, literal
+from ..binding.scan import Scan
 from ..binding.schema import Schema
 from ..binding.sqltypes import check_unitable
 from ..calls.arguments import read_argument, read_arguments, request_of
 from ..calls.call import Call, InputRows, ModelRows, Models
 from ..calls.fitting import accumulation, fit_models, is_instant, load_models, with_errors, with_rows
-from ..calls.work import Data, Input, Limits, Work
+from ..calls.stored import check_storable
+from ..calls.work import Data, Input, Limits, Passes, Work
 from ..catalog.functions import FUNCTIONS
 from ..errors import LmError
 from ..model.block import have_same_rows
 from ..model.fit import Fit
-from .data import Connection, Relation, as_data, columns_of, open_data
+from .connections import default_connection, for_result, is_open, turn
+from .data import Connection, Relation, as_data, columns_of, connection_of, index_of, open_data
+from .functions import LINEAR, Functions
+from .indexed import with_index
 from .relations import result_relation
 from .running import Runner, without_rows
 
 
+@contextmanager
+def opened(given: Any, con: Connection | None, role: str = "data") -> Iterator[Data]:
+    """The data of a new model, with a turn on its connection."""
+    con = con or (connection_of(given) if isinstance(given, Relation) else default_connection())
+    with turn(con, given):
+        yield open_data(given, con, role)
+
+
 @dataclass(frozen=True)
 class Fitted:
-    con: Connection  # where results go
+    given_con: Connection | None  # if the caller named one
+    data_con: Connection | None  # where the data or the stored models were read
     limits: Limits
     request: Request
     models: Models
     se: str = "classical"
     robust: dict[str, Fit] = field(default_factory=dict)  # by the kind of errors, as they are asked for
+    functions: Functions = LINEAR
+    scan: Scan | None = None  # of the fitted rows, kept even when they are gone
 
     @staticmethod
     def of(
-        request: Request, data: Data, con: Connection, se: str = "classical", may_be_empty: bool = False
+        request: Request, data: Data, con: Connection | None, se: str = "classical", may_be_empty: bool = False
     ) -> "Fitted":
         """One part of a larger table `may_be_empty`."""
         runner = Runner.of(data.source)
@@ -44,13 +62,42 @@ class Fitted:
             models = replace(models, work=models.work.map(with_rows))
         fit = runner.run("lm", with_errors(models, se, request, runner.limits).work, is_instant(models))
         robust = {se: fit} if fit.sandwich else {}
-        return Fitted(con, runner.limits, request, _done(models, replace(fit, sandwich=None)), se, robust)
+        models = _done(models, replace(fit, sandwich=None))
+        assert models.input
+        return Fitted(con, runner.con, runner.limits, request, models, se, robust, scan=models.input.scan)
 
     @staticmethod
-    def loaded(request: Request, data: Data, con: Connection) -> "Fitted":
+    def loaded(request: Request, data: Data, con: Connection | None) -> "Fitted":
         runner = Runner.of(data.source)
         models = runner.answer(load_models(request, data, runner.limits, may_merge=True, is_listing=False))
-        return Fitted(con, runner.limits, request, _done(models, runner.run("lm_merge", models.work)))
+        return Fitted(con, runner.con, runner.limits, request, _done(models, runner.run("lm_merge", models.work)))
+
+    @property
+    def con(self) -> Connection:
+        """Where results go."""
+        return self.given_con or self.data_con or default_connection()
+
+    def detached(self) -> "Fitted":
+        """Without connections or rows, as a pickle holds it."""
+        models = replace(self.models, input=None)
+        return replace(self, given_con=None, data_con=None, models=models, robust=dict(self.robust))
+
+    @contextmanager
+    def turn(self, rows: Any = None) -> Iterator["Fitted"]:
+        """Keeps other threads off the connections that a call with `rows` uses. Gives the model less any closed."""
+        known = [self.given_con, self.data_con]
+        with turn(*known):
+            given_con, data_con = (con if con and is_open(con) else None for con in known)
+        models = self.models if data_con else replace(self.models, input=None)
+        fitted = replace(self, given_con=given_con, data_con=data_con, models=models)
+        with turn(fitted.con, data_con, rows, fitted._reader(rows)):
+            yield fitted
+
+    def open(self, rows: Any, role: str = "data") -> Data:
+        return open_data(rows, self._reader(rows), role)
+
+    def _reader(self, rows: Any) -> Connection:
+        return (self.given_con or default_connection()) if isinstance(rows, str | PathLike) else self.con
 
     @property
     def fit(self) -> Fit:
@@ -93,9 +140,15 @@ class Fitted:
         return "_" * (1 + max((len(name) - len(name.lstrip("_")) for name in (*self.group_by, *names)), default=0))
 
     def rows(self, purpose: str) -> Input:
-        if self.models.input is None:
-            raise LmError(f"{purpose} needs the fitted rows, which a loaded, merged or updated model does not have.")
-        return self.models.input
+        with self.turn() as fitted:
+            if fitted.models.input:
+                return fitted.models.input
+        if self.models.input:
+            raise LmError(f"{purpose} needs the fitted rows, and their connection is closed.")
+        raise LmError(
+            f"{purpose} needs the fitted rows, which a loaded, merged or updated model does not have, "
+            "nor one that was pickled or whose connection is closed."
+        )
 
     def data(self, purpose: str) -> Data:
         return Data(self.rows(purpose).source, self.rows(purpose).schema)
@@ -115,39 +168,62 @@ class Fitted:
 
     def table(self, name: str, **given: Any) -> Relation:
         """Of a function whose rows are computed from the models."""
+        with self.turn() as fitted:
+            return fitted._table(name, given)
+
+    def records(self, name: str) -> list[dict[str, Any]]:
+        """The rows of `table` by column, with the group keys as a list of text under "keys"."""
+        prefix = self.prefix()
+        with self.turn() as fitted:
+            relation = fitted.table(name, prefix=prefix)
+            names = relation.columns[len(self.group_by) :]
+            keys = "".join(f"coalesce({identifier(key)}::VARCHAR, 'NULL'), " for key in self.group_by)
+            found = relation.project(f"[{keys}], {', '.join(map(identifier, names))}").fetchall()
+        return [dict(zip(["keys", *(name.removeprefix(prefix) for name in names)], row, strict=True)) for row in found]
+
+    def _table(self, name: str, given: dict[str, Any]) -> Relation:
+        if name == "lm_fit" and self.scan:
+            check_storable(self.scan)
         call = self._call(name, given)
         runner = Runner.of(self.models.input.source) if self.models.input else Runner(self.con)
         output = runner.answer(call.output())
         assert isinstance(output, ModelRows)
         work = output.work
         result = runner.run(name, work) if work.stages else without_rows(work, self.fit.is_small)
-        return result_relation(self.con, call, result, output.leading)
+        return result_relation(for_result(self.con), call, result, output.leading)
 
     def input_rows(self, name: str, rows: Any, columns: Sequence[str] | None = None, **given: Any) -> Relation:
         """Of a function that gives results to other `rows`, or to the fitted ones. `columns` limits the input's."""
+        with self.turn(rows) as fitted:
+            return fitted._input_rows(name, rows, columns, given)
+
+    def _input_rows(self, name: str, rows: Any, columns: Sequence[str] | None, given: dict[str, Any]) -> Relation:
         purpose = name.removeprefix("lm_")
         role = "newdata" if "newdata" in FUNCTIONS[name].arguments else "data"
         if rows is not None:
             self.request_for_rows(purpose)
-            given["newdata"] = open_data(_rereadable(rows), self.con, role)
+            given["newdata"] = self.open(_rereadable(rows), role)
         elif role == "data":
             self._check_unchanged(purpose)
         call = self._call(name, given)
-        runner = Runner.of(
-            given["newdata"].source if rows is not None else self.rows(f"Without {role}, {purpose}").source
-        )
+        source = given["newdata"].source if rows is not None else self.rows(f"Without {role}, {purpose}").source
+        runner = Runner.of(source)
         output = runner.answer(call.output())
         assert isinstance(output, InputRows)
         if columns is not None:
             output = replace(output, kept=[output.input.schema.column(each, "columns")[0] for each in columns])
-        return runner.input_rows(call, output, without_rows(output.work, self.fit.is_small), self.con)
+        function = without_rows(output.work, self.fit.is_small)
+        relation = runner.input_rows(call, output, function, for_result(self.given_con or runner.con))
+        return relation if call.function.lists_rows else with_index(relation, index_of(source))
 
     def merged(self, others: Sequence["Fitted"], names: Sequence[str]) -> "Fitted":
-        tables = [replace(each, con=self.con)._stored(names) for each in (self, *others)]
-        for position, name in enumerate(names):
-            check_unitable(name, [str(table.types[position]) for table in tables])
-        data = as_data(reduce(Relation.union, tables), "models")
-        return Fitted.loaded(replace(self.request, group_by=tuple(names)), data, self.con)
+        with self.turn() as fitted:
+            homed = (replace(each.detached(), given_con=fitted.con) for each in (self, *others))
+            tables = [each._stored(names) for each in homed]
+            for position, name in enumerate(names):
+                check_unitable(name, [str(table.types[position]) for table in tables])
+            data = as_data(reduce(Relation.union, tables), "models")
+            return Fitted.loaded(replace(self.request, group_by=tuple(names)), data, fitted.given_con)
 
     def _stored(self, names: Sequence[str]) -> Relation:
         stored = self.table("lm_fit")
@@ -197,7 +273,13 @@ class Fitted:
 
 
 def _done(models: Models, fit: Fit) -> Models:
-    return replace(models, work=Work.done(fit), fit=fit)
+    return replace(models, work=Work((), partial(_finished, fit)), fit=fit)
+
+
+def _finished(fit: Fit) -> Passes[Fit]:
+    """Unlike `Work.done`, a partial of this can be pickled."""
+    yield from ()
+    return fit
 
 
 def _rereadable(rows: Any) -> Any:

@@ -32,6 +32,10 @@ def read_frame(frame: Any, con: Connection) -> Relation:
     return _scan(con, frame)
 
 
+def pandas_index(frame: Any) -> Any:
+    return frame.index if _is_from(frame, "pandas", "DataFrame") else None
+
+
 def enum_of(labels: Sequence[str]) -> str:
     return f"ENUM({', '.join(map(literal, labels))})" if labels else "VARCHAR"
 

@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike, fspath
-from typing import TYPE_CHECKING, Any
-
-import duckdb
+from typing import Any
 
 from ..calls.arguments import read_argument, read_arguments, request_of
 from ..calls.stored import model_keys
@@ -13,16 +11,13 @@ from ..catalog.functions import FUNCTIONS
 from ..errors import LmError, listing
 from ..inference.hypothesis import of_matrix
 from ..model.block import have_same_rows
-from .data import Connection, Relation, as_data, open_data, relation_of
-from .display import as_html, as_text
-from .fitted import Fitted
-from .frames import enum_columns, with_enums
+from .base import Model
+from .connections import for_result
+from .data import Connection, Relation, as_data, relation_of
+from .fitted import Fitted, opened
+from .frames import with_enums
+from .plotting import Names
 from .relations import wide_matrix
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Names = str | Sequence[str] | None
 
 
 def lm(
@@ -41,7 +36,8 @@ def lm(
     """Fits a model, or one for each group. The arguments are those of the SQL function `lm`.
 
     `data` is a relation, a pandas or Polars data frame, an Arrow table, or text as in SQL: a name, a
-    path or a query. Text is read on `con`, and results are relations on it. The default is DuckDB's own.
+    path or a query. Text is read on `con`, and results are relations on it. The default is DuckDB's own,
+    but the results of a relation stay on its connection.
     """
     given = {
         "formula": formula,
@@ -54,8 +50,8 @@ def lm(
         "lags": lags,
     }
     arguments = read_arguments(FUNCTIONS["lm"], given)
-    con = con or duckdb.default_connection()
-    return LinearModel(Fitted.of(request_of(arguments), open_data(data, con), con, arguments["se"]))
+    with opened(data, con) as rows:
+        return LinearModel(Fitted.of(request_of(arguments), rows, con, arguments["se"]))
 
 
 def load(
@@ -66,47 +62,13 @@ def load(
     Stored text is never run, so reading rows needs `formula`, and any `weights`, again. Models with
     the same keys are merged.
     """
-    con = con or duckdb.default_connection()
-    data = open_data(models, con, "models")
-    given = {"formula": formula, "weights": weights, "group_by": model_keys(data.schema), "models": data}
-    return LinearModel(Fitted.loaded(request_of(read_arguments(FUNCTIONS["lm"], given)), data, con))
+    with opened(models, con, "models") as data:
+        given = {"formula": formula, "weights": weights, "group_by": model_keys(data.schema), "models": data}
+        return LinearModel(Fitted.loaded(request_of(read_arguments(FUNCTIONS["lm"], given)), data, con))
 
 
-class LinearModel:
+class LinearModel(Model):
     """A fitted model, or one for each group. Methods return the columns of the SQL function that they name."""
-
-    def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
-        rows = fitted.models.input
-        self._enums = enum_columns(rows.schema, rows.scan) if rows else {}
-
-    @property
-    def formula(self) -> str:
-        return self._fitted.formula
-
-    @property
-    def group_by(self) -> list[str]:
-        return self._fitted.group_by
-
-    @property
-    def n_groups(self) -> int:
-        """How many models there are: 1 without `group_by`."""
-        return self._fitted.n_groups
-
-    @property
-    def weights(self) -> str | None:
-        return self._fitted.request.weights
-
-    @property
-    def errors(self) -> str:
-        """The kind of standard error that results have by default, in words."""
-        return self._fitted.kind_of_errors
-
-    def __repr__(self) -> str:
-        return as_text(self._fitted)
-
-    def _repr_html_(self) -> str:
-        return as_html(self._fitted)
 
     def coefficients(self, *, level: float = 0.95, se: str | None = None, prefix: str = "") -> Relation:
         """`lm`"""
@@ -213,9 +175,9 @@ class LinearModel:
 
     def model_matrix(self, data: Any = None) -> Relation:
         """`lm_model_matrix`, but wide: any group keys, `row_number`, and a column for each coefficient."""
-        fitted = self._fitted
-        entries = fitted.input_rows("lm_model_matrix", data, prefix=fitted.prefix())
-        return wide_matrix(fitted.con, entries, fitted.fit, fitted.models.keys)
+        with self._fitted.turn(data) as fitted:
+            entries = fitted.input_rows("lm_model_matrix", data, prefix=fitted.prefix())
+            return wide_matrix(for_result(fitted.con), entries, fitted.fit, fitted.models.keys)
 
     def models(self, *, prefix: str = "") -> Relation:
         """`lm_fit`: the keys, and each model as a BLOB."""
@@ -224,7 +186,8 @@ class LinearModel:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes `models()` as a Parquet file, for `duckdb_lm.load` or `models :=`."""
-        self.models().write_parquet(fspath(path))
+        with self._fitted.turn():
+            self.models().write_parquet(fspath(path))
 
     def merge(self, *others: "LinearModel", group_by: Names = None) -> "LinearModel":
         """A new model, as if fitted on the rows of all. `group_by` keeps only some keys, and `[]` none."""
@@ -237,73 +200,12 @@ class LinearModel:
 
     def update(self, more_rows: Any) -> "LinearModel":
         """Takes more rows into this model, and returns it."""
-        fitted = self._fitted
-        source = open_data(more_rows, fitted.con).source
-        data = as_data(with_enums(relation_of(source), self._enums), "data", source.is_steady, source.csv_path)
-        part = Fitted.of(fitted.request_for_rows("update"), data, fitted.con, may_be_empty=True)
-        self._fitted = self.merge(LinearModel(part))._fitted
+        with self._fitted.turn(more_rows) as fitted:
+            source = fitted.open(more_rows).source
+            data = as_data(with_enums(relation_of(source), self._enums), "data", source.is_steady, source.csv_path)
+            part = Fitted.of(fitted.request_for_rows("update"), data, fitted.given_con, may_be_empty=True)
+            self._fitted = self.merge(LinearModel(part))._fitted
         return self
-
-    def plot(self, *, group: Any = None, label: str | None = None, extremes: int = 3, data: Any = None) -> "Figure":
-        """R's four diagnostic plots, of the fitted rows or of `data`.
-
-        A grouped fit needs `group`: a key's value, or a tuple or dict for several keys or a NULL one. The
-        `extremes` most extreme rows of each panel are named by the column `label`, or by their place in the input.
-        """
-        from .plot import plot_diagnostics
-
-        return plot_diagnostics(self._fitted, group, label, extremes, data)
-
-    def plot_coefficients(self, terms: Names = None, *, level: float = 0.95, se: str | None = None) -> "Figure":
-        """Estimates and intervals, by default of all but the intercept. A grouped fit has a panel for each term.
-
-        Without `terms`, a model with i() and up to 12 groups is drawn as an event study of each such term.
-        """
-        from .plot import plot_coefficients
-
-        return plot_coefficients(self._fitted, terms, level, se)
-
-    def plot_interaction(
-        self, factor: str, by: str, *, group: Any = None, at: Mapping[str, Any] | None = None,
-        level: float = 0.95, se: str | None = None,
-    ) -> "Figure":  # fmt: skip
-        """`means` across the levels of `factor`, with a line for each level of `by`. `group` is as in `plot`."""
-        from .plot import plot_means
-
-        return plot_means(self._fitted, factor, by, group, at, level, se)
-
-    def plot_means(
-        self, factor: str, *, group: Any = None, at: Mapping[str, Any] | None = None, level: float = 0.95,
-        se: str | None = None,
-    ) -> "Figure":  # fmt: skip
-        """`means` of one factor, with their intervals."""
-        from .plot import plot_means
-
-        return plot_means(self._fitted, factor, None, group, at, level, se)
-
-    def plot_fit(
-        self, x: str, by: str | None = None, *, group: Any = None, level: float = 0.95, se: str | None = None,
-        data: Any = None,
-    ) -> "Figure":  # fmt: skip
-        """The data along the column `x`, with the fitted curve and its band for each level of `by`.
-
-        Other predictors are held at their median or commonest level. `by` may be a grouped fit's only key.
-        """
-        from .plot import plot_fit
-
-        return plot_fit(self._fitted, x, by, group, level, se, data)
-
-    def plot_residuals(self, against: str, *, group: Any = None, data: Any = None) -> "Figure":
-        """Residuals against any column. For a number or a time, also their autocorrelation in its order."""
-        from .plot import plot_residuals
-
-        return plot_residuals(self._fitted, against, group, data)
-
-    def plot_added(self, terms: Names = None, *, group: Any = None, data: Any = None) -> "Figure":
-        """Added-variable plots of these coefficients, by default of all but the intercept."""
-        from .plot import plot_added
-
-        return plot_added(self._fitted, terms, group, data)
 
     def _require_classical(self, purpose: str, advice: str) -> None:
         if self._fitted.se != "classical":
@@ -319,7 +221,8 @@ class LinearModel:
         if not _are_same(other.group_by, self.group_by):
             raise LmError(f"{purpose} needs models with the same group_by, and these differ. {advice}")
         request = replace(theirs.request_for_rows(purpose), weights=self.weights)
-        refitted = Fitted.of(request, ours.data(purpose), ours.con, may_be_empty=True)
+        with ours.turn():
+            refitted = Fitted.of(request, ours.data(purpose), ours.given_con, may_be_empty=True)
         if not have_same_rows(theirs.fit, refitted.fit):
             raise LmError(
                 f"{purpose} needs models of the same data, and {other.formula} was fitted on other rows than this "

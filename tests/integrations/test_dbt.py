@@ -75,3 +75,12 @@ def test_a_program_that_imports_duckdb_lm_needs_no_plugin(project):
     assert done.returncode == 0, done.stdout + done.stderr
     with duckdb.connect(project / "shop.duckdb") as con:
         assert con.sql("SELECT n_obs FROM overall").fetchall() == [(400,)]
+
+
+def test_a_python_model_needs_no_connection(project):
+    build(project, 2, "--select", "+scored")
+    with duckdb.connect(project / "shop.duckdb") as con:
+        found = con.sql("SELECT region, regr_slope(predicted, ln(price)) FROM scored GROUP BY region").fetchall()
+        expected = con.sql("SELECT region, regr_slope(ln(units), ln(price)) FROM sales GROUP BY region").fetchall()
+    assert len(found) == 2
+    assert dict(found) == pytest.approx(dict(expected), rel=1e-10)

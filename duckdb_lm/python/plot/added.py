@@ -10,7 +10,7 @@ from ...binding.quoting import literal
 from ...errors import LmError, shorten
 from ..data import Relation
 from ..fitted import Fitted
-from .functions import LINEAR, Functions
+from ..functions import LINEAR, Functions
 from .rows import Rows
 from .scatter import draw_cloud
 from .style import ACCENT, new_figure, plain

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from ...binding.quoting import literal
 from ..data import Relation
 from ..fitted import Fitted
+from ..functions import LINEAR, Functions
 from .events import draw_study, find_studies
-from .functions import LINEAR, Functions
 from .style import ACCENT, GUIDE, INK, new_figure, plain
 from .tables import chosen_terms, key_text, numbers, renamed
 from .thinning import at_ranks

@@ -14,7 +14,7 @@ from ...errors import LmError, listing, shorten
 from ...state.spec import Factor
 from ..data import Relation
 from ..fitted import Fitted
-from .functions import LINEAR, Functions
+from ..functions import LINEAR, Functions
 from .rows import Column, Rows, columns_read, is_window, predictors
 from .scatter import draw_cloud
 from .style import ACCENT, new_figure, plain

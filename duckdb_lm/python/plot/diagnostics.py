@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from ...errors import LmError
 from ..data import Relation
 from ..fitted import Fitted
-from .functions import LINEAR, Functions
+from ..functions import LINEAR, Functions
 from .rows import Rows, factor_columns, has_leverage
 from .scatter import Mark, draw_circles, draw_levels, draw_names, draw_nothing, draw_scatter, with_places
 from .style import GUIDE, new_figure, plain

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ...calls.arguments import read_argument
 from ...errors import LmError
 from ..fitted import Fitted
-from .functions import LINEAR, Functions
+from ..functions import LINEAR, Functions
 from .style import new_figure, plain
 from .tables import Group, numbers, renamed
 

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from ..data import Relation
 from ..fitted import Fitted
-from .functions import LINEAR, Functions
+from ..functions import LINEAR, Functions
 from .rows import Rows
 from .scatter import draw_levels, draw_nothing, draw_scatter, with_places
 from .style import GUIDE, INK, new_figure, plain

@@ -10,7 +10,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from ...state.spec import Factor, Spec
 from ..data import Relation
 from ..fitted import Fitted
-from .functions import Functions
+from ..functions import Functions
 from .tables import Group, renamed
 
 _NUMBERS = {"float", "double", "decimal"} | {

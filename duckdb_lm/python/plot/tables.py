@@ -13,7 +13,7 @@ from ...errors import LmError, listing, nearest, shorten
 from ...kernels.simd import Array
 from ..data import Relation
 from ..fitted import Fitted
-from .functions import Functions
+from ..functions import Functions
 
 
 def renamed(table: Relation, prefix: str) -> Relation:

@@ -1,4 +1,4 @@
-"""The table functions that plots take their numbers from. Another kind of model passes its own."""
+"""The table functions that a kind of model takes its numbers from, for `coef`, tables and plots."""
 
 from typing import NamedTuple
 

@@ -1,0 +1,114 @@
+"""Models side by side, as a paper shows them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ..errors import LmError, listing, shorten
+from .base import Model
+from .display import absorbed_levels, first_part, instrument_terms
+from .fitted import Fitted
+from .layouts import LAYOUTS, Cell, Row
+
+MOST_COLUMNS = 50
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"))
+_NOTE = "Standard errors in parentheses. * p < 0.05, ** p < 0.01, *** p < 0.001"
+_STATISTICS = {"r_squared": "R²", "adj_r_squared": "Adjusted R²", "within_r_squared": "Within R²"}
+
+
+@dataclass(frozen=True)
+class _Column:
+    heading: dict[str, str]
+    terms: dict[str, tuple[Cell, Cell]]  # the estimate and its error
+    design: dict[str, str]
+    statistics: dict[str, str]
+
+
+def table(models: Model | Sequence[Model] | Mapping[str, Model], format: str = "text", *, digits: int = 3) -> str:
+    """A column for each model or group, as "text", "markdown", "html" or "latex". A dict names the columns."""
+    if format not in LAYOUTS:
+        raise LmError(f"format is one of {listing(LAYOUTS)}, not {shorten(format)}.")
+    if not isinstance(digits, int) or not 0 <= digits <= 15:
+        raise LmError(f"digits is a whole number from 0 to 15, not {shorten(digits)}.")
+    named = _named(models)
+    count = sum(model.n_groups for model in named.values())
+    if not 0 < count <= MOST_COLUMNS:
+        raise LmError(f"A table holds 1 to {MOST_COLUMNS} models or groups, not {count:,}. Use coefficients().")
+    names = [name for name, model in named.items() for _ in range(model.n_groups)]
+    columns = [_column(model._fitted.at(k), digits) for model in named.values() for k in range(model.n_groups)]
+    heading = [[Cell(""), *map(Cell, names)], *_rows([column.heading for column in columns])]
+    design = _rows([column.design for column in columns])
+    design.sort(key=lambda row: not row[0].text.startswith("Absorbed"))
+    sections = [heading, _term_rows(columns), design, _rows([column.statistics for column in columns])]
+    return LAYOUTS[format]([section for section in sections if section], _NOTE)
+
+
+def _named(models: Model | Sequence[Model] | Mapping[str, Model]) -> dict[str, Model]:
+    if isinstance(models, Mapping):
+        named = {str(name): model for name, model in models.items()}
+    else:
+        listed = models if isinstance(models, Sequence) else [models]
+        named = {f"({number})": model for number, model in enumerate(listed, 1)}
+    for model in named.values():
+        if not isinstance(model, Model):
+            raise LmError(f"table takes fitted models, as lm() returns them, not {type(model).__name__}.")
+    return named
+
+
+def _column(model: Fitted, digits: int) -> _Column:
+    [summary] = model.records(model.functions.summary)
+    part = first_part(model.fit)
+    heading = {"Response": part.spec.models[0].text.partition("~")[0].strip()}
+    heading |= {f"Group: {name}": key for name, key in zip(model.group_by, summary["keys"], strict=True)}
+    terms = {}
+    for row in model.records(model.functions.coefficients):
+        if row["term"] is not None:
+            stars = next(
+                (stars for below, stars in _STARS if row["p_value"] is not None and row["p_value"] < below), ""
+            )
+            error = "" if row["estimate"] is None else f"({_number(row['std_error'], digits)})"
+            terms[row["term"]] = (Cell(_number(row["estimate"], digits), stars), Cell(error))
+    design = {f"Absorbed: {name}": "Yes" for name in absorbed_levels(part, model.fit.order[0])}
+    design |= instrument_terms(part)
+    design["Standard errors"] = model.errors
+    if part.spec.weights:
+        design["Weights"] = model.request.weights or part.spec.weights
+    statistics = {"N": "NA" if summary["n_obs"] is None else f"{summary['n_obs']:,}"}
+    statistics |= {
+        label: f"{summary[name]:.3f}" for name, label in _STATISTICS.items() if summary.get(name) is not None
+    }
+    return _Column(heading, terms, design, statistics)
+
+
+def _number(value: float | None, digits: int) -> str:
+    """With an exponent where the decimals would show too little of it."""
+    if value is None or math.isnan(value):
+        return "NA"
+    is_plain = value == 0 or 10.0**-digits <= abs(value) < 1e9
+    return format(value, f".{digits}f" if is_plain else f".{max(digits - 1, 0)}e")
+
+
+def _term_rows(columns: list[_Column]) -> list[Row]:
+    rows = []
+    for term in _merged([list(column.terms) for column in columns]):
+        estimates, errors = zip(*(column.terms.get(term, (Cell(""), Cell(""))) for column in columns), strict=True)
+        rows += [[Cell(term), *estimates], [Cell(""), *errors]]
+    return rows
+
+
+def _rows(columns: list[dict[str, str]]) -> list[Row]:
+    labels = _merged([list(column) for column in columns])
+    return [[Cell(label), *(Cell(column.get(label, "")) for column in columns)] for label in labels]
+
+
+def _merged(orders: list[list[str]]) -> list[str]:
+    """Every name once. A new one goes before the next that its own list shares with the earlier lists."""
+    merged: list[str] = []
+    for order in orders:
+        place = len(merged)
+        for name in reversed(order):
+            if name in merged:
+                place = merged.index(name)
+            else:
+                merged.insert(place, name)
+    return merged
