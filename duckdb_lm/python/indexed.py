@@ -25,7 +25,8 @@ def with_index(relation: Relation, index: Any) -> Relation:
     if index is None:
         return relation
     indexed = object.__new__(IndexedRelation)
-    _, slots = object.__getstate__(relation)  # type: ignore[misc]
+    state: Any = object.__getstate__(relation)
+    _, slots = state
     for name, value in {**slots, "_lm_index": index}.items():
         object.__setattr__(indexed, name, value)
     return indexed
