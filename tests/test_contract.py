@@ -72,7 +72,7 @@ OTHER = {
 }
 # The coding of a factor changes only what is about single coefficients, and a model matrix has no response.
 SHOWS_CODING = {"lm", "lm_vcov", "lm_vif", "lm_model_matrix", "lm_rolling", "lm_fit", "lm_effects", "lm_qr"}
-WITHOUT_EFFECT = {("lm_model_matrix", "weights"), ("lm_merge", "models")}
+WITHOUT_EFFECT = {("lm_model_matrix", "weights"), ("lm_merge", "models"), ("lm_sql", "newdata")}
 OF_THE_FIT = set(inspect.signature(duckdb_lm.lm).parameters) - {"se"}
 IN_TIME = {"order_by", "lags"}  # of the fit, unless a method has its own
 METHODS = {

@@ -10,7 +10,7 @@ from duckdb_lm.catalog.functions import FUNCTIONS
 PACKAGE = Path(duckdb_lm.__file__).parent
 LAYERS = [
     *("errors", "cancel", "catalog", "kernels", "formula", "state", "model", "storage", "inference", "binding"),
-    *("calls", "extension", "python", "integrations", "precompile", "pipes", "cli"),
+    *("scoring", "calls", "extension", "python", "integrations", "precompile", "pipes", "cli"),
 ]
 
 

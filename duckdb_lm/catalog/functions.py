@@ -231,6 +231,15 @@ FUNCTIONS = {
             leading="the `order_by` column",
         ),
         Function(
+            "lm_sql",
+            "A linear model's prediction as one expression of the source's columns, for plain DuckDB.",
+            row="model",
+            signature=f"formula data {_FITTING} newdata models prefix",
+            computed="expression:text",
+            example="lm_sql('units ~ log(price) + channel', sales)",
+            recipe="calls.recipes.scoring.write_sql",
+        ),
+        Function(
             "lm_fit",
             "A linear model's whole state as a BLOB, to store and merge.",
             row="model",

@@ -13,6 +13,7 @@ from ..catalog.functions import FUNCTIONS
 from ..errors import LmError, listing
 from ..inference.hypothesis import of_matrix
 from ..model.block import have_same_rows
+from . import scoring
 from .data import Connection, Relation, as_data, open_data, relation_of
 from .display import as_html, as_text
 from .fitted import Fitted
@@ -210,6 +211,14 @@ class LinearModel:
     def predict(self, newdata: Any = None, *, level: float = 0.95, se: str | None = None, prefix: str = "") -> Relation:
         """`lm_predict`"""
         return self._fitted.input_rows("lm_predict", newdata, level=level, se=se, prefix=prefix)
+
+    def sql(self, newdata: Any = None, *, prefix: str = "") -> Relation:
+        """`lm_sql`. `newdata` shows the columns' types, which a stored model may not have recorded."""
+        return scoring.expressions(self._fitted, newdata, prefix)
+
+    def to_sql(self, table: str, dialect: str = "duckdb", *, newdata: Any = None) -> str:
+        """A SELECT of a table's columns and `predicted`, in one of sqlglot's dialects. `newdata` is as in `sql`."""
+        return scoring.select(self._fitted, table, dialect, newdata)
 
     def model_matrix(self, data: Any = None) -> Relation:
         """`lm_model_matrix`, but wide: any group keys, `row_number`, and a column for each coefficient."""

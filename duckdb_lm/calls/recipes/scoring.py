@@ -1,0 +1,73 @@
+"""Each model's prediction as SQL text."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+
+from ...binding.binder import bind, parse_formulas
+from ...binding.scan import Scan
+from ...binding.schema import Asking, Schema
+from ...errors import LmError
+from ...kernels.simd import Array
+from ...model.block import Block
+from ...model.fit import Fit, Part
+from ...scoring.stored import bind_without_rows, recorded_schema
+from ...scoring.writer import DuckDB, Writer, check_writable
+from ...state.spec import Spec
+from ..arrays import Chunk
+from ..call import Call, ModelRows, Models
+from ..fitting import models_of
+from ..results import Result, model_result
+from ..work import Data
+
+Reading = Callable[[Spec], tuple[Scan, Schema]]  # how a model of some specification reads the rows that it scores
+
+
+def write_sql(call: Call) -> Asking[ModelRows]:
+    arguments = call.arguments
+    if arguments["models"] is not None and arguments["newdata"] is None:  # then data only shows the types
+        call = replace(call, arguments={**arguments, "data": None, "newdata": arguments["data"]})
+    models = yield from models_of(call)
+    reading = yield from reading_of(call, models)
+
+    def result(fit: Fit) -> Result:
+        def rows_of(part: Part, groups: Array, counts: tuple[int, ...] | None) -> tuple[Array, Chunk]:
+            if counts is None:
+                return np.arange(len(groups)), [pa.nulls(len(groups), pa.string())]
+            writer = Writer(part, reading(part.spec)[0], DuckDB())
+            return np.arange(len(groups)), [pa.array(writer.expressions(Block(fit, part, groups, counts)), pa.string())]
+
+        return model_result(fit, rows_of)
+
+    return ModelRows(models.work.map(result), models.keys)
+
+
+def reading_of(call: Call, models: Models) -> Asking[Reading]:
+    """The columns have the types of `newdata`, or else those of the fitted rows, or else those that were stored."""
+    if not call.request.formulas:
+        raise LmError(
+            f"With stored models, {call.function.name} needs their formula again, since stored text is never run."
+        )
+    named = replace(call.request, group_by=tuple(name for name, _ in models.keys))
+    request = replace(call.request, group_by=(), cluster=(), time=None, order_by=None, is_applied=True)
+
+    @cache
+    def as_stored(spec: Spec) -> tuple[Scan, Schema]:
+        schema = recorded_schema(request, spec)
+        scan = bind_without_rows(request, parse_formulas(request, schema, with_response=False), schema)
+        check_writable(scan)
+        return scan, schema
+
+    if call.arguments["newdata"] is not None:
+        data = yield from call.open("newdata")
+    elif models.input:
+        data = Data(models.input.source, models.input.schema)
+    else:
+        return as_stored
+    formulas = models.formulas or parse_formulas(named, data.schema, with_response=False)
+    scan = yield from bind(request, formulas, data.source.sql, data.schema, is_new=True)
+    check_writable(scan)
+    return lambda _: (scan, data.schema)

@@ -1,0 +1,1 @@
+"""Predictions as plain SQL, which runs without this package."""

@@ -1,0 +1,229 @@
+"""Writes a model's prediction as one expression.
+
+For `y ~ x + f` that is
+
+    CASE WHEN abs(x) <= 1.8e308 AND f IN ('a', 'b')
+    THEN 3 + CASE f WHEN 'b' THEN 0.5 ELSE 0 END + 2.5 * (x - 2) END
+
+This frame is the same in every dialect. Only the variables and the levels go through a `Dialect`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from ..binding.quoting import identifier
+from ..binding.scan import Scan
+from ..binding.sqltypes import Key
+from ..errors import LmError
+from ..formula.transform import double_sql
+from ..kernels.simd import Array
+from ..model.block import Block
+from ..model.fit import Fit, Part
+from ..model.projector import _match_variables
+from ..state.spec import CONSTANT
+from .levels import check_comparable, compared_sql, level_sql
+from .linear import LinearPredictor, Summand, linear_predictor
+
+LARGEST = "1.7976931348623157e308"  # NaN is not below it, whether a database takes NaN for largest or for unordered
+_RUN = 30  # operands in one bracket, since databases limit an expression's depth
+
+InverseLink = Callable[[str], str]  # from the SQL of the linear predictor to that of the mean
+
+
+class Dialect(Protocol):
+    """Each method takes DuckDB's SQL."""
+
+    def number(self, sql: str, /) -> str:
+        """A variable, which may become NULL where it is not finite."""
+
+    def exact(self, sql: str, /) -> str:
+        """One side of an equality."""
+
+    def double(self, sql: str, /) -> str:
+        """Casts what is already in the dialect."""
+
+
+class DuckDB:
+    def number(self, sql: str) -> str:
+        return sql
+
+    def exact(self, sql: str) -> str:
+        return sql
+
+    def double(self, sql: str) -> str:
+        return sql
+
+
+def check_writable(scan: Scan) -> None:
+    if scan.spec.is_windowed:
+        raise LmError(
+            "A window function reads other rows, so this prediction is no expression of one row's columns. "
+            "Compute the window as a column and fit that, or use lm_predict."
+        )
+    if scan.spec.several:
+        raise LmError(
+            "A model with several absorbed factors cannot be written as SQL. Absorb the largest, and put the others "
+            "before the |, in factor(). Or use lm_predict."
+        )
+
+
+class Writer:
+    """For the groups of one part. `scan` reads the rows that are predicted for."""
+
+    def __init__(self, part: Part, scan: Scan, dialect: Dialect, inverse_link: InverseLink | None = None) -> None:
+        self._part = part
+        self._dialect = dialect
+        self._inverse_link = inverse_link
+        self._constants = scan.constants
+        spec = part.spec
+        places = _match_variables(spec, scan.spec)
+        self._numbers = {i: scan.numbers[places[i]] for i in spec.numerics if i in places}
+        self._keys = {f: scan.levels[places[i]] for f, i in enumerate(spec.factors) if i in places}
+        self._labels = {f: part.index.factors[f].levels.labels() for f in self._keys}
+        for f, key in self._keys.items():
+            check_comparable(spec.factor(f).label, spec.factor(f).type, key)
+
+    def expressions(self, block: Block) -> list[str]:
+        """For each of the block's groups."""
+        return [self._expression(linear_predictor(block, k), int(group)) for k, group in enumerate(block.groups)]
+
+    def _expression(self, predictor: LinearPredictor, group: int) -> str:
+        spec = self._part.spec
+        numbers = {i: self._dialect.number(self._with_constants(sql, group)) for i, sql in self._numbers.items()}
+        columns = {i: self._columns(i, sql, group) for i, sql in numbers.items()}
+        products = {
+            number: " * ".join(columns[i][k] for i, k in product.parts)
+            for product, number in spec.products.items()
+            if all(i in columns for i, _ in product.parts)
+        }
+        factors = {f: self._factor(f, group) for f in self._keys}
+        row = _Row(products, factors)
+
+        conditions = [f"abs({sql}) <= {LARGEST}" for sql in dict.fromkeys(numbers.values())]
+        conditions += [f"{value} IN ({', '.join(levels)})" for f, (value, levels) in factors.items() if f < spec.coded]
+        terms = [double_sql(predictor.constant), *(row.term(each, each.fitted) for each in predictor.summands)]
+        if predictor.absorbed:
+            terms.append(row.absorbed(predictor.absorbed))
+        terms += [columns[i][0] for i in spec.models[0].offsets]
+        sql = _joined(" + ", terms)
+        if self._inverse_link:
+            sql = self._inverse_link(f"({sql})")
+        if is_estimable := row.is_estimable(predictor):
+            sql = f"CASE WHEN {is_estimable} THEN {sql} END"
+        return self._dialect.double(
+            f"CASE WHEN {_joined(' AND ', conditions)} THEN {sql} END" if conditions else f"({sql})"
+        )
+
+    def _with_constants(self, sql: str, group: int) -> str:
+        """With the values that each scale() inside it learnt."""
+        averages = self._part.averages
+        groups = np.array([group])
+        for name in self._constants:
+            if name not in averages.records or not averages.is_known(groups).all():
+                raise LmError(
+                    "A model in format 1 lacks the constants of a scale() inside an expression. "
+                    "Fit it again with lm_fit."
+                )
+            value = float(averages.mean(name, groups)[0])
+            sql = sql.replace(identifier(name), double_sql(value) if math.isfinite(value) else "CAST(NULL AS DOUBLE)")
+        return sql
+
+    def _columns(self, variable: int, sql: str, group: int) -> list[str]:
+        transform = self._part.spec.numerics[variable].transform
+        if transform is None:
+            return [f"({sql})"]
+        records = self._part.constants.get(variable)
+        return transform.sql(sql, None if records is None else records[group if len(records) > 1 else 0])
+
+    def _factor(self, position: int, group: int) -> tuple[str, list[str]]:
+        key = self._keys[position]
+        factor = self._part.index.factors[position]
+        labels = self._labels[position].take(factor.members[factor.bounds[group] : factor.bounds[group + 1]])
+        value = self._dialect.exact(self._with_constants(compared_sql(key), group))
+        return f"({value})", [self._dialect.exact(level_sql(key, label)) for label in labels.to_pylist()]
+
+
+class _Row:
+    """The SQL of a row's products, and of each factor's value and levels."""
+
+    def __init__(self, products: dict[int, str], factors: dict[int, tuple[str, list[str]]]) -> None:
+        self._products = products
+        self._factors = factors
+
+    def term(self, summand: Summand, values: Array, is_absolute: bool = False) -> str:
+        """Empty if it is zero."""
+        values = np.nan_to_num(values)
+        if not values.any():
+            return ""
+        coefficient = self._lookup(summand.slot.factors, values)
+        if summand.slot.product == CONSTANT:
+            return coefficient
+        product = self._products[summand.slot.product]
+        shifted = f"{product} - {double_sql(summand.shift)}" if summand.shift else product
+        return f"{coefficient} * {'abs' * is_absolute}({shifted})"
+
+    def absorbed(self, summand: Summand) -> str:
+        """NULL for a level that was not fitted."""
+        value, levels = self._factors[summand.slot.factors[0]]
+        pairs = zip(levels, summand.fitted, strict=True)
+        branches = (f"WHEN {level} THEN {double_sql(effect)}" for level, effect in pairs if not math.isnan(effect))
+        return f"CASE {value} {' '.join(branches)} END"
+
+    def is_estimable(self, predictor: LinearPredictor) -> str:
+        """Empty if every row is. The leverage itself would take the square of the columns to write, so it is bounded."""
+        summands = [*predictor.summands, *filter(None, [predictor.absorbed])]
+        aliased = range(summands[0].departures.shape[-1] if summands else 0)
+        departures = (_joined(" + ", [self.term(each, each.departures[..., k]) for each in summands]) for k in aliased)
+        total = _joined(" + ", [f"abs({each})" for each in departures if each])
+        if not total:
+            return ""
+        lengths = [self.term(each, each.length, is_absolute=True) for each in summands]
+        return f"{total} <= {_joined(' + ', [double_sql(predictor.slack), *lengths])}"
+
+    def _lookup(self, factors: Sequence[int], values: Array) -> str:
+        if not factors:
+            return double_sql(float(values))
+        value, levels = self._factors[factors[0]]
+        pairs = zip(levels, values, strict=True)
+        branches = (f"WHEN {level} THEN {self._lookup(factors[1:], own)}" for level, own in pairs if own.any())
+        return f"CASE {value} {' '.join(branches)} ELSE 0e0 END"
+
+
+def _joined(operator: str, operands: Sequence[str]) -> str:
+    operands = list(filter(None, operands))
+    while len(operands) > _RUN:
+        operands = [f"({operator.join(operands[i : i + _RUN])})" for i in range(0, len(operands), _RUN)]
+    return operator.join(operands)
+
+
+def for_all_groups(
+    fit: Fit, keys: Sequence[tuple[str, Key]], writer_of: Callable[[Part], Writer], dialect: Dialect
+) -> str:
+    """One expression that chooses each row's model by its keys."""
+    for name, key in keys:
+        check_comparable(name, key.type, key)
+    values = [f"({dialect.exact(compared_sql(key))})" for _, key in keys]
+    labels = [key.labels().to_pylist() for key in fit.groups.keys]
+    ids = fit.groups.table()
+    expressions: dict[int, str] = {}
+    for block in Block.each(fit):
+        expressions.update(zip(block.groups.tolist(), writer_of(block.part).expressions(block), strict=True))
+    if not expressions:
+        return dialect.double("NULL + 0e0")
+    if not keys:
+        return expressions[0]
+
+    def has_key(k: int, group: int) -> str:
+        label = labels[k][ids[group, k]]
+        test = "IS NULL" if label is None else f"= {dialect.exact(level_sql(keys[k][1], label))}"
+        return f"{values[k]} {test}"
+
+    branches = (
+        f"\n  WHEN {' AND '.join(has_key(k, group) for k in range(len(keys)))} THEN {expressions[group]}"
+        for group in fit.order.tolist()
+        if group in expressions
+    )
+    return f"CASE{''.join(branches)}\nEND"
