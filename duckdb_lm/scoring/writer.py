@@ -18,6 +18,7 @@ from ..binding.quoting import identifier
 from ..binding.scan import Scan
 from ..binding.sqltypes import Key
 from ..errors import LmError
+from ..formula.sqltext import lexemes
 from ..formula.transform import double_sql
 from ..kernels.simd import Array
 from ..model.block import Block
@@ -58,7 +59,9 @@ class DuckDB:
 
 
 def check_writable(scan: Scan) -> None:
-    if scan.spec.is_windowed:
+    # The spec also counts a nested scale() as a window, and here that has become constants.
+    read = [*scan.numbers.values(), *(key.columns[-1] for key in scan.levels.values())]
+    if scan.spec.is_windowed and any(each.text.lower() == "over" for sql in read for each in lexemes(sql)):
         raise LmError(
             "A window function reads other rows, so this prediction is no expression of one row's columns. "
             "Compute the window as a column and fit that, or use lm_predict."
@@ -173,7 +176,7 @@ class _Row:
         return f"CASE {value} {' '.join(branches)} END"
 
     def is_estimable(self, predictor: LinearPredictor) -> str:
-        """Empty if every row is. The leverage itself would take the square of the columns to write, so it is bounded."""
+        """Empty if every row is. It has a bound on the leverage, which itself would be far longer to write."""
         summands = [*predictor.summands, *filter(None, [predictor.absorbed])]
         aliased = range(summands[0].departures.shape[-1] if summands else 0)
         departures = (_joined(" + ", [self.term(each, each.departures[..., k]) for each in summands]) for k in aliased)

@@ -100,10 +100,17 @@ def random_fits(con, terms, seed):
         )
 
 
+def assert_same(found, expected, formula):
+    assert [value is None for value in found] == [value is None for value in expected], formula
+    assert [value or 0 for value in found] == pytest.approx([value or 0 for value in expected], rel=1e-8, abs=1e-8), (
+        formula
+    )
+
+
 def check(fit, found):
     expected = [value for (value,) in fit.predict("new").order("id").select("predicted").fetchall()]
     assert any(value is not None for value in expected), fit.formula
-    assert found == pytest.approx(expected, rel=1e-8, abs=1e-8), fit.formula
+    assert_same(found, expected, fit.formula)
 
 
 def scored(con, query):
@@ -196,7 +203,7 @@ def test_stored_models(con, formula):
             f"SELECT expression FROM lm_sql(?, {data}models := stored) WHERE g = 1", [formula]
         ).fetchall()
         expected = fit.predict("FROM new WHERE g = 1").order("id").select("predicted").fetchall()
-        assert scored(con, f"SELECT id, {sql} FROM new WHERE g = 1") == pytest.approx([value for (value,) in expected])
+        assert_same(scored(con, f"SELECT id, {sql} FROM new WHERE g = 1"), [value for (value,) in expected], formula)
     with pytest.raises(LmError, match="never run"):
         duckdb_lm.load("stored", con=con).to_sql("new")
 
