@@ -46,8 +46,9 @@ def select(fitted: Fitted, table: str, dialect: str, newdata: Any, inverse_link:
     quoted = identifier
     alias = "source"
     if dialect != "duckdb":
-        from ..scoring.dialects import ALIAS, Foreign
+        from ..scoring.dialects import ALIAS, Foreign, collated_columns
 
+        columns += runner.answer(collated_columns(rows.source.sql, rows.schema)) if rows else ()
         written = Foreign(dialect, Schema(tuple(columns)))
         quoted = written.identifier  # type: ignore[assignment]
         alias = ALIAS

@@ -13,13 +13,14 @@ from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
 
 from ..binding.quoting import identifier, literal
-from ..binding.schema import Schema
-from ..binding.sqltypes import NARROW, base
+from ..binding.schema import Asking, Question, Schema
+from ..binding.sqltypes import NARROW, base, collation_question
 from ..errors import LmError, nearest, shorten
 from ..formula.transform import double_sql
 from .writer import LARGEST
 
 ALIAS = "source"  # of the table. SQLite would take a missing column's bare name for text
+_NOT_SQL = ("", "dax", "prql", "tableau")
 _NAN_IS_LARGEST = ("postgres", "redshift", "snowflake", "spark", "databricks")
 _NAN_IS_UNORDERED = ("bigquery", "trino", "presto", "athena", "clickhouse")
 _WITHOUT_NAN = ("sqlite", "mysql", "tsql")
@@ -41,11 +42,18 @@ class _Value(NamedTuple):
     kind: str
 
 
+def collated_columns(source: str, schema: Schema) -> Asking[list[tuple[str, str]]]:
+    """With a type that no dialect takes. A schema's own types do not show a collation."""
+    names = [name for name, sql_type in schema.columns if sql_type == "VARCHAR"]
+    answers = (yield Question(source, tuple(collation_question(identifier(name)) for name in names))) if names else []
+    return [(name, "collated text") for name, answer in zip(names, answers, strict=True) if "1" in answer]
+
+
 class Foreign:
     """A `Dialect` other than DuckDB's."""
 
     def __init__(self, name: str, schema: Schema) -> None:
-        known = [each.value for each in sqlglot.Dialects if each.value]
+        known = [each.value for each in sqlglot.Dialects if each.value not in _NOT_SQL]
         if name not in known:
             raise LmError(f"There is no dialect {shorten(name)}. {nearest(name, known, 'dialects')}")
         self._name = name

@@ -243,6 +243,12 @@ def test_levels_and_names_stay_text_in_other_dialects(con, dialect):
     assert {each.name for each in tree.find_all(sqlglot.exp.Literal) if each.is_string} == {"it's", "a\\b", 'A"; --'}
 
 
+def test_a_collation_is_not_lost(con):
+    fit = duckdb_lm.lm("y ~ I(a = 'IT''S')", "SELECT y, a COLLATE nocase AS a FROM old", con=con)
+    with pytest.raises(LmError, match="collated text"):
+        fit.to_sql("new", "sqlite")
+
+
 def test_an_inverse_link_wraps_the_linear_predictor(con):
     fit = duckdb_lm.lm("y ~ x + offset(z)", "old", con=con)
     doubled = scored(con, select(fit._fitted, "new", "duckdb", None, lambda sql: f"2 * {sql}"))
