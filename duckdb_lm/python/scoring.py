@@ -14,7 +14,7 @@ from ..calls.recipes.scoring import reading_of
 from ..errors import LmError, shorten
 from ..model.fit import Part
 from ..scoring.writer import Dialect, DuckDB, InverseLink, Writer, for_all_groups
-from .data import Relation, open_data
+from .data import Relation
 from .fitted import Fitted
 from .running import Runner
 
@@ -23,24 +23,30 @@ _NAME = r'"(?:[^"]|"")+"|[^.]+'
 
 def expressions(fitted: Fitted, newdata: Any, prefix: str) -> Relation:
     fitted.request_for_rows("sql")
-    return fitted.table(
-        "lm_sql", newdata=None if newdata is None else open_data(newdata, fitted.con, "newdata"), prefix=prefix
-    )
+    with fitted.turn(newdata) as fitted:
+        return fitted.table(
+            "lm_sql", newdata=None if newdata is None else fitted.open(newdata, "newdata"), prefix=prefix
+        )
 
 
 def select(fitted: Fitted, table: str, dialect: str, newdata: Any, inverse_link: InverseLink | None = None) -> str:
     if not isinstance(table, str) or not re.fullmatch(rf"({_NAME})(\.({_NAME}))*", table):
         raise LmError(f"to_sql takes the name of a table, such as 'shop.sales', and not {shorten(repr(table))}.")
+    with fitted.turn(newdata) as fitted:
+        return _select(fitted, table, dialect, newdata, inverse_link)
+
+
+def _select(fitted: Fitted, table: str, dialect: str, newdata: Any, inverse_link: InverseLink | None) -> str:
     request = fitted.request_for_rows("to_sql")
     models = fitted.models
-    data = None if newdata is None else open_data(newdata, fitted.con, "newdata")
+    data = None if newdata is None else fitted.open(newdata, "newdata")
     call = Call.of("lm_sql", {"models": models, "newdata": data}, fitted.limits)
     rows = data or models.input
     runner = Runner.of(rows.source) if rows else Runner(fitted.con)
     reading = runner.answer(reading_of(replace(call, request=request), models))
 
     columns = [(name, key.sql_type) for name, key in models.keys]
-    columns += models.input.schema.columns if models.input else ()
+    columns += models.schema.columns if models.schema else ()
     columns += [column for part in fitted.fit.parts for column in reading(part.spec)[1].columns]
     written: Dialect = DuckDB()
     quoted = identifier

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import random
 import shutil
 import sqlite3
@@ -127,7 +128,10 @@ def fits(con):
 
 def test_random_formulas_without_the_package(con, fits):
     fits = [*fits, *random_fits(con, [*TIMES, "factor(t)"], 2), duckdb_lm.lm("y ~ x | a^flag", "old", con=con)]
-    fits += [duckdb_lm.lm("y ~ x", "old", group_by=keys, con=con) for keys in (["e", "flag"], "day", "d", "t")]
+    fits += [
+        duckdb_lm.lm("y ~ x", "old", group_by=keys, con=con)
+        for keys in (["e", "flag"], "day", "d", "t", "year(day) + k AS cohort")
+    ]
     process = run_python(SCORE, stdin=json.dumps([TABLES, [fit.to_sql("new") for fit in fits]]))
     assert process.returncode == 0, process.stderr
     for fit, found in zip(fits, json.loads(process.stdout), strict=True):
@@ -247,6 +251,17 @@ def test_a_collation_is_not_lost(con):
     fit = duckdb_lm.lm("y ~ I(a = 'IT''S')", "SELECT y, a COLLATE nocase AS a FROM old", con=con)
     with pytest.raises(LmError, match="collated text"):
         fit.to_sql("new", "sqlite")
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])
+def test_a_model_needs_no_connection(dialect):
+    with duckdb.connect() as own:
+        fit = duckdb_lm.lm("y ~ I(a = 'x') + I(scale(z)^2)", "old", group_by="k % 2 AS odd", con=own.execute(TABLES))
+        query = fit.to_sql("new", dialect)
+        expressions = fit.sql().fetchall()
+    for each in (fit, pickle.loads(pickle.dumps(fit))):
+        assert each.to_sql("new", dialect) == query
+        assert each.sql().fetchall() == expressions
 
 
 def test_an_inverse_link_wraps_the_linear_predictor(con):

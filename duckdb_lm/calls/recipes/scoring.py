@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...binding.binder import bind, parse_formulas
+from ...binding.quoting import identifier
 from ...binding.scan import Scan
 from ...binding.schema import Asking, Schema
 from ...errors import LmError
@@ -51,13 +52,14 @@ def reading_of(call: Call, models: Models) -> Asking[Reading]:
         raise LmError(
             f"With stored models, {call.function.name} needs their formula again, since stored text is never run."
         )
-    named = replace(call.request, group_by=tuple(name for name, _ in models.keys))
+    named = replace(call.request, group_by=tuple(identifier(name) for name, _ in models.keys))
     request = replace(call.request, group_by=(), cluster=(), time=None, order_by=None, is_applied=True)
 
     @cache
     def as_stored(spec: Spec) -> tuple[Scan, Schema]:
-        schema = recorded_schema(request, spec)
-        scan = bind_without_rows(request, parse_formulas(request, schema, with_response=False), schema)
+        schema = models.schema or recorded_schema(request, spec)
+        formulas = models.formulas or parse_formulas(request, schema, with_response=False)
+        scan = bind_without_rows(request, formulas, schema)
         check_writable(scan)
         return scan, schema
 
