@@ -14,7 +14,7 @@ from ..binding.csvfile import open_source
 from ..binding.keys import COMPUTE_FIRST
 from ..binding.quoting import identifier
 from ..binding.scan import Scan
-from ..binding.schema import Asking
+from ..binding.schema import Asking, Schema
 from ..binding.sqltypes import Key
 from ..catalog.functions import FUNCTIONS, Function
 from ..errors import LmError, shorten
@@ -39,6 +39,7 @@ class Models:
     input: Input | None = None  # the fitted rows. Stored models have none
     formulas: tuple[Formula, ...] = ()  # as they were read for those rows
     fit: Fit | None = None  # if there is no work left, as for a Python model
+    schema: Schema | None = None  # of the fitted rows, kept even when they are gone
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def fit_models(request: Request, data: Data, limits: Limits) -> Asking[Models]:
     """The fit may have no usable rows, as one part of a larger table may."""
     fitted = yield from bind_input(request, data)
     keys = named_keys(request.group_by, data.schema, fitted.scan)
-    return Models(accumulation(fitted, limits), keys, fitted, parse_formulas(request, data.schema))
+    return Models(accumulation(fitted, limits), keys, fitted, parse_formulas(request, data.schema), schema=data.schema)
 
 
 def accumulation(fitted: Input, limits: Limits) -> Work[Fit]:
