@@ -58,7 +58,8 @@ def fit_models(request: Request, data: Data, limits: Limits) -> Asking[Models]:
     """The fit may have no usable rows, as one part of a larger table may."""
     fitted = yield from bind_input(request, data)
     keys = named_keys(request.group_by, data.schema, fitted.scan)
-    return Models(fitting_work(request, fitted, limits), keys, fitted, parse_formulas(request, data.schema))
+    formulas = parse_formulas(request, data.schema)
+    return Models(fitting_work(request, fitted, limits), keys, fitted, formulas, schema=data.schema)
 
 
 def fitting_work(request: Request, fitted: Input, limits: Limits) -> Work[Fit]:
