@@ -22,21 +22,41 @@ _FOR_MODELS = {
     "lm_pairs": (", 'f'", lambda fit: fit.pairs("f")),
     "lm_compare": ("", lambda fit: fit.compare(formula(2))),
     "lm_fit": ("", lambda fit: fit.models()),
+    "lm_wide": ("", lambda fit: fit.wide()),
+    "lm_effects": ("", lambda fit: fit.effects()),
+    "lm_qr": ("", lambda fit: fit.qr()),
 }
 _OTHERS = {
     "lm": ("", lambda fit: fit.coefficients()),
-    "lm_residuals": ("", lambda fit: fit.residuals()),
-    "lm_predict": (", newdata := t", lambda fit: fit.predict("t")),
+    "lm_residuals": ("", lambda fit: fit.residuals().to_arrow_table()),
+    "lm_predict": (", newdata := t", lambda fit: fit.predict("t").to_arrow_table()),
+    "lm_checks": ("", lambda fit: fit.checks()),
+    "lm_cv": ("", lambda fit: fit.cv()),
+    "lm_sql": ("", lambda fit: fit.sql()),
     "lm_model_matrix": ("", lambda fit: fit.model_matrix()),
     "lm_rolling": (", order_by := i, span := 60", lambda fit: fit.rolling("i", 60)),
     "lm_merge": ("", lambda fit: fit.merge(group_by=[])),
 }
+_FAMILY = ", family := 'quasipoisson'"
+_GENERALISED = {
+    "glm": (_FAMILY, lambda fit: fit.coefficients()),
+    "glm_summary": (_FAMILY, lambda fit: fit.summary()),
+    "glm_compare": (_FAMILY, lambda fit: fit.compare(formula(2))),
+    "glm_residuals": (_FAMILY, lambda fit: fit.residuals().to_arrow_table()),
+    "glm_predict": (f"{_FAMILY}, newdata := t", lambda fit: fit.predict("t").to_arrow_table()),
+}
+
+
+def _fitted(name: str, con: Any) -> Any:
+    if name in _GENERALISED:
+        return duckdb_lm.glm(_FORMULA, "t", "quasipoisson", group_by="g", con=con)
+    return duckdb_lm.lm(_FORMULA, "t", group_by="g", con=con)
 
 
 def _call(name: str, more: str, is_grouped: bool) -> str:
     if name == "lm_merge":
         return f"WITH m AS ({_call('lm_fit', '', is_grouped)}) FROM lm_merge(m)"
-    first = f"['{_FORMULA}', '{formula(2)}']" if name == "lm_compare" else f"'{_FORMULA}'"
+    first = f"['{_FORMULA}', '{formula(2)}']" if name.endswith("_compare") else f"'{_FORMULA}'"
     return f"FROM {name}({first}, t{more}{', group_by := g' * is_grouped})"
 
 
@@ -59,6 +79,14 @@ def beside_lm(con: Any) -> Iterator[Row]:
         "x",
         f"{shown(predict)}, {shown(residuals)}",
     )
+
+
+def checking(con: Any) -> Iterator[Row]:
+    make(con, 10 * MILLION, 5, "(hash(i * 4099 - 1) % 10)::INT AS fold")
+    base = timed_sql(con, f"FROM lm('{formula(5)}', t)")
+    for what, call, limit in (("`lm_checks`", "lm_checks({})", 4), ("ten-fold `lm_cv`", "lm_cv({}, folds := fold)", 5)):
+        taken = timed_sql(con, "FROM " + call.format(f"'{formula(5)}', t"))
+        yield bounded(f"{what} over `lm`, 10M rows", taken / base, limit, "x", f"{shown(taken)}, {shown(base)}")
 
 
 def merging(con: Any) -> Iterator[Row]:
@@ -88,7 +116,7 @@ def interfaces(con: Any) -> Iterator[Row]:
                 f"ATTACH '{folder}/db.duckdb' AS db; USE db; CREATE TABLE t AS {rows_sql(rows, 3, _KEYS(rows // 1000))}"
             )
             con.execute("USE memory; CREATE OR REPLACE TABLE t AS FROM db.t; DETACH db")
-            for name, (more, method) in (_FOR_MODELS | _OTHERS).items():
+            for name, (more, method) in (_FOR_MODELS | _OTHERS | _GENERALISED).items():
                 query = _call(name, more, True)
                 command = [
                     sys.executable,
@@ -98,7 +126,7 @@ def interfaces(con: Any) -> Iterator[Row]:
                     f"{folder}/db.duckdb",
                 ]
                 command.append(f"CREATE TEMP TABLE result AS {query}")
-                in_python = best(lambda method=method: method(duckdb_lm.lm(_FORMULA, "t", group_by="g", con=con)), 2)[0]
+                in_python = best(lambda method=method, name=name: method(_fitted(name, con)), 2)[0]
                 in_sql = timed_sql(con, query, 2)
                 times.setdefault(name, []).append(
                     [in_sql, in_python, best(lambda run=command: subprocess.run(run, check=True), 1)[0]]
@@ -136,4 +164,4 @@ def wide(con: Any) -> Iterator[Row]:
     yield bounded("`lm_wide` over `lm`, 10M rows in 1M groups", maps / rows, 1.5, "x", f"{shown(maps)}, {shown(rows)}")
 
 
-WORKLOADS = [beside_lm, many_responses, wide, merging, interfaces]
+WORKLOADS = [beside_lm, checking, many_responses, wide, merging, interfaces]
