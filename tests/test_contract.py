@@ -35,6 +35,7 @@ USUAL_FOR = {
     "lm_merge": {"models": "fits"},
     "lm_rolling": {"order_by": "day", "span": 40},
     "lm_anova": {"type": 2},
+    **{name: {"family": "gamma"} for name in FUNCTIONS if name.startswith("glm")},
 }
 INSTRUMENTED = "units ~ channel | price ~ w + town"
 # What must go with an argument in one function.
@@ -51,6 +52,8 @@ OTHER = {
     "newdata": "later",
     "models": "fits",
     "group_by": "store",
+    "family": "quasipoisson",
+    "link": "log",
     "weights": "w",
     "contrasts": "sum",
     "level": 0.8,
@@ -71,13 +74,25 @@ OTHER = {
     "min_obs": 20,
 }
 # The coding of a factor changes only what is about single coefficients, and a model matrix has no response.
-SHOWS_CODING = {"lm", "lm_vcov", "lm_vif", "lm_model_matrix", "lm_rolling", "lm_fit", "lm_effects", "lm_qr", "lm_wide"}
+SHOWS_CODING = {
+    "glm",
+    "lm",
+    "lm_vcov",
+    "lm_vif",
+    "lm_model_matrix",
+    "lm_rolling",
+    "lm_fit",
+    "lm_effects",
+    "lm_qr",
+    "lm_wide",
+}
 WITHOUT_EFFECT = {("lm_model_matrix", "weights"), ("lm_merge", "models"), ("lm_sql", "newdata")}
-OF_THE_FIT = set(inspect.signature(duckdb_lm.lm).parameters) - {"se"}
+OF_THE_FIT = {name for fit in (duckdb_lm.lm, duckdb_lm.glm) for name in inspect.signature(fit).parameters} - {"se"}
 IN_TIME = {"order_by", "lags"}  # of the fit, unless a method has its own
 METHODS = {
     found[1]: method
-    for name, method in inspect.getmembers(duckdb_lm.LinearModel, inspect.isfunction)
+    for kind in (duckdb_lm.LinearModel, duckdb_lm.GeneralisedLinearModel)
+    for name, method in inspect.getmembers(kind, inspect.isfunction)
     if (found := re.match(r"`(\w+)`", method.__doc__ or "")) and found[1] in FUNCTIONS
 }
 CALLS = [(name, argument) for name, function in FUNCTIONS.items() for argument in function.arguments]
@@ -122,7 +137,8 @@ def through_python(con, name, given):
         return METHODS[name](model, *filter(None, [given.get("data")]), **rest).df()
     first, *others = rest.pop("formulas", [given.get("formula")])
     of_the_fit = {key: value for key, value in given.items() if key in fitting} | {"formula": first}
-    return METHODS[name](duckdb_lm.lm(**of_the_fit, con=con), *others, **rest).df()
+    fit = duckdb_lm.glm if "family" in given else duckdb_lm.lm
+    return METHODS[name](fit(**of_the_fit, con=con), *others, **rest).df()
 
 
 @pytest.mark.parametrize(("name", "argument"), CALLS)

@@ -28,6 +28,7 @@ class Function:
     uses_order: bool = False  # whether order_by and lags mean something to it without HAC errors
     is_per_row: bool = False  # whether it is computed for each row of an input
     lists_rows: bool = False  # whether such an input row gives many
+    stores: bool = False  # whether it writes the models out
 
     @cached_property
     def arguments(self) -> tuple[str, ...]:
@@ -260,6 +261,7 @@ FUNCTIONS = {
             computed="fit:blob",
             example="lm_fit('units ~ price', sales, group_by := [store, channel])",
             recipe="calls.recipes.models.store",
+            stores=True,
         ),
         Function(
             "lm_merge",
@@ -269,6 +271,7 @@ FUNCTIONS = {
             computed="fit:blob",
             example="lm_merge(fits, group_by := store)",
             recipe="calls.recipes.models.store",
+            stores=True,
         ),
         Function(
             "glm",

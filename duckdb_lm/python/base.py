@@ -1,9 +1,12 @@
 """What every kind of fitted model has: its description, its coefficients by term, and the ways to copy it."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
 from ..errors import LmError, listing
+from ..model.block import have_same_rows
 from .display import as_html, as_text
 from .fitted import Fitted
 from .frames import enum_columns
@@ -65,7 +68,7 @@ class Model(Plotting):
         if (written := state.pop("version")) != version("duckdb-lm"):
             raise LmError(
                 f"This model was pickled by duckdb_lm {written}, and only that version can read it. "
-                "Fit it again, or move it between versions with save() and load()."
+                "Fit it again, or move a linear model between versions with save() and load()."
             )
         vars(self).update(state)
 
@@ -74,3 +77,43 @@ class Model(Plotting):
         copy = object.__new__(type(self))
         vars(copy).update(vars(self))
         return copy
+
+    def _compared(self, others: "Sequence[str | Model | Sequence[str]]", advice: str) -> list[str]:
+        """This model's formula and then the others'. `advice` is for a model with robust errors."""
+        listed = [each for other in others for each in ([other] if isinstance(other, str | Model) else other)]
+        models = [self, *(each for each in listed if isinstance(each, Model))]
+        for model in models:
+            model._require_classical("compare", advice)
+        if len(models) > 1:
+            for model in models:
+                self._require_comparable(model, "compare")
+        self._fitted.rows("compare")  # a loaded model may have no formula either
+        return [each if isinstance(each, str) else each._fitted.request.formulas[0] for each in (self, *listed)]
+
+    def _require_classical(self, purpose: str, advice: str) -> None:
+        if self._fitted.se != "classical":
+            raise LmError(f"{purpose} cannot use this model's robust standard errors ({self.errors}). {advice}")
+
+    def _require_comparable(self, other: "Model", purpose: str) -> None:
+        """Refuses a model that its formula would not give on this model's data, weights and groups."""
+        ours = self._fitted
+        theirs = other._fitted
+        advice = f"Fit all the models alike, or give {purpose} the other formula as text."
+        if ours.family != theirs.family:
+            raise LmError(f"{purpose} needs models with the same family and link, and these differ. {advice}")
+        if any(part.spec.weights != ours.fit.parts[0].spec.weights for part in theirs.fit.parts):
+            raise LmError(f"{purpose} needs models with the same weights, and these differ. {advice}")
+        if not are_same(other.group_by, self.group_by):
+            raise LmError(f"{purpose} needs models with the same group_by, and these differ. {advice}")
+        request = replace(theirs.request_for_rows(purpose), weights=self.weights)
+        with ours.turn():
+            refitted = Fitted.of(request, ours.data(purpose), ours.given_con, may_be_empty=True)
+        if not have_same_rows(theirs.fit, refitted.fit):
+            raise LmError(
+                f"{purpose} needs models of the same data, and {other.formula} was fitted on other rows than this "
+                f"model's data now has. {advice}"
+            )
+
+
+def are_same(names: Sequence[str], others: Sequence[str]) -> bool:
+    return sorted(map(str.lower, names)) == sorted(map(str.lower, others))

@@ -1,4 +1,4 @@
-"""A model laid out like R's `summary.lm`, as text or HTML. It reads the fitted state, never the data."""
+"""A model laid out like R's `summary.lm` or `summary.glm`, as text or HTML. It reads the fitted state, never the data."""
 
 import math
 from collections.abc import Sequence
@@ -10,13 +10,17 @@ from ..model.fit import Fit, Part
 from .fitted import Fitted
 
 GROUPS_SHOWN = 3
-_HEADER = ["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""]
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 _UNFITTED = {
     "no_rows": "No fit: there are no usable rows.",
     "non_finite": "No fit: a variable has an infinite value.",
     "not_converged": "No fit: the absorbed factors' effects did not converge.",
+}
+_UNFITTED_GENERALISED = _UNFITTED | {
+    "bad_response": "No fit: a response is outside the family's range.",
+    "separated": "No fit: an estimate is infinite, since a term predicts some responses perfectly (separation).",
+    "not_converged": "No fit: the iterations did not converge.",
 }
 
 Row = dict[str, Any]
@@ -40,7 +44,7 @@ def as_text(model: Fitted) -> str:
     paragraphs = [f"Call:\n{_call(model)}"]
     for section in _sections(model):
         lines = [f"== {section.group} =="] * bool(section.group) + [section.caption]
-        lines += _aligned([_HEADER, *section.table]) if section.table else []
+        lines += _aligned([_header(model), *section.table]) if section.table else []
         lines += ["---", _LEGEND] * section.has_stars
         paragraphs += ["\n".join(lines), "\n".join(section.notes)]
     return "\n\n".join(filter(None, [*paragraphs, _remainder(model)]))
@@ -52,9 +56,14 @@ def as_html(model: Fitted) -> str:
         parts += [f"<h4>{escape(section.group)}</h4>"] * bool(section.group) + [_html_lines([section.caption])]
         if section.table:
             body = "".join(_html_row(row, "td") for row in section.table)
-            parts.append(f"<table><thead>{_html_row(_HEADER, 'th')}</thead><tbody>{body}</tbody></table>")
+            parts.append(f"<table><thead>{_html_row(_header(model), 'th')}</thead><tbody>{body}</tbody></table>")
         parts.append(_html_lines([_LEGEND] * section.has_stars + section.notes))
     return "\n".join(filter(None, ["<div>", *parts, _html_lines([_remainder(model)]), "</div>"]))
+
+
+def _header(model: Fitted) -> list[str]:
+    statistic = "z" if model.family and not model.family.has_dispersion else "t"
+    return ["", "Estimate", "Std. Error", f"{statistic} value", f"Pr(>|{statistic}|)", ""]
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:
@@ -76,10 +85,13 @@ def _html_lines(lines: list[str]) -> str:
 
 
 def _call(model: Fitted) -> str:
-    options = {"weights": model.request.weights, "group_by": ", ".join(model.group_by)}
+    family = model.family
+    options = {"family": family and f"{family.name}(link = {family.link_name})"}
+    options |= {"weights": model.request.weights, "group_by": ", ".join(model.group_by)}
     if len(model.group_by) > 1:
         options["group_by"] = f"[{options['group_by']}]"
-    return f"lm(formula = {model.formula}{''.join(f', {name} = {text}' for name, text in options.items() if text)})"
+    given = "".join(f", {name} = {text}" for name, text in options.items() if text)
+    return f"{model.functions.coefficients}(formula = {model.formula}{given})"
 
 
 def _remainder(model: Fitted) -> str:
@@ -97,18 +109,22 @@ def _sections(model: Fitted) -> list[_Section]:
 def _section(model: Fitted) -> _Section:
     (summary,) = model.records(model.functions.summary)
     group = ", ".join(f"{name} = {value}" for name, value in zip(model.group_by, summary["keys"], strict=True))
-    if summary["fit_status"] in _UNFITTED:
-        return _Section(group, _UNFITTED[summary["fit_status"]], [], _deleted(summary))
+    unfitted = _UNFITTED_GENERALISED if model.family else _UNFITTED
+    if summary["fit_status"] in unfitted:
+        return _Section(group, unfitted[summary["fit_status"]], [], _deleted(summary))
     coefficients = model.records(model.functions.coefficients)
     caption = "Coefficients:" if coefficients else "No coefficients"
     if aliased := sum(row["estimate"] is None for row in coefficients):
         caption += f" ({aliased} not defined because of singularities)"
+    if model.family:
+        notes = _deviance_notes(model, model.family.name, summary)
+        return _Section(group, caption, _table(coefficients, "statistic"), notes)
     part = first_part(model.fit)
     test_df = _f_test_df(model, summary, coefficients)
     notes = _absorbed(part, model.fit.order[0])
     notes += [f"{role}: {terms}" for role, terms in instrument_terms(part).items()]
     notes += _notes(summary, model.errors, test_df, bool(part.spec.instrumented))
-    return _Section(group, caption, _table(coefficients), notes)
+    return _Section(group, caption, _table(coefficients, "t_value"), notes)
 
 
 def first_part(fit: Fit) -> Part:
@@ -145,14 +161,14 @@ def instrument_terms(part: Part) -> dict[str, str]:
     }
 
 
-def _table(coefficients: list[Row]) -> list[list[str]]:
+def _table(coefficients: list[Row], statistic: str) -> list[list[str]]:
     number = _shared_format([row[name] for row in coefficients for name in ("estimate", "std_error")])
     return [
         [
             row["term"],
             _number(row["estimate"], number),
             _number(row["std_error"], number),
-            _number(row["t_value"], ".3f" if abs(row["t_value"] or 0) < 1e6 else ".3e"),
+            _number(row[statistic], ".3f" if abs(row[statistic] or 0) < 1e6 else ".3e"),
             _p_value(row["p_value"], 3),
             next((stars for below, stars in _STARS if row["p_value"] is not None and row["p_value"] < below), ""),
         ]
@@ -187,6 +203,25 @@ def _notes(summary: Row, errors: str, test_df: tuple[int, int], has_instruments:
             f"on {test_df[0]} and {test_df[1]} DF,  p-value: {_p_value(summary['p_value'], 4)}"
         )
     return notes
+
+
+def _deviance_notes(model: Fitted, family: str, summary: Row) -> list[str]:
+    df = summary["df_residual"]
+    null_df = df + summary["rank"] - first_part(model.fit).spec.models[0].intercept
+    return [
+        *[f"Standard errors: robust, {model.errors}"] * (model.errors != "classical"),
+        f"(Dispersion parameter for {family} family taken to be {_number(summary['dispersion'], '.7g')})",
+        f"    Null deviance: {_deviance(summary['null_deviance'])} on {null_df} degrees of freedom",
+        f"Residual deviance: {_deviance(summary['deviance'])} on {df} degrees of freedom",
+        *_deleted(summary),
+        f"AIC: {_deviance(summary['aic'])}",
+        f"Number of Fisher Scoring iterations: {summary['iterations']}",
+    ]
+
+
+def _deviance(value: float | None) -> str:
+    """Large ones keep their units, since it is their differences that count."""
+    return _number(value, ".0f" if 1e4 <= abs(value or 0) < 1e12 else "#.5g")
 
 
 def _deleted(summary: Row) -> list[str]:

@@ -1,4 +1,4 @@
-"""Fitted models, and any call of a table function on them. `LinearModel` gives those calls their signatures."""
+"""Fitted models, and any call of a table function on them. A `Model` gives those calls their signatures."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,16 +16,17 @@ from ..binding.schema import Schema
 from ..binding.sqltypes import check_unitable
 from ..calls.arguments import read_argument, read_arguments, request_of
 from ..calls.call import Call, InputRows, ModelRows, Models
-from ..calls.fitting import accumulation, fit_models, is_instant, load_models, with_errors, with_rows, with_stored_keys
+from ..calls.fitting import fit_models, fitting_work, is_instant, load_models, with_errors, with_rows, with_stored_keys
 from ..calls.stored import check_storable
 from ..calls.work import Data, Input, Limits, Passes, Work
 from ..catalog.functions import FUNCTIONS
 from ..errors import LmError
 from ..model.block import have_same_rows
 from ..model.fit import Fit
+from ..model.generalised.families import Family, family_of
 from .connections import default_connection, for_result, is_open, turn
 from .data import Connection, Relation, as_data, columns_of, connection_of, index_of, open_data
-from .functions import LINEAR, Functions
+from .functions import GENERALISED, LINEAR, Functions
 from .indexed import with_index
 from .relations import result_relation
 from .running import Runner, without_rows
@@ -57,14 +58,18 @@ class Fitted:
     ) -> "Fitted":
         """One part of a larger table `may_be_empty`."""
         runner = Runner.of(data.source)
-        models = runner.answer(fit_models(replace(request, keeps_covariates=True), data, runner.limits))
+        functions = GENERALISED if request.family else LINEAR
+        models = runner.answer(
+            fit_models(replace(request, keeps_covariates=bool(functions.means)), data, runner.limits)
+        )
         if not may_be_empty:
             models = replace(models, work=models.work.map(with_rows))
-        fit = runner.run("lm", with_errors(models, se, request, runner.limits).work, is_instant(models))
+        work = with_errors(models, se, request, runner.limits).work
+        fit = runner.run(functions.coefficients, work, is_instant(models))
         robust = {se: fit} if fit.sandwich else {}
         models = _done(models, replace(fit, sandwich=None))
         assert models.input
-        return Fitted(con, runner.con, runner.limits, request, models, se, robust, scan=models.input.scan)
+        return Fitted(con, runner.con, runner.limits, request, models, se, robust, functions, models.input.scan)
 
     @staticmethod
     def loaded(request: Request, data: Data, con: Connection | None) -> "Fitted":
@@ -105,6 +110,11 @@ class Fitted:
     def fit(self) -> Fit:
         assert self.models.fit
         return self.models.fit
+
+    @property
+    def family(self) -> Family | None:
+        """With its link, of a generalised linear model."""
+        return family_of(self.request.family, self.request.link) if self.request.family else None
 
     @property
     def group_by(self) -> list[str]:
@@ -188,7 +198,7 @@ class Fitted:
         return [dict(zip(["keys", *(name.removeprefix(prefix) for name in names)], row, strict=True)) for row in found]
 
     def _table(self, name: str, given: dict[str, Any]) -> Relation:
-        if name == "lm_fit" and self.scan:
+        if FUNCTIONS[name].stores and self.scan:
             check_storable(self.scan)
         call = self._call(name, given)
         runner = Runner.of(self.models.input.source) if self.models.input else Runner(self.con)
@@ -204,7 +214,7 @@ class Fitted:
             return fitted._input_rows(name, rows, columns, given)
 
     def _input_rows(self, name: str, rows: Any, columns: Sequence[str] | None, given: dict[str, Any]) -> Relation:
-        purpose = name.removeprefix("lm_")
+        purpose = name.partition("_")[2]
         role = "newdata" if "newdata" in FUNCTIONS[name].arguments else "data"
         if rows is not None:
             self.request_for_rows(purpose)
@@ -247,7 +257,7 @@ class Fitted:
         se = self.se
         if given.get("se") is not None:
             se = read_argument("se", given["se"])
-            if se == "HAC" and not self.request.time:
+            if se == "HAC" and not self.request.time and "order_by" in function.arguments:
                 raise LmError('HAC errors need the rows\' times. Fit the model with se="HAC" and order_by.')
             given["cluster"] = self.request.cluster or None
             given["order_by"] = self.request.time if se == "HAC" else given.get("order_by")
@@ -267,12 +277,14 @@ class Fitted:
     def _with_errors(self, se: str) -> Fit:
         if se != "classical" and se not in self.robust:
             runner = Runner.of(self.rows(f"se = {literal(se)}").source)
-            self.robust[se] = runner.run("lm", with_errors(self.models, se, self.request, self.limits).work)
+            work = with_errors(self.models, se, self.request, self.limits).work
+            self.robust[se] = runner.run(self.functions.coefficients, work)
         return self.robust.get(se, self.fit)
 
     def _check_unchanged(self, purpose: str) -> None:
         rows = self.rows(f"Without data, {purpose}")
-        again = Runner.of(rows.source).run("lm", accumulation(rows, self.limits), is_instant(self.models))
+        work = fitting_work(self.request, rows, self.limits)
+        again = Runner.of(rows.source).run(self.functions.coefficients, work, is_instant(self.models))
         if not have_same_rows(self.fit, again):
             raise LmError(
                 f"{purpose} reads the data again, and it now gives other rows: it changed, is random, or can be "

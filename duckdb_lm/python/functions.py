@@ -14,3 +14,4 @@ class Functions(NamedTuple):
 
 
 LINEAR = Functions()
+GENERALISED = Functions("glm", "glm_summary", "glm_residuals", "glm_predict", means="", vcov="", model_matrix="")

@@ -1,7 +1,6 @@
 """The Python interface: fit once, then ask for any table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from os import PathLike, fspath
 from typing import Any
 
@@ -10,14 +9,13 @@ from ..calls.stored import model_keys
 from ..catalog.functions import FUNCTIONS
 from ..errors import LmError, listing
 from ..inference.hypothesis import of_matrix
-from ..model.block import have_same_rows
 from . import scoring
-from .base import Model
+from .base import Model, are_same
 from .connections import for_result
 from .data import Connection, Relation, as_data, relation_of
 from .fitted import Fitted, opened
 from .frames import with_enums
-from .plotting import Names
+from .plotting import LinearPlotting, Names
 from .relations import wide_matrix
 
 
@@ -69,7 +67,7 @@ def load(
     return LinearModel(fitted.by_key_names())  # a stored key's name must never be run as an expression
 
 
-class LinearModel(Model):
+class LinearModel(Model, LinearPlotting):
     """A fitted model, or one for each group. Methods return the columns of the SQL function that they name."""
 
     def coefficients(self, *, level: float = 0.95, se: str | None = None, prefix: str = "") -> Relation:
@@ -144,23 +142,15 @@ class LinearModel(Model):
 
     def compare(self, *others: "str | LinearModel | Sequence[str]", prefix: str = "") -> Relation:
         """`lm_compare`, of this model and then the others. It reads the data again, for the rows complete in all."""
-        listed = [each for other in others for each in ([other] if isinstance(other, str | LinearModel) else other)]
-        models = [self, *(each for each in listed if isinstance(each, LinearModel))]
-        for model in models:
-            model._require_classical("compare", "Test the added terms with hypothesis() or anova(type=2).")
-        if len(models) > 1:
-            for model in models:
-                self._require_comparable(model, "compare")
-        data = self._fitted.data("compare")
-        formulas = [each if isinstance(each, str) else each._fitted.request.formulas[0] for each in (self, *listed)]
-        return self._fitted.table("lm_compare", formulas=formulas, data=data, prefix=prefix)
+        formulas = self._compared(others, "Test the added terms with hypothesis() or anova(type=2).")
+        return self._fitted.table("lm_compare", formulas=formulas, data=self._fitted.data("compare"), prefix=prefix)
 
     def cv(self, *others: "str | LinearModel | Sequence[str]", folds: str | None = None, prefix: str = "") -> Relation:
         """`lm_cv`, of this model and then the others. It reads the data again."""
         data = self._fitted.data("cv")
-        listed = [each for other in others for each in ([other] if isinstance(other, str | LinearModel) else other)]
+        listed = [each for other in others for each in ([other] if isinstance(other, str | Model) else other)]
         for each in listed:
-            if isinstance(each, LinearModel):
+            if isinstance(each, Model):
                 self._require_comparable(each, "cv")
         formulas = [each if isinstance(each, str) else each._fitted.request.formulas[0] for each in (self, *listed)]
         return self._fitted.table("lm_cv", formula=formulas, data=data, folds=folds, prefix=prefix)
@@ -206,9 +196,11 @@ class LinearModel(Model):
     def merge(self, *others: "LinearModel", group_by: Names = None) -> "LinearModel":
         """A new model, as if fitted on the rows of all. `group_by` keeps only some keys, and `[]` none."""
         names = self.group_by if group_by is None else read_argument("group_by", group_by)
+        if any(model._fitted.family for model in others):
+            raise LmError("A generalised linear model cannot be merged. Fit it on all the rows together.")
         if any(model._fitted.se != "classical" for model in (self, *others)):
             raise LmError("se and cluster need a second pass over the rows, so models that have them cannot be merged.")
-        if group_by is None and not all(_are_same(other.group_by, names) for other in others):
+        if group_by is None and not all(are_same(other.group_by, names) for other in others):
             raise LmError(f"These models have different keys. Say which to keep, with group_by: {listing(names)}.")
         return LinearModel(self._fitted.merged([other._fitted for other in others], names))
 
@@ -220,29 +212,3 @@ class LinearModel(Model):
             part = Fitted.of(fitted.request_for_rows("update"), data, fitted.given_con, may_be_empty=True)
             self._fitted = self.merge(LinearModel(part))._fitted
         return self
-
-    def _require_classical(self, purpose: str, advice: str) -> None:
-        if self._fitted.se != "classical":
-            raise LmError(f"{purpose} cannot use this model's robust standard errors ({self.errors}). {advice}")
-
-    def _require_comparable(self, other: "LinearModel", purpose: str) -> None:
-        """Refuses a model that its formula would not give on this model's data, weights and groups."""
-        ours = self._fitted
-        theirs = other._fitted
-        advice = f"Fit all the models alike, or give {purpose} the other formula as text."
-        if any(part.spec.weights != ours.fit.parts[0].spec.weights for part in theirs.fit.parts):
-            raise LmError(f"{purpose} needs models with the same weights, and these differ. {advice}")
-        if not _are_same(other.group_by, self.group_by):
-            raise LmError(f"{purpose} needs models with the same group_by, and these differ. {advice}")
-        request = replace(theirs.request_for_rows(purpose), weights=self.weights)
-        with ours.turn():
-            refitted = Fitted.of(request, ours.data(purpose), ours.given_con, may_be_empty=True)
-        if not have_same_rows(theirs.fit, refitted.fit):
-            raise LmError(
-                f"{purpose} needs models of the same data, and {other.formula} was fitted on other rows than this "
-                f"model's data now has. {advice}"
-            )
-
-
-def _are_same(names: Sequence[str], others: Sequence[str]) -> bool:
-    return sorted(map(str.lower, names)) == sorted(map(str.lower, others))

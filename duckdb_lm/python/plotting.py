@@ -35,26 +35,6 @@ class Plotting:
         with self._fitted.turn() as fitted:
             return plot_coefficients(fitted, terms, level, se, fitted.functions)
 
-    def plot_interaction(
-        self, factor: str, by: str, *, group: Any = None, at: Mapping[str, Any] | None = None,
-        level: float = 0.95, se: str | None = None,
-    ) -> "Figure":  # fmt: skip
-        """`means` across the levels of `factor`, with a line for each level of `by`. `group` is as in `plot`."""
-        from .plot import plot_means
-
-        with self._fitted.turn() as fitted:
-            return plot_means(fitted, factor, by, group, at, level, se, fitted.functions)
-
-    def plot_means(
-        self, factor: str, *, group: Any = None, at: Mapping[str, Any] | None = None, level: float = 0.95,
-        se: str | None = None,
-    ) -> "Figure":  # fmt: skip
-        """`means` of one factor, with their intervals."""
-        from .plot import plot_means
-
-        with self._fitted.turn() as fitted:
-            return plot_means(fitted, factor, None, group, at, level, se, fitted.functions)
-
     def plot_fit(
         self, x: str, by: str | None = None, *, group: Any = None, level: float = 0.95, se: str | None = None,
         data: Any = None,
@@ -74,6 +54,30 @@ class Plotting:
 
         with self._fitted.turn(data) as fitted:
             return plot_residuals(fitted, against, group, data, fitted.functions)
+
+
+class LinearPlotting(Plotting):
+    """The plots that only a linear model has."""
+
+    def plot_interaction(
+        self, factor: str, by: str, *, group: Any = None, at: Mapping[str, Any] | None = None,
+        level: float = 0.95, se: str | None = None,
+    ) -> "Figure":  # fmt: skip
+        """`means` across the levels of `factor`, with a line for each level of `by`. `group` is as in `plot`."""
+        from .plot import plot_means
+
+        with self._fitted.turn() as fitted:
+            return plot_means(fitted, factor, by, group, at, level, se, fitted.functions)
+
+    def plot_means(
+        self, factor: str, *, group: Any = None, at: Mapping[str, Any] | None = None, level: float = 0.95,
+        se: str | None = None,
+    ) -> "Figure":  # fmt: skip
+        """`means` of one factor, with their intervals."""
+        from .plot import plot_means
+
+        with self._fitted.turn() as fitted:
+            return plot_means(fitted, factor, None, group, at, level, se, fitted.functions)
 
     def plot_added(self, terms: Names = None, *, group: Any = None, data: Any = None) -> "Figure":
         """Added-variable plots of these coefficients, by default of all but the intercept."""

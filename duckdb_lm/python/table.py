@@ -14,6 +14,7 @@ MOST_COLUMNS = 50
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"))
 _NOTE = "Standard errors in parentheses. * p < 0.05, ** p < 0.01, *** p < 0.001"
 _STATISTICS = {"r_squared": "R²", "adj_r_squared": "Adjusted R²", "within_r_squared": "Within R²"}
+_GENERALISED_STATISTICS = {"deviance": "Deviance", "log_lik": "Log-likelihood", "aic": "AIC"}
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def _named(models: Model | Sequence[Model] | Mapping[str, Model]) -> dict[str, M
         named = {f"({number})": model for number, model in enumerate(listed, 1)}
     for model in named.values():
         if not isinstance(model, Model):
-            raise LmError(f"table takes fitted models, as lm() returns them, not {type(model).__name__}.")
+            raise LmError(f"table takes fitted models, as lm() and glm() return them, not {type(model).__name__}.")
     return named
 
 
@@ -70,13 +71,14 @@ def _column(model: Fitted, digits: int) -> _Column:
             terms[row["term"]] = (Cell(_number(row["estimate"], digits), stars), Cell(error))
     design = {f"Absorbed: {name}": "Yes" for name in absorbed_levels(part, model.fit.order[0])}
     design |= instrument_terms(part)
+    if model.family:
+        design["Family"] = f"{model.family.name} ({model.family.link_name})"
     design["Standard errors"] = model.errors
     if part.spec.weights:
         design["Weights"] = model.request.weights or part.spec.weights
     statistics = {"N": "NA" if summary["n_obs"] is None else f"{summary['n_obs']:,}"}
-    statistics |= {
-        label: f"{summary[name]:.3f}" for name, label in _STATISTICS.items() if summary.get(name) is not None
-    }
+    labels = _GENERALISED_STATISTICS if model.family else _STATISTICS
+    statistics |= {label: f"{summary[name]:.3f}" for name, label in labels.items() if summary.get(name) is not None}
     return _Column(heading, terms, design, statistics)
 
 

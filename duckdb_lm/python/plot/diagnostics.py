@@ -1,13 +1,15 @@
-"""The four panels of R's `plot.lm`, or the first two for a model that has no leverages."""
+"""The four panels of R's `plot.lm`, also for a generalised model, or the first two for a model that has no leverages."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from ...errors import LmError
+from ...kernels.simd import Array
 from ..data import Relation
 from ..fitted import Fitted
 from ..functions import LINEAR, Functions
@@ -20,6 +22,15 @@ from .thinning import at_ranks, cloud, normal_scores, spread_ranks
 _ROOT = "sqrt(abs(std_residual))"
 
 
+class _Captions(NamedTuple):
+    fitted: str = "Fitted values"
+    residual: str = "Residuals"
+    standardised: str = "Standardized residuals"
+
+
+_GENERALISED = _Captions("Predicted values", "Pearson residuals", "Std. Pearson resid.")
+
+
 def plot_diagnostics(
     model: Fitted, group: Any, label: str | None, extremes: int, data: Any, functions: Functions = LINEAR
 ) -> Figure:
@@ -28,6 +39,9 @@ def plot_diagnostics(
     chosen = Group.of(model, group, functions)
     factors = factor_columns(model.fit.parts[0].spec)
     used = Rows.of(model, functions, chosen, [*filter(None, [label]), *factors], data)
+    captions = _GENERALISED if model.family else _Captions()
+    if model.family:
+        used = replace(used, table=_as_linear(used.table, chosen), numbered=_as_linear(used.numbered, chosen))
     rows = used.table
     name = "input_row" if label is None else used.column(label).sql
     named = (used.numbered if label is None else rows).project(f"*, {name} AS name")
@@ -42,18 +56,24 @@ def plot_diagnostics(
     size, count = ((9, 7), 4) if has_leverage(model) else ((9, 3.8), 2)
     figure, (fit, normal, *others) = new_figure(chosen.title, size, panels=count, columns=2)
 
-    fit.set(title="Residuals vs Fitted", xlabel="Fitted values", ylabel="Residuals")
+    fit.set(title="Residuals vs Fitted", xlabel=captions.fitted, ylabel=captions.residual)
     draw_scatter(fit, cloud(rows, "fitted", "residual"), most("abs(residual)", "fitted", "residual"))
     fit.axhline(0, color=GUIDE, linestyle=":", linewidth=1)
 
-    caption = "Standardized residuals" if has_leverage(model) else "Residuals"
-    normal.set(title="Normal Q-Q", xlabel="Theoretical quantiles", ylabel=caption)
-    _quantiles(normal, rows.filter(f"isfinite({residual})"), residual, outliers)
+    if model.family:
+        normal.set(title="Half-normal Q-Q", xlabel="Theoretical quantiles", ylabel="|Std. deviance resid.|")
+        largest = most("abs_deviance", "fitted", "abs_deviance")
+        _quantiles(normal, rows.filter("isfinite(abs_deviance)"), "abs_deviance", largest, is_half=True)
+    else:
+        caption = captions.standardised if has_leverage(model) else captions.residual
+        normal.set(title="Normal Q-Q", xlabel="Theoretical quantiles", ylabel=caption)
+        _quantiles(normal, rows.filter(f"isfinite({residual})"), residual, outliers)
     if not has_leverage(model):
         return figure
 
     scale, leverage = others
-    scale.set(title="Scale-Location", xlabel="Fitted values", ylabel=r"$\sqrt{|\mathrm{Standardized\ residuals}|}$")
+    spaced = captions.standardised.replace(" ", r"\ ")
+    scale.set(title="Scale-Location", xlabel=captions.fitted, ylabel=rf"$\sqrt{{|\mathrm{{{spaced}}}|}}$")
     draw_scatter(scale, cloud(rows, "fitted", _ROOT), [mark._replace(y=abs(mark.y) ** 0.5) for mark in outliers])
     scale.set_ylim(bottom=0)
 
@@ -64,13 +84,23 @@ def plot_diagnostics(
         marks = most("cooks_distance", "place", "std_residual", placed)
         draw_levels(leverage, cloud(placed, "place", "std_residual"), names, marks)
         across = plain(":".join(column.name for column in columns))
-        leverage.set(title="Constant Leverage: Residuals vs Levels", xlabel=across, ylabel="Standardized residuals")
+        leverage.set(title="Constant Leverage: Residuals vs Levels", xlabel=across, ylabel=captions.standardised)
         return figure
 
-    leverage.set(title="Residuals vs Leverage", xlabel="Leverage", ylabel="Standardized residuals")
+    leverage.set(title="Residuals vs Leverage", xlabel="Leverage", ylabel=captions.standardised)
     draw_scatter(leverage, cloud(rows, "leverage", "std_residual"), most("cooks_distance", "leverage", "std_residual"))
     _cook_contours(leverage, chosen.rank)
     return figure
+
+
+def _as_linear(rows: Relation, group: Group) -> Relation:
+    """A generalised model's linear predictor and Pearson residuals, under the names that the panels draw."""
+    variance = f"'{group.dispersion or 'nan'}'::DOUBLE * (1 - leverage)"
+    spread = f"CASE WHEN cooks_distance IS NOT NULL THEN sqrt({variance}) END"  # a leverage of 1 has none
+    return rows.project(
+        "* REPLACE (linear_predictor AS fitted, pearson_residual AS residual), "
+        f"pearson_residual / {spread} AS std_residual, abs(deviance_residual) / {spread} AS abs_deviance"
+    )
 
 
 def _is_leverage_constant(rows: Relation) -> bool:
@@ -79,19 +109,24 @@ def _is_leverage_constant(rows: Relation) -> bool:
     return high is not None and high < 1 - 1e-8 and high - low <= 1e-8 * high
 
 
-def _quantiles(axes: Axes, rows: Relation, residual: str, outliers: list[Mark]) -> None:
+def _quantiles(axes: Axes, rows: Relation, residual: str, outliers: list[Mark], is_half: bool = False) -> None:
+    def folded(scores: Array) -> Array:
+        """The same quantiles of the half-normal distribution, if that is asked for."""
+        return np.asarray(-ndtri(ndtr(-scores) / 2)) if is_half else scores
+
     if not (count := rows.aggregate("count(*)").fetchall()[0][0]):
         return draw_nothing(axes)
     quartiles = 1 + (count - 1) * np.array([0.25, 0.75])
     wanted = np.union1d(spread_ranks(count), np.r_[np.floor(quartiles), np.ceil(quartiles)].astype(np.int64))
     ranks, values = at_ranks(rows, residual, residual, wanted)
-    draw_circles(axes, normal_scores(ranks, count), values)
-    first, third = zip(ndtri([0.25, 0.75]), np.interp(quartiles, ranks, values), strict=True)
+    draw_circles(axes, folded(normal_scores(ranks, count)), values)
+    first, third = zip(folded(ndtri([0.25, 0.75])), np.interp(quartiles, ranks, values), strict=True)
     axes.axline(first, third, color=GUIDE, linestyle="--", linewidth=1)
     # Outliers come largest first, so each is the next one in from its end of the order.
     low = iter(range(1, count + 1))
     high = iter(range(count, 0, -1))
     places = normal_scores(np.array([next(low if mark.y < 0 else high) for mark in outliers]), count)
+    places = folded(places)
     draw_names(axes, [mark._replace(x=x) for mark, x in zip(outliers, places, strict=True)])
 
 

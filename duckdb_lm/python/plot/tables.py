@@ -59,6 +59,7 @@ class Group:
     title: str
     rank: int
     conditions: list[Expression]
+    dispersion: float | None = None  # of a generalised linear model
 
     @staticmethod
     def of(model: Fitted, group: Any, functions: Functions) -> "Group":
@@ -69,17 +70,18 @@ class Group:
         if keys and group is None:
             raise LmError(f"This fit has a model for each group. Say which to plot with group=. {_some(summary, keys)}")
         name = ", ".join(f"{key} = {'NULL' if v is None else v}" for key, v in zip(keys, values, strict=True))
+        columns = f"rank, fit_status, {'dispersion' if model.family else 'NULL'}"
         try:
             conditions = [_equals(ColumnExpression(f"c{i}"), value) for i, value in enumerate(values)]
-            found = _filtered(summary, conditions).project("rank, fit_status").fetchall()
+            found = _filtered(summary, conditions).project(columns).fetchall()
         except (duckdb.ConversionException, duckdb.BinderException, duckdb.InvalidInputException):
             found = []  # a value that the key's type cannot hold
         if not found:
             raise LmError(f"There is no group with {shorten(name)}. {_some(summary, keys)}")
-        rank, status = found[0]
+        rank, status, dispersion = found[0]
         if rank is None:
             raise LmError(f"There is no fit to plot for {shorten(name or model.formula)}: its fit_status is {status}.")
-        return Group(f"{model.formula}  ({name})" if keys else model.formula, rank, conditions)
+        return Group(f"{model.formula}  ({name})" if keys else model.formula, rank, conditions, dispersion)
 
     def rows(self, table: Relation) -> Relation:
         """This group's part of a renamed table."""
