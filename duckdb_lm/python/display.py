@@ -1,4 +1,4 @@
-"""A model laid out like R's `summary.lm` or `summary.glm`, as text or HTML. It reads the fitted state, never the data."""
+"""A model laid out like R's `summary.lm` or `summary.glm`, as text or HTML. It never reads the data."""
 
 import math
 from collections.abc import Sequence

@@ -59,9 +59,7 @@ class Fitted:
         """One part of a larger table `may_be_empty`."""
         runner = Runner.of(data.source)
         functions = GENERALISED if request.family else LINEAR
-        models = runner.answer(
-            fit_models(replace(request, keeps_covariates=bool(functions.means)), data, runner.limits)
-        )
+        models = runner.answer(fit_models(replace(request, keeps_covariates=True), data, runner.limits))
         if not may_be_empty:
             models = replace(models, work=models.work.map(with_rows))
         work = with_errors(models, se, request, runner.limits).work

@@ -1,4 +1,4 @@
-"""The four panels of R's `plot.lm`, also for a generalised model, or the first two for a model that has no leverages."""
+"""The four panels of R's `plot.lm` for a linear or generalised model, or the first two for one with no leverages."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
