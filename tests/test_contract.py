@@ -52,7 +52,7 @@ OTHER = {
     "newdata": "later",
     "models": "fits",
     "group_by": "store",
-    "family": "quasipoisson",
+    "family": "gaussian",
     "link": "log",
     "weights": "w",
     "contrasts": "sum",
