@@ -33,12 +33,12 @@ def read_arguments(function: Function, given: Mapping[str, Any]) -> dict[str, An
         _check_formula(function, found)
     if "formulas" in function.arguments and "formulas" not in found:
         _formulas(None, ARGUMENTS["formulas"])
-    if "se" in function.arguments:
-        _check_errors(found, function.uses_order)
     if "family" in function.arguments:
         found.setdefault("family", "gaussian")
         if found.get("se") in ("HC2", "HC3", "HAC"):
             raise LmError(f"A generalised linear model has no {found['se']} errors. Use HC0, HC1 or cluster.")
+    if "se" in function.arguments:
+        _check_errors(found, function.uses_order)
     return _DEFAULTS | found
 
 
