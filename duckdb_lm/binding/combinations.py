@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ..errors import LmError, shorten
 from ..state.spec import Factor, Numeric
 from .enums import label_of
+from .quoting import literal
 from .sqltypes import Key, as_key, presence
 
 
@@ -18,7 +19,7 @@ def combine(
     """The first member becomes the combination, and the others go unused. All but `members` are by variable."""
     label = "^".join(variables[i].label for i in members)
     key = "^".join(variables[i].key for i in members)
-    joined = " || ':' || ".join(_escaped(sql[i], levels.pop(i), variables[i].label) for i in members)
+    joined = " || ':' || ".join(_member(sql[i], levels.pop(i), variables[i]) for i in members)
     first, *others = members
     levels[first] = as_key(f"({joined})", "VARCHAR")
     variables[first] = Factor(label, key, levels[first].type)
@@ -26,6 +27,21 @@ def combine(
         unused = presence("0", "INTEGER")
         variables[i] = Numeric(variables[i].label, variables[i].key, unused.unit, unused.rounding)
         numbers[i] = unused.sql
+
+
+def _member(sql: str, key: Key, variable: Numeric | Factor) -> str:
+    """Its text. Fractional numbers are refused outside factor(), as they are for any absorbed factor."""
+    assert isinstance(variable, Factor)
+    text = _escaped(sql, key, variable.label)
+    may_be_fractional = key.sql_type in ("DOUBLE", "FLOAT") or key.sql_type.startswith("DECIMAL")
+    if variable.key != variable.argument or not may_be_fractional:
+        return text
+    name = shorten(variable.label, 40)
+    message = (
+        f"{name} has fractional values, and ^ gives each its own intercept. For a slope, put {name} before the |. "
+        f"If its values are categories, write factor({name})."
+    )
+    return f"CASE WHEN ({sql}) <> system.main.floor({sql}) THEN system.main.error({literal(message)}) ELSE {text} END"
 
 
 def _escaped(sql: str, key: Key, label: str) -> str:

@@ -100,6 +100,7 @@ class _Translator:
         self.values: dict[Node, Values] = {}
         self.reads: list[tuple[str, Span]] = []  # each column, and where it is named
         self.scales: dict[str, NestedScale] = {}
+        self._learnt_scales: list[Span] = []
         self.windows: set[Node] = set()
         self.counted_units: list[str] = []
         self.is_windowed = False
@@ -345,6 +346,14 @@ class _Translator:
 
     def _scale(self, span: Span, argument: Node) -> str:
         transform = Scale.read(span)[1]
+        windows = [*self._learnt_scales, *(call.span for call in self.windows)]
+        if transform.is_learnt and any(is_inside(each, span) for each in windows):  # SQL cannot nest windows
+            raise span.error(
+                "Inside an expression, scale() cannot hold another scale() or a window. "
+                "Compute the inner one as a column in the data's query."
+            )
+        if transform.is_learnt:
+            self._learnt_scales.append(span)
         x = rfunctions.without_nan(f"CAST({self._real(argument)} AS DOUBLE)", "DOUBLE")
         scale = self.scales.setdefault(span.key, NestedScale(span.key, span.text, x, transform))
         if transform.is_learnt and self._holds_scales:

@@ -76,7 +76,7 @@ class Projector:
         self._has_response = self.part.auxiliary in (None, AUGMENTED)  # otherwise it is taken as zero
         spec = self.part.spec
         index = self.part.index
-        self._source = _match_variables(spec, scanned)
+        self._source = match_variables(spec, scanned)
         slots = list(spec.slots)[:-1]  # the last is the response
         self._slots = np.array([[s.product, *(f in s.factors for f in range(spec.coded))] for s in slots], np.int64)
         count = len(fit.groups) + 1  # the last entry answers for group -1
@@ -215,7 +215,7 @@ def _for_rows(records: Array, group: Array) -> Array:
     return records.take(group, axis=0) if len(records) > 1 else grown(records, 1)
 
 
-def _match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
+def match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
     """Where each of the fit's variables is among those read now, which may come from another table."""
     if fitted.variables == scanned.variables:
         return {i: i for i in range(len(fitted.variables))}
@@ -223,9 +223,12 @@ def _match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
     found = {}
     first = fitted.models[0]
     needed = {*first.offsets, *fitted.absorbed_variables, *(i for term in first.terms for i in term.variables)}
-    places = {v.key: i for i, v in enumerate(scanned.variables) if i != scanned.models[0].response}
     for i, variable in enumerate(fitted.variables):
-        place = scanned.models[0].response if i == response else places.get(variable.key)
+        place = (
+            scanned.models[0].response
+            if i == response
+            else _place(variable.key, i in fitted.absorbed_variables, scanned)
+        )
         if isinstance(variable, Numeric) and (variable.unit == "unused" or (place is None and i == response)):
             continue
         if place is None and i not in needed:
@@ -244,6 +247,18 @@ def _match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
             )
         found[i] = place
     return found
+
+
+def _place(key: str, is_absorbed: bool, scanned: Spec) -> int | None:
+    """A column may be read more than once, as a predictor and as an absorbed factor. Its role tells them apart."""
+
+    def suitability(i: int) -> tuple[bool, bool]:
+        variable = scanned.variables[i]
+        is_used = isinstance(variable, Factor) or variable.unit != "unused"
+        return is_used, (i in scanned.absorbed_variables) == is_absorbed
+
+    places = [i for i, v in enumerate(scanned.variables) if v.key == key and i != scanned.models[0].response]
+    return max(reversed(places), key=suitability, default=None)
 
 
 def _are_alike(a: Numeric | Factor, b: Numeric | Factor) -> bool:

@@ -23,7 +23,7 @@ from ..formula.transform import double_sql
 from ..kernels.simd import Array
 from ..model.block import Block
 from ..model.fit import Fit, Part
-from ..model.projector import _match_variables
+from ..model.projector import match_variables
 from ..state.spec import CONSTANT
 from .levels import check_comparable, compared_sql, level_sql
 from .linear import LinearPredictor, Summand, linear_predictor
@@ -82,7 +82,7 @@ class Writer:
         self._inverse_link = inverse_link
         self._constants = scan.constants
         spec = part.spec
-        places = _match_variables(spec, scan.spec)
+        places = match_variables(spec, scan.spec)
         self._numbers = {i: scan.numbers[places[i]] for i in spec.numerics if i in places}
         self._keys = {f: scan.levels[places[i]] for f, i in enumerate(spec.factors) if i in places}
         self._labels = {f: part.index.factors[f].levels.labels() for f in self._keys}

@@ -101,10 +101,10 @@ class Spline(Transform):
         return records
 
     def problem(self, records: Array) -> str | None:
-        count, lower, upper, *knots = records[0]
+        count, lower, upper = records[0, :3]
         if not count:
             return "has no values between its Boundary.knots. Widen them." if self.boundaries else None
-        if lower < upper and all(lower < knot < upper for knot in knots):
+        if _has_basis(records[:1])[0]:
             return None
         if self._quantiles or lower == upper:
             return "has too few distinct values to place its knots. Give knots, or use the variable as it is."
@@ -130,15 +130,18 @@ class Spline(Transform):
         scratch = np.empty((4, self._inner + 2 * (self.degree + 1)))
         records = np.require(records, np.float64, ["C", "W"])
         evaluate(np.array(x, np.float64), records, self.degree, self.is_natural, skipped, scratch, out)
+        has_basis = _has_basis(records)
+        if not has_basis.all():  # infinite values fail the group, where NaN would only drop its rows
+            out[:, ~has_basis & ~np.isnan(x)] = np.inf
         return list(out.reshape(self.width, *shape))
 
     def sql(self, x: str, record: Array | None) -> list[str]:
         """A polynomial between each pair of knots, found from the basis's values at enough points."""
         record = self._given_record() if record is None else record
         lower, upper = record[1:3]
-        if lower >= upper:
-            return [f"(0e0 * ({x}))"] * self.width
-        ends = np.unique(np.clip(record[1:], lower, upper))
+        if not _has_basis(record[None])[0]:
+            return ["CAST(NULL AS DOUBLE)"] * self.width
+        ends = np.unique(record[1:])
         pieces = [(start, end, self.degree) for start, end in pairwise(ends)]
         if self.is_natural:
             pieces = [(2 * lower - upper, lower, 1), *pieces, (upper, 2 * upper - lower, 1)]
@@ -178,6 +181,16 @@ class NaturalSpline(Spline):
     function = "ns"
     arguments = ("x", "df", "knots", "intercept", "boundary.knots")
     is_natural = True
+
+
+def _has_basis(records: Array) -> Array:
+    """For each record, whether its boundaries differ and have all its knots strictly between them."""
+    lower = records[:, 1]
+    upper = records[:, 2]
+    has_basis = lower < upper
+    for knot in records[:, 3:].T:
+        has_basis &= (lower < knot) & (knot < upper)
+    return has_basis
 
 
 def _move_inside(records: Array) -> None:
