@@ -158,10 +158,10 @@ def many_responses(con: Any) -> Iterator[Row]:
     yield bounded(what, together / apart, 0.25, "x", f"{shown(together)}, {shown(apart)}")
 
 
-def wide(con: Any) -> Iterator[Row]:
+def maps(con: Any) -> Iterator[Row]:
     make(con, 10 * MILLION, 3, _KEYS(MILLION))
-    maps, rows = (timed_sql(con, f"FROM {name}('{formula(3)}', t, group_by := g)", 3) for name in ("lm_wide", "lm"))
-    yield bounded("`lm_wide` over `lm`, 10M rows in 1M groups", maps / rows, 1.5, "x", f"{shown(maps)}, {shown(rows)}")
+    wide, rows = (timed_sql(con, f"FROM {name}('{formula(3)}', t, group_by := g)", 3) for name in ("lm_wide", "lm"))
+    yield bounded("`lm_wide` over `lm`, 10M rows in 1M groups", wide / rows, 1.5, "x", f"{shown(wide)}, {shown(rows)}")
 
 
-WORKLOADS = [beside_lm, checking, many_responses, wide, merging, interfaces]
+WORKLOADS = [beside_lm, checking, many_responses, maps, merging, interfaces]

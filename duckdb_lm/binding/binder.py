@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 
-from ..errors import LmError, listing, nearest, pointing_at, shorten
+from ..errors import LmError, listing, pointing_at, shorten
 from ..formula.coding import with_dummies
 from ..formula.parser import Formula, Sides, parse, split_sides
 from ..formula.tokens import Span, lower_ascii, named, tokenize
 from ..formula.variables import Variable, plain
 from ..model.contrasts import contrast_name
 from ..state.learnt.table import TRANSFORMS
-from ..state.spec import FLOAT_ROUNDING, Contrast, Factor, Model, Numeric, Reads, Spec, Term, answers_to, with_contrasts
+from ..state.spec import FLOAT_ROUNDING, Contrast, Factor, Model, Numeric, Reads, Spec, Term, with_contrasts
 from .categories import categorised
 from .combinations import combine
+from .contrasts import check_contrasts, chosen_contrast
 from .covariates import Predictor, find_covariates
 from .expressions import translate
 from .keys import COMPUTE_FIRST, KeyExpression, read_key
@@ -342,21 +343,6 @@ def _number(variable: Variable, role: str, bound: _Expression, sql_type: str) ->
                 "as 1,5, a unit or a second header."
             )
     raise variable.expression.error(problem)
-
-
-def chosen_contrast(contrasts: Sequence[tuple[str | None, Contrast]], factor: Factor, default: Contrast) -> Contrast:
-    return next((choice for name, choice in contrasts if name is None or answers_to(factor, name)), default)
-
-
-def check_contrasts(contrasts: Sequence[tuple[str | None, Contrast]], variables: Sequence[Numeric | Factor]) -> None:
-    factors = [variable for variable in variables if isinstance(variable, Factor)]
-    for name, _ in contrasts:
-        found = [factor for factor in factors if name is not None and answers_to(factor, name)]
-        if found and all(factor.indicators for factor in found):
-            raise LmError(f"contrasts: {shorten(name)} is inside i(), which takes none. Write factor() in its place.")
-        if name is not None and not any(answers_to(factor, name) for factor in factors):
-            advice = nearest(name, (factor.label for factor in factors), "factors")
-            raise LmError(f"contrasts: {shorten(name)} is not a factor of the model. {advice}")
 
 
 def _factor(variable: Variable, key: Key, request: Request) -> Factor:

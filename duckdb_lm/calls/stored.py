@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..binding.binder import Request, bind, check_contrasts, chosen_contrast
+from ..binding.binder import Request, bind
+from ..binding.contrasts import check_contrasts, chosen_contrast
 from ..binding.quoting import identifier, literal
 from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
