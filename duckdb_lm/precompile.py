@@ -54,6 +54,7 @@ _OTHERS = [
     "FROM glm_residuals('w ~ x', t, 'gamma')",
     "FROM lm_predict('y ~ ns(x, 3) + bs(x0, 4)', t, group_by := g)",
     "FROM lm('y ~ ns(x, 3)', 'SELECT sin(i) AS x, cos(i) AS y FROM range(1100000) AS r(i)')",
+    "WITH unused AS (SELECT 1) FROM lm('y ~ x + f', t, se := 'HC1')",  # a CTE makes the passes compare their rows
     "FROM lm_hypothesis('y ~ x + f', t, 'x = 1')",
     "FROM lm_compare(['y ~ x', 'y ~ x + f'], t)",
     "FROM lm_model_matrix('y ~ x * f', t)",

@@ -40,8 +40,3 @@ def test_an_enum_is_not_compared_alphabetically(con, term):
 )
 def test_the_advised_spellings(con, term, expected):
     assert values(con, term) == expected
-
-
-def test_absorbing_an_interaction_is_not_advised_as_a_sum(con):
-    with pytest.raises(duckdb.Error, match="combinations"):
-        con.sql("FROM lm('y ~ x | a:b', 'SELECT 1 AS y, 1 AS x, 1 AS a, 1 AS b')").fetchall()

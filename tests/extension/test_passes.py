@@ -104,9 +104,9 @@ def test_a_loop_does_not_scan_while_it_waits(con, monkeypatch):
 
 def test_further_passes_use_every_thread(con, monkeypatch):
     con.execute(f"CREATE TABLE large AS {TABLE.format(1_000_000)}")
-    counters = loop_after_fitting(monkeypatch, 4)
+    counters = loop_after_fitting(monkeypatch, 40)  # on a busy machine one thread may finish a pass alone
     con.execute("FROM lm('y ~ x', large)").fetchall()
-    assert max(len(each.threads) for each in counters) == 2
+    assert max(len(each.threads) for each in counters) >= 2
 
 
 @pytest.mark.parametrize(("source", "is_stored"), [("t", False), ("FROM t WHERE random() < 0.5", True)])

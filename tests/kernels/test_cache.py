@@ -25,7 +25,7 @@ FILES = {
 from . import constants
 from .callee import scaled
 from .constants import OFFSET
-from .linalg.cache import cached_cfunc
+from .kernels.cache import cached_cfunc
 from .kernels.simd import kernel
 
 @kernel
@@ -56,7 +56,7 @@ def tiny(tmp_path):
 
 def python(package, code, **options):
     home = str(package.parent / "home")
-    env = os.environ | {"HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": ""}
+    env = os.environ | {"HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": "", "PYTHONPATH": str(package.parent)}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
     return subprocess.run([sys.executable, "-B", "-c", code], cwd=package.parent, env=env, text=True, **options)
 

@@ -103,7 +103,8 @@ def test_unlike_variables_neither_predict_nor_merge(con, formula, old, new, mess
     fill(con, "old", *old)
     fill(con, "fresh", *new)
     model = duckdb_lm.lm(formula, "old", con=con)
-    with pytest.raises(LmError, match=message or f"{old[0]}.*{new[0]}"):
+    one, other = message.replace(" in", "").split(".*") if message else (old[0], new[0])
+    with pytest.raises(LmError, match=rf"\b{one}\b.*\b{other}\b|\b{other}\b.*\b{one}\b"):  # either may be read first
         model.merge(duckdb_lm.lm(formula, "fresh", con=con))
     if message:
         with pytest.raises(LmError, match=message):
