@@ -2,10 +2,10 @@
 
 import math
 
-from .simd import Array, kernel
+from .simd import Array, inlined, kernel
 
 
-@kernel
+@inlined
 def _reflect(vector: Array, pivot: int, values: Array) -> None:
     total = 0.0
     for j in range(pivot, len(values)):
@@ -15,7 +15,7 @@ def _reflect(vector: Array, pivot: int, values: Array) -> None:
         values[j] -= total * vector[j]
 
 
-@kernel
+@inlined
 def _make_reflector(vector: Array, pivot: int) -> None:
     """The Householder vector that zeroes what follows the pivot. Its sign decides which basis this is."""
     total = 0.0
@@ -27,7 +27,7 @@ def _make_reflector(vector: Array, pivot: int) -> None:
     vector[pivot] += 1.0
 
 
-@kernel
+@inlined
 def _constrain(knots: Array, first: int, last: int, skipped: int, left: Array, right: Array) -> None:
     """Reflectors after which only the first two columns have a second derivative at a boundary."""
     for j in range(len(left)):
