@@ -113,6 +113,7 @@ def python_feed(_: Any) -> Iterator[Row]:
     times = {}
     for feed in ("native", "python"):
         with mock.patch.dict(os.environ, DUCKDB_LM_FEED=feed), duckdb_lm.connect() as con:
+            con.execute("SET enable_progress_bar = false")
             make(con, 10 * MILLION, 5)
             times[feed] = timed_sql(con, f"FROM lm('{formula(5)}', t)")
     beside = f"native feed {shown(times['native'])}"

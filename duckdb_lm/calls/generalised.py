@@ -10,6 +10,7 @@ from ..kernels.simd import Array
 from ..model.fit import Fit
 from ..model.generalised.families import Family
 from ..model.generalised.iteration import Problem, iterate
+from ..model.generalised.passes import DEVIANCE, WEIGHT, LinearPredictor, Step
 from ..state.learnt.learner import Learner
 from ..state.spec import Model, Spec
 from .sharing import together
@@ -50,6 +51,20 @@ def fitting(scan: Scan, family: Family, summarises: bool, limits: Limits) -> Pas
     deviance = np.where(null.parts[0].is_fitted, null.parts[0].estimate.totals.deviance, np.nan)
     estimate = replace(part.estimate, null_deviance=renumbered(deviance, null, fit))
     return replace(fit, parts=[replace(part, estimate=estimate)])
+
+
+def has_same_rows(fit: Fit, scan: Scan, limits: Limits) -> Passes[bool]:
+    """As far as each group's total weight and deviance show."""
+    [part] = fit.parts
+    assert part.estimate
+    coefficients = part.estimate.coefficients
+    predictor = LinearPredictor(fit, scan.spec, scan.kinds, limits.memory, coefficients, np.zeros_like(coefficients))
+    step = Step(None, predictor, part.estimate.family, False, None, limits.threads, limits.memory)
+    yield step
+    totals = part.estimate.totals
+    then = np.column_stack([totals.deviance, totals.weight])[part.is_fitted]
+    now = step.sums()[part.is_fitted][:, [DEVIANCE, WEIGHT]]
+    return bool((np.abs(now - then) <= 1e-9 * np.abs(then) + 1e-13 * then[:, 1:]).all())
 
 
 def renumbered(values: Array, own: Fit, other: Fit) -> Array:

@@ -26,6 +26,10 @@ class Callback:
     returns: str
     place: str = ""  # of its code in this folder, which is imported only when it is first called
 
+    @property
+    def takes_rows(self) -> bool:
+        return self.style in (Style.FEED, Style.APPLY)
+
     @cached_property
     def function(self) -> Callable[..., Any]:
         module, _, name = self.place.partition(".")

@@ -16,7 +16,16 @@ from ..binding.schema import Schema
 from ..binding.sqltypes import check_unitable
 from ..calls.arguments import read_argument, read_arguments, request_of
 from ..calls.call import Call, InputRows, ModelRows, Models
-from ..calls.fitting import fit_models, fitting_work, is_instant, load_models, with_errors, with_rows, with_stored_keys
+from ..calls.fitting import (
+    accumulation,
+    fit_models,
+    is_instant,
+    load_models,
+    with_errors,
+    with_rows,
+    with_stored_keys,
+)
+from ..calls.generalised import has_same_rows
 from ..calls.stored import check_storable
 from ..calls.work import Data, Input, Limits, Passes, Work
 from ..catalog.functions import FUNCTIONS
@@ -281,9 +290,11 @@ class Fitted:
 
     def _check_unchanged(self, purpose: str) -> None:
         rows = self.rows(f"Without data, {purpose}")
-        work = fitting_work(self.request, rows, self.limits)
-        again = Runner.of(rows.source).run(self.functions.coefficients, work, is_instant(self.models))
-        if not have_same_rows(self.fit, again):
+        if self.request.family:  # one pass, where fitting again would take several
+            work = Work((rows,), lambda: has_same_rows(self.fit, rows.scan, self.limits))
+        else:
+            work = accumulation(rows, self.limits).map(lambda again: have_same_rows(self.fit, again))
+        if not Runner.of(rows.source).run(self.functions.coefficients, work, is_instant(self.models)):
             raise LmError(
                 f"{purpose} reads the data again, and it now gives other rows: it changed, is random, or can be "
                 "read only once. Store it in a table and fit that."

@@ -143,3 +143,12 @@ def test_beside_a_linear_model(con):
     with pytest.raises(LmError, match="no HC3"):
         counts.coefficients(se="HC3")
     assert not any(hasattr(counts, name) for name in ("anova", "save", "update", "plot_added", "plot_means"))
+
+
+def test_residuals_refuse_data_that_has_changed(con):
+    con.execute("CREATE TABLE counts AS SELECT i, sin(i) AS x, i % 7 AS y FROM range(200) AS r(i)")
+    fit = duckdb_lm.glm("y ~ x", "counts", "poisson", con=con)
+    assert len(fit.residuals().fetchall()) == 200
+    con.execute("UPDATE counts SET y = y + 1 WHERE i = 5")
+    with pytest.raises(duckdb_lm.LmError, match="other rows"):
+        fit.residuals()

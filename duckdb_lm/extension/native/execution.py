@@ -45,7 +45,7 @@ def compile_gates(name: str, entry: Callable[[int], None]) -> "Gates":
 def attach(function: int, number: int) -> None:
     """Gives a scalar function the code of the callback of this number."""
     style = CALLBACKS[number].style
-    if style in (Style.FEED, Style.APPLY):
+    if CALLBACKS[number].takes_rows:
         capi.call("scalar_function_set_init_callback", function, _gates.address("start"))
         capi.call("scalar_function_set_exec_callback", function, _gates.address("gather"))
     else:

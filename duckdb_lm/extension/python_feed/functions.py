@@ -57,7 +57,8 @@ def _create(con: duckdb.DuckDBPyConnection, suffix: str) -> None:
 
 def _wrapper(callback: Callback, suffix: str) -> Macro:
     parameters = tuple(f"_lm_argument_{k}" for k in range(len(callback.parameters)))
-    body = f"{callback.name}_{suffix}({', '.join(parameters)})"
+    arguments = ", ".join(parameters)
+    body = f"{callback.name}_{suffix}({f'row({arguments})' if callback.takes_rows else arguments})"
     if callback.parameters[0] == "BIGINT" and callback.style is not Style.PLANNING:  # it takes a handle
         body = f"coalesce({body}, error(_lm_failure_{suffix}({parameters[0]})))"
     return Macro(callback.name, parameters, body)
@@ -84,7 +85,7 @@ def _function(callback: Callback) -> Callable[..., Any]:
         lambda a, b: run(callback, a, b),
         lambda a, b, c: run(callback, a, b, c),
         lambda a, b, c, d: run(callback, a, b, c, d),
-    )[len(callback.parameters) - 1]
+    )[0 if callback.takes_rows else len(callback.parameters) - 1]
 
 
 def _plan(callback: Callback, *arguments: Any) -> str:
@@ -110,16 +111,20 @@ def _step(callback: Callback, handle: int, *arguments: Any) -> int | None:
 
 
 def _vector(callback: Callback, *columns: pa.ChunkedArray) -> pa.Table:
-    handle = columns[0][0].as_py()
-    count = len(columns[0])
-    results = _or_none(handle, lambda: _results(callback, handle, columns))
-    return pa.Table.from_arrays([pa.nulls(count) if results is None else results], ["result"])
+    """Rows come in one struct with their handle, since each argument costs a conversion of its own."""
+    arrays = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in columns]
+    arrays = arrays[0].flatten() if callback.takes_rows else arrays
+    handle = arrays[0][0].as_py()
+    results = _or_none(handle, lambda: _results(callback, handle, arrays))
+    if results is True:
+        return _all_true(len(arrays[0]))
+    return pa.Table.from_arrays([pa.nulls(len(arrays[0])) if results is None else results], ["result"])
 
 
-def _results(callback: Callback, handle: int, columns: tuple[pa.ChunkedArray, ...]) -> pa.Array:
+def _results(callback: Callback, handle: int, arrays: list[pa.Array]) -> pa.Array | bool:
     if callback.style is Style.LISTS:
-        return callback.function(*(column.to_pylist() for column in columns))
-    vector = columns[1].chunk(0) if columns[1].num_chunks == 1 else columns[1].combine_chunks()
+        return callback.function(*(array.to_pylist() for array in arrays))
+    vector = arrays[1]
     job = Job.of(handle)
     if callback.style is Style.APPLY:
         return job.run(lambda: vectors.apply(job, vector))
@@ -127,9 +132,9 @@ def _results(callback: Callback, handle: int, columns: tuple[pa.ChunkedArray, ..
         job.run(lambda: vectors.feed(job, handle % STAGES, vector))
     except Stopped:  # the scan ends with DuckDB's interrupt, or else the next step fails
         job.caller.session.interrupt()
-    return _all_true(len(vector))
+    return True
 
 
 @cache
-def _all_true(count: int) -> pa.Array:
-    return pa.repeat(True, count)
+def _all_true(count: int) -> pa.Table:
+    return pa.table({"result": pa.repeat(True, count)})

@@ -149,11 +149,11 @@ class Step:
     """Regresses the working residuals, for the predictor's groups. The others' rows get no weight."""
 
     def __init__(
-        self, accumulator: Accumulator, predictor: LinearPredictor, family: Family, measures_step: bool,
+        self, accumulator: Accumulator | None, predictor: LinearPredictor, family: Family, measures_step: bool,
         null_predictor: Array | None, threads: int, memory_limit: float,
     ) -> None:  # fmt: skip
-        """With each group's `null_predictor` it also sums what a summary needs."""
-        self.row_cost = accumulator.row_cost
+        """With each group's `null_predictor` it also sums what a summary needs. With no accumulator it only sums."""
+        self.row_cost = accumulator.row_cost if accumulator else 1
         self._accumulator = accumulator
         self._predictor = predictor
         self._family = family
@@ -176,6 +176,8 @@ class Step:
         change = np.array(found.z[0, chosen, 0]) if self._measures_step else _NONE
         with np.errstate(all="ignore"):
             weight, response = self._evaluate(found.group[chosen], y, found.results[0][chosen], prior, change)
+        if self._accumulator is None:
+            return
         for i in spec.models[0].offsets:  # which the state takes off again
             response += rows.numbers[i][chosen]
         if not is_whole:
