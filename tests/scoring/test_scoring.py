@@ -152,7 +152,7 @@ def test_sqlite(con, fits):
 def psql():
     """Runs SQL on a server of its own, which listens only on a socket in its folder."""
     initdb = shutil.which("initdb")
-    programs = os.environ.get("POSTGRES_BIN") or (initdb and Path(initdb).parent)
+    programs = os.environ.get("POSTGRES_BIN") or (initdb and Path(initdb).resolve().parent)
     if not programs:
         pytest.skip("PostgreSQL is not on the PATH, and POSTGRES_BIN does not name its folder")
     user = "nobody" if os.geteuid() == 0 else None  # it does not run as root
