@@ -37,10 +37,6 @@ class CancelScope:
         finally:
             _scope.reset(token)
 
-    @property
-    def is_current(self) -> bool:
-        return _scope.get() is self
-
     def check(self) -> None:
         while self._idle_seconds() > PATIENCE and not self.is_stopped:
             time.sleep(MOMENT)

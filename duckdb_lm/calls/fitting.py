@@ -21,7 +21,6 @@ from ..inference.covariance.twoway import TwoWay
 from ..inference.distributions import NORMAL_DF
 from ..model.absorbing.passes import PASSES, absorb
 from ..model.absorbing.projector import projector_of
-from ..model.accumulator import Accumulator
 from ..model.fit import Fit
 from ..model.generalised.families import family_of
 from ..model.generalised.passes import Reweighted
@@ -31,6 +30,7 @@ from ..state.learnt.learner import count_passes
 from ..state.textcheck import check_keys
 from . import generalised
 from .call import Call, Keys, Models
+from .linear import accumulating, learning
 from .stored import as_requested, bind_models, loading, model_keys
 from .work import Data, Input, Limits, Loop, Passes, Work
 
@@ -85,10 +85,8 @@ def accumulation(fitted: Input, limits: Limits) -> Work[Fit]:
 
 
 def _accumulating(scan: Scan, limits: Limits) -> Passes[Fit]:
-    learner = yield from generalised.learning(scan)
-    accumulator = Accumulator(scan.spec, scan.kinds, limits.memory, learner, scan.is_csv)
-    yield accumulator
-    return accumulator.finish()
+    learner = yield from learning(scan)
+    return (yield from accumulating(scan, learner, limits))
 
 
 def with_rows(fit: Fit) -> Fit:

@@ -13,6 +13,7 @@ from ..model.generalised.iteration import Problem, iterate
 from ..model.generalised.passes import DEVIANCE, WEIGHT, LinearPredictor, Step
 from ..state.learnt.learner import Learner
 from ..state.spec import Model, Spec
+from .linear import learning
 from .sharing import together
 from .work import Limits, Passes
 
@@ -22,14 +23,6 @@ def check_generalised(spec: Spec) -> None:
         raise LmError("A generalised linear model takes no |. For an intercept in each level, add factor(f).")
     if (response := spec.models[0].response) is not None and spec.numerics[response].transform:
         raise LmError("A generalised linear model's response cannot be learnt from the data. Compute it as a column.")
-
-
-def learning(scan: Scan) -> Passes[Learner | None]:
-    if not scan.spec.learnt:
-        return None
-    learner = Learner(scan.spec, scan.kinds)
-    yield from learner.passes()
-    return learner
 
 
 def problem_of(scan: Scan, model: Model, family: Family, learner: Learner | None, limits: Limits) -> Problem:

@@ -21,6 +21,7 @@ from .block import Block
 from .fit import Fit
 from .instruments import AUGMENTED
 
+LEAST_ROW_COST = 2048  # for each column of z: slices of so costly rows have at most 16 MiB of it
 _BRIEF = 40_000  # rows times columns
 _NO_TILES = np.empty((0, 0, WIDTH))
 ROUNDING_SLACK = 30.0  # how far a row's values may exceed their column's typical size and still round into its span

@@ -9,15 +9,14 @@ from ...binding.scan import Scan
 from ...binding.schema import Asking
 from ...inference.generalised import compared_numbers, comparison_table
 from ...kernels.simd import Array
-from ...model.accumulator import Accumulator
 from ...model.block import Block
 from ...model.fit import Fit
 from ...model.generalised.families import family_of
 from ...model.generalised.iteration import iterate
-from ...state.learnt.learner import Learner
 from ..call import Call, ModelRows
 from ..fitting import bind_input, named_keys
-from ..generalised import check_generalised, learning, problem_of, renumbered
+from ..generalised import check_generalised, problem_of, renumbered
+from ..linear import accumulating, learning
 from ..results import Result
 from ..sharing import together
 from ..work import Loop, Passes, Work
@@ -41,16 +40,10 @@ def _comparing(call: Call, scan: Scan) -> Passes[Result]:
     family = family_of(call.request.family, call.request.link)
     learner = yield from learning(scan)
     each = (iterate(problem_of(scan, model, family, learner, call.limits), True) for model in scan.spec.models)
-    linear, *fits = yield from together([_linear(call, scan, learner), *each])
+    linear, *fits = yield from together([accumulating(scan, learner, call.limits), *each])
     with np.errstate(all="ignore"):
         numbers = [renumbered(_numbers(fit), fit, linear) for fit in fits]
     return table_of(call, linear, partial(comparison_table, numbers=numbers, has_dispersion=family.has_dispersion))
-
-
-def _linear(call: Call, scan: Scan, learner: Learner | None) -> Passes[Fit]:
-    accumulator = Accumulator(scan.spec, scan.kinds, call.limits.memory, learner, scan.is_csv)
-    yield accumulator
-    return accumulator.finish()
 
 
 def _numbers(fit: Fit) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from ...errors import LmError
 from ...kernels.simd import WIDTH, Array, kernel
 from ...model.block import Block
-from ...model.projector import Projector
+from ...model.projector import LEAST_ROW_COST, Projector
 from ...state.copies import Copies
 from ...state.memory import check_state
 from ...state.rows import Rows
@@ -20,7 +20,6 @@ from .table import Check
 # The variables: the residual, its square less the mean of those, the fitted value's square and cube, and 1.
 _RESIDUAL, _EXCESS, _SQUARE, _CUBE, _ONE = range(5)
 _CENTRE, _PER_SPREAD, _PER_SIZE = range(3)  # a group's units
-_LEAST_COST = 2048
 
 
 @kernel
@@ -42,7 +41,7 @@ def _variables(results: Array, offsets: Array, units: Array, group: Array, out: 
 
 class ResidualChecks:
     def __init__(self, projector: Projector, serial: SerialChecks | None, threads: int, memory_limit: float) -> None:
-        self.row_cost = projector.width * _LEAST_COST
+        self.row_cost = projector.width * LEAST_ROW_COST
         self._projector = projector
         self._serial = serial
         self._units = np.ones((max(1, len(projector.fit.groups)), 3))

@@ -14,7 +14,7 @@ from ...errors import LmError
 from ...kernels import update
 from ...kernels.simd import WIDTH, Array, at, kernel, load, mul, splat, start, store
 from ...model.fit import Sandwich
-from ...model.projector import Projector
+from ...model.projector import LEAST_ROW_COST, Projector
 from ...state.copies import Copies
 from ...state.rows import Rows
 from ...state.state import N_OBS
@@ -23,7 +23,6 @@ from .estimator import Estimator, Sample, ScoredRows
 from .nesting import Nesting
 
 _ROWS, _LEVERAGE_ONE, _SQUARES, _SINGLETONS = range(4)  # what is counted for each group
-_LEAST_COST = 2048  # for each column of a row: slices of so costly rows have at most 16 MiB of scores
 
 
 @kernel
@@ -72,7 +71,7 @@ class Scores:
     ) -> None:
         """`clusters` is how many columns the errors are clustered by."""
         groups = len(projector.fit.groups)
-        self.row_cost = projector.width * max(projector.width, _LEAST_COST)
+        self.row_cost = projector.width * max(projector.width, LEAST_ROW_COST)
         self._projector = projector
         self._sigma = np.ascontiguousarray(projector.scales[:, 0])
         self._estimator = estimator

@@ -18,6 +18,7 @@ from ...state.rows import Rows, screen
 from ...state.spec import Factor, KeyType, Spec
 from ...state.textcheck import check_labels
 from ..fit import Fit
+from ..projector import LEAST_ROW_COST
 from .counting import Counting
 from .levels import AbsorbedFactor
 from .pairs import Pairs
@@ -27,7 +28,6 @@ from .solver import solve_effects
 
 PASSES = 2
 _NO_WEIGHTS = np.empty(0)
-_LEAST_COST = 2048  # for each column of a row: slices of so costly rows have at most 16 MiB of columns
 
 
 def absorb(
@@ -53,7 +53,7 @@ class _Columns:
         self.projector = projector
         self.width = projector.lanes
         self.groups = len(projector.fit.groups)
-        self.row_cost = self.width * max(self.width, _LEAST_COST)
+        self.row_cost = self.width * max(self.width, LEAST_ROW_COST)
 
     def of(self, rows: Rows) -> tuple[Array, Array, Array]:
         """The rows' shifted columns and response in tiles, their groups, and which of them were fitted."""
