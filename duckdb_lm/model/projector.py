@@ -12,14 +12,14 @@ from ..kernels import features, projection
 from ..kernels.hashtable import grown
 from ..kernels.projection import COLUMNS, COUNTS, HAS_ALIASED, ROW_WIDTH, SPARE, TABLE
 from ..kernels.simd import WIDTH, Array, tiled, tiles
-from ..state.matching import changed_count, have_same_unit, variable_type
 from ..state.memory import check_memory
 from ..state.rows import Rows, addresses, products
-from ..state.spec import Factor, KeyType, Numeric, Spec
+from ..state.spec import Factor, KeyType, Spec
 from .absorbing.one import LevelsOfOne, OneFactor
 from .block import Block
 from .fit import Fit
 from .instruments import AUGMENTED
+from .variables import match_variables
 
 LEAST_ROW_COST = 2048  # for each column of z: slices of so costly rows have at most 16 MiB of it
 _BRIEF = 40_000  # rows times columns
@@ -214,60 +214,3 @@ class Projector:
 def _for_rows(records: Array, group: Array) -> Array:
     """Each row's constants, or one record for them all. A row of no known group may get any."""
     return records.take(group, axis=0) if len(records) > 1 else grown(records, 1)
-
-
-def match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
-    """Where each of the fit's variables is among those read now, which may come from another table."""
-    if fitted.variables == scanned.variables:
-        return {i: i for i in range(len(fitted.variables))}
-    response = fitted.models[0].response
-    found = {}
-    first = fitted.models[0]
-    needed = {*first.offsets, *fitted.absorbed_variables, *(i for term in first.terms for i in term.variables)}
-    for i, variable in enumerate(fitted.variables):
-        place = (
-            scanned.models[0].response
-            if i == response
-            else _place(variable.key, i in fitted.absorbed_variables, scanned)
-        )
-        if isinstance(variable, Numeric) and (variable.unit == "unused" or (place is None and i == response)):
-            continue
-        if place is None and i not in needed:
-            continue
-        if place is None:
-            raise LmError(f"The rows have no column {shorten(variable.label)}, which the model needs.")
-        if not _are_alike(variable, scanned.variables[place]):
-            raise LmError(
-                f"{shorten(variable.label)} was {_kind(variable)} in the fit, but here it is "
-                f"{_kind(scanned.variables[place])}. Cast it to the type that it had."
-            )
-        if types := changed_count(variable, scanned.variables[place]):
-            raise LmError(
-                f"What {shorten(variable.label)} counts was {types[0]} in the fit, but here it is {types[1]}. "
-                "Cast its columns to the types that they had."
-            )
-        found[i] = place
-    return found
-
-
-def _place(key: str, is_absorbed: bool, scanned: Spec) -> int | None:
-    """A column may be read more than once, as a predictor and as an absorbed factor. Its role tells them apart."""
-
-    def suitability(i: int) -> tuple[bool, bool]:
-        variable = scanned.variables[i]
-        is_used = isinstance(variable, Factor) or variable.unit != "unused"
-        return is_used, (i in scanned.absorbed_variables) == is_absorbed
-
-    places = [i for i, v in enumerate(scanned.variables) if v.key == key and i != scanned.models[0].response]
-    return max(reversed(places), key=suitability, default=None)
-
-
-def _are_alike(a: Numeric | Factor, b: Numeric | Factor) -> bool:
-    """The types of two factors are compared when their levels are."""
-    if isinstance(a, Numeric) and isinstance(b, Numeric):
-        return have_same_unit(a, b)
-    return isinstance(a, Factor) and isinstance(b, Factor)
-
-
-def _kind(variable: Numeric | Factor) -> str:
-    return f"a factor of type {variable_type(variable)}" if isinstance(variable, Factor) else variable_type(variable)

@@ -23,7 +23,7 @@ from ..formula.transform import double_sql
 from ..kernels.simd import Array
 from ..model.block import Block
 from ..model.fit import Fit, Part
-from ..model.projector import match_variables
+from ..model.variables import match_variables
 from ..state.spec import CONSTANT
 from .levels import check_comparable, compared_sql, level_sql
 from .linear import LinearPredictor, Summand, linear_predictor
