@@ -23,7 +23,7 @@ from ..model.absorbing.passes import PASSES, absorb
 from ..model.absorbing.projector import projector_of
 from ..model.fit import Fit
 from ..model.generalised.families import family_of
-from ..model.generalised.passes import Reweighted
+from ..model.generalised.fitted import Reweighted
 from ..model.projector import Basis
 from ..state.keys import Levels
 from ..state.learnt.learner import count_passes
@@ -122,7 +122,7 @@ def scoring(fit: Fit, scan: Scan, se: str, request: Request, limits: Limits) -> 
         estimator = Heteroskedastic(se, bands, limits.threads, limits.memory)
     scores = Scores(projector, estimator, len(request.cluster), limits.threads, limits.memory)
     estimate = fit.parts[0].estimate
-    yield Reweighted(scores, projector, estimate.family) if estimate else scores
+    yield Reweighted(scores, projector) if estimate else scores
     for levels in values if scan.is_csv else ():
         check_keys("order_by" if request.time else "cluster", levels)
     sandwich = scores.finish()

@@ -7,15 +7,16 @@ import numpy as np
 from ..binding.scan import Scan
 from ..errors import LmError
 from ..kernels.simd import Array
+from ..model.absorbing.projector import projector_of
 from ..model.fit import Fit
 from ..model.generalised.families import Family
+from ..model.generalised.fitted import Deviances, WithoutSeparated
 from ..model.generalised.iteration import Problem, iterate
-from ..model.generalised.passes import DEVIANCE, WEIGHT, LinearPredictor, Step
 from ..state.learnt.learner import Learner
 from ..state.spec import Model, Spec
 from .linear import learning
 from .sharing import together
-from .work import Limits, Passes
+from .work import Finished, Limits, Passes, advance
 
 
 def check_generalised(spec: Spec) -> None:
@@ -40,24 +41,34 @@ def fitting(scan: Scan, family: Family, summarises: bool, limits: Limits) -> Pas
     problem = problem_of(scan, replace(model, terms=()), family, learner, limits)
     fit, null = yield from together([own, iterate(problem, summarises=False, may_fail=True)])
     [part] = fit.parts
-    assert part.estimate and null.parts[0].estimate
+    assert part.estimate
+    if part.estimate.n_separated.any():
+        null = yield from _on_rows_of(fit, iterate(problem, summarises=False, may_fail=True), scan, limits)
+    assert null.parts[0].estimate
     deviance = np.where(null.parts[0].is_fitted, null.parts[0].estimate.totals.deviance, np.nan)
     estimate = replace(part.estimate, null_deviance=renumbered(deviance, null, fit))
     return replace(fit, parts=[replace(part, estimate=estimate)])
+
+
+def _on_rows_of(fit: Fit, passes: Passes[Fit], scan: Scan, limits: Limits) -> Passes[Fit]:
+    """Without the rows of the fit's separated levels."""
+    projector = projector_of(fit, scan.spec, scan.kinds, limits.memory)
+    while not isinstance(step := advance(passes), Finished):
+        yield WithoutSeparated(step, projector)
+    return step.result  # type: ignore[no-any-return]
 
 
 def has_same_rows(fit: Fit, scan: Scan, limits: Limits) -> Passes[bool]:
     """As far as each group's total weight and deviance show."""
     [part] = fit.parts
     assert part.estimate
-    coefficients = part.estimate.coefficients
-    predictor = LinearPredictor(fit, scan.spec, scan.kinds, limits.memory, coefficients, np.zeros_like(coefficients))
-    step = Step(None, predictor, part.estimate.family, False, None, limits.threads, limits.memory)
-    yield step
+    deviances = Deviances(projector_of(fit, scan.spec, scan.kinds, limits.memory), limits.threads, limits.memory)
+    yield deviances
+    deviance, weight, size = deviances.sums().T
     totals = part.estimate.totals
-    then = np.column_stack([totals.deviance, totals.weight])[part.is_fitted]
-    now = step.sums()[part.is_fitted][:, [DEVIANCE, WEIGHT]]
-    return bool((np.abs(now - then) <= 1e-9 * np.abs(then) + 1e-13 * then[:, 1:]).all())
+    has_same_weight = np.abs(weight - totals.weight) <= 1e-9 * totals.weight
+    has_same_deviance = np.abs(deviance - totals.deviance) <= 1e-9 * totals.deviance + 1e-13 * (weight + size)
+    return bool((has_same_weight & has_same_deviance)[part.is_fitted].all())
 
 
 def renumbered(values: Array, own: Fit, other: Fit) -> Array:

@@ -53,6 +53,7 @@ def absorbed_terms(part: Part) -> list[AbsorbedTerm]:
 def absorbed_effects(block: Block, terms: list[AbsorbedTerm]) -> list[Array]:
     """For each term, in the order of `levels`. The first takes the intercept, and the others' first levels are 0."""
     amounts, constant = _combination(block)
+    constant[block.undetermined()[:, 0]] = np.nan
     if isinstance(one := block.absorption, OneFactor):
         level, owner = terms[0].levels(block.groups)
         row = level - terms[0].bounds[block.groups][owner] + one.starts[owner]

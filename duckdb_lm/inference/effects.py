@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array, eye_array, kron
 
 from ..kernels.simd import Array
+from ..model.baselines import from_absent_baseline
 from ..model.block import Block
 from ..model.design import Columns
 from ..model.names import Text, level_labels
@@ -17,8 +18,10 @@ from .table import Table
 
 
 def effects_table(block: Block) -> Table:
-    """An effect that takes in an aliased coefficient is NULL."""
+    """An effect that takes in an undetermined coefficient is NULL."""
     beta, unit_root = block.solution.plain()
+    lacks_baseline = from_absent_baseline(block.part.index, block.design, block.groups)
+    undetermined = block.undetermined().astype(float)
     names: list[str] = []
     levels = []
     values = []
@@ -26,11 +29,12 @@ def effects_table(block: Block) -> Table:
     for columns in block.design.models[0][block.first_shown :]:
         own = slice(columns.first, columns.first + columns.width)
         coding = _coding(block, columns)
-        is_aliased = _applied(abs(coding), block.solution.aliased[:, own].astype(float)) > 0
-        value = np.where(is_aliased, np.nan, _applied(coding, beta[:, own]))
+        is_unknown = _applied(abs(coding), undetermined[:, own]) > 0
+        is_unknown |= lacks_baseline[:, own].any(axis=1, keepdims=True)  # its own first level is no longer 0
+        value = np.where(is_unknown, np.nan, _applied(coding, beta[:, own]))
         error = with_errors(block, value, _applied(coding, unit_root[:, :, own])).std_error
         values.append(value)
-        errors.append(np.where(abs(coding).sum(axis=1) == 0, 0.0, error))
+        errors.append(np.where((abs(coding).sum(axis=1) == 0) & ~is_unknown, 0.0, error))
         names += _names(block, columns)
         levels.append(_levels(block, columns))
     groups = len(block.groups)

@@ -84,9 +84,9 @@ def with_errors(block: Block, value: Array, unit_root: Array) -> Estimates:
 
 
 def coefficients(block: Block) -> Estimates:
-    """NaN where aliased."""
+    """NaN where undetermined."""
     beta, unit_root = block.solution.plain()
-    return with_errors(block, np.where(block.solution.aliased, np.nan, beta), unit_root)
+    return with_errors(block, np.where(block.undetermined(), np.nan, beta), unit_root)
 
 
 def estimate(block: Block, rows: Array) -> tuple[Estimates, Array]:

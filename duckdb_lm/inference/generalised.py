@@ -11,7 +11,8 @@ from ..model.block import Block
 from ..model.fit import Part
 from ..model.generalised.estimate import OK, Estimate
 from ..model.generalised.families import Totals
-from ..model.generalised.passes import response_of
+from ..model.generalised.fitted import linear_predictor
+from ..model.generalised.working import response_of
 from ..model.names import Text, coefficient_names
 from ..model.projector import Projector
 from ..state.rows import Rows
@@ -23,7 +24,7 @@ from .rowwise import NEARLY_ONE, prediction
 from .table import Table
 
 _FAILURES = ["no_rows", "bad_response", "separated", "not_converged", "non_finite"]  # by an estimate's status
-_STATUSES = ["ok", "rank_deficient", "saturated"]
+_STATUSES = ["ok", "rank_deficient", "saturated", "levels_separated"]
 
 
 def _estimate(part: Part) -> Estimate:
@@ -46,14 +47,14 @@ def coefficient_table(block: Block, level: float) -> Table:
     return Table(value.shape[1], [coefficient_names(block), value, error, *tests])
 
 
-def _information(block: Block) -> list[Array]:
-    """The log-likelihood, AIC and BIC."""
+def _information(block: Block, n: Array, rank: Array) -> list[Array]:
+    """The log-likelihood, AIC and BIC. A dispersion of zero gives none."""
     estimate = _estimate(block.part)
     totals = Totals(*(values[block.groups] for values in vars(estimate.totals).values()))
     log_lik = estimate.family.log_likelihood(totals)
-    log_lik = np.where(np.isfinite(log_lik), log_lik, np.nan)
-    parameters = block.solution.rank + estimate.family.has_dispersion
-    return [log_lik, 2 * parameters - 2 * log_lik, np.log(block.n) * parameters - 2 * log_lik]
+    log_lik = np.where(np.isfinite(log_lik) & (dispersion(block) > 0), log_lik, np.nan)
+    parameters = rank + estimate.family.has_dispersion
+    return [log_lik, 2 * parameters - 2 * log_lik, np.log(n) * parameters - 2 * log_lik]
 
 
 def summary_table(block: Block) -> Table:
@@ -61,9 +62,10 @@ def summary_table(block: Block) -> Table:
     groups = block.groups
     df = block.residual()[0]
     numbers = [block.n, block.totals[:, N_DROPPED], block.solution.rank, df]
-    numbers += [np.maximum(estimate.totals.deviance[groups], 0), estimate.null_deviance[groups], dispersion(block)]
-    numbers += [*_information(block), estimate.iterations[groups]]
-    status = np.where(df == 0, 2, block.solution.is_deficient)
+    null_deviance = np.where(np.isfinite(estimate.null_deviance[groups]), estimate.null_deviance[groups], np.nan)
+    numbers += [estimate.totals.deviance[groups], null_deviance, dispersion(block)]
+    numbers += [*_information(block, block.n, block.solution.rank), estimate.iterations[groups]]
+    status = np.select([estimate.n_separated[groups] > 0, df == 0], [3, 2], block.solution.is_deficient.astype(int))
     return Table(1, [*(each[:, None] for each in numbers), Text(status[:, None], pa.array(_STATUSES))])
 
 
@@ -76,23 +78,34 @@ def unfitted_summary(part: Part, groups: Array) -> Table:
     return Table(1, [n[:, None], totals[:, [N_DROPPED]], *[np.array([np.nan])] * 9, text])
 
 
+COMPARED = 6  # numbers
+
+
 def compared_numbers(block: Block) -> Array:
-    """[group, number], for `comparison_table`."""
-    deviance = np.maximum(_estimate(block.part).totals.deviance[block.groups], 0)
-    return np.column_stack([block.residual()[0], deviance, dispersion(block), *_information(block)[1:]])
+    """[group, number], for `comparison_table`.
+
+    The models must count the same rows. So, as in R, separated levels count here: their parameters, and their rows with
+    the deviance 0 that they tend to. They say nothing of the dispersion, which comes with its own degrees of freedom.
+    """
+    estimate = _estimate(block.part)
+    n = block.n + estimate.n_separated[block.groups]
+    rank = (~estimate.aliased_in_all_rows[block.groups]).sum(axis=1)
+    numbers = [n - rank, estimate.totals.deviance[block.groups], dispersion(block), block.residual()[0]]
+    return np.column_stack([*numbers, *_information(block, n, rank)[1:]])
 
 
 def comparison_table(block: Block, numbers: Sequence[Array], has_dispersion: bool) -> Table:
     """The block is the linear fit of all the formulas, which shows which are nested. `numbers` are each one's."""
     from scipy.special import chdtrc
 
-    df, deviance, scale, aic, bic = np.stack([each[block.groups] for each in numbers], axis=2).transpose(1, 0, 2)
+    stacked = np.stack([each[block.groups] for each in numbers], axis=2)
+    df, deviance, scale, scale_df, aic, bic = stacked.transpose(1, 0, 2)
     change_df, change = (-np.diff(each, prepend=np.nan) for each in (df, deviance))
     statistic = np.where(nested_pairs(block), np.maximum(change * np.sign(change_df), 0), np.nan)
     if has_dispersion:
         largest = np.arange(len(df)), np.nan_to_num(df, nan=np.inf).argmin(axis=1)
         statistic = statistic / np.abs(change_df) / scale[largest][:, None]
-        p = f_tail(statistic, np.abs(change_df), df[largest])
+        p = f_tail(statistic, np.abs(change_df), scale_df[largest])
     else:
         p = chdtrc(np.abs(change_df), statistic)
     formulas = Text.each([model.text for model in block.spec.models])
@@ -108,7 +121,7 @@ def _residual_columns(projector: Projector, rows: Rows) -> Array:
     family = _estimate(projector.part).family
     found = projector.project(rows)
     y = response_of(rows, projector.part.spec)
-    link = family.link(found.results[0])
+    link = family.link(linear_predictor(projector, found))
     sigma, _, rank = projector.scales[found.group].T
     weight = np.ones(rows.count) if rows.weights is None else np.where(rows.weights > 0, rows.weights, np.nan)
     residual = np.where(y == 1, link.rest(), y - link.mean)  # the same, with more digits

@@ -92,7 +92,7 @@ def hypothesis_table(block: Block, hypothesis: Hypothesis, level: float) -> Tabl
         is_testable = chosen.any(axis=1).all(axis=1)[pattern]
         weights = chosen @ hypothesis.matrix.T
         weights = weights[pattern] if len(weights) > 1 else weights
-    uses_aliased = np.asarray((block.solution.aliased & weights.any(axis=2)).any(axis=1))
+    uses_aliased = np.asarray((block.undetermined() & weights.any(axis=2)).any(axis=1))
     block.refuse(uses_aliased, "The hypothesis names an aliased coefficient, which has no estimate.")
     value = np.where(
         (is_testable & ~uses_aliased)[:, None], (beta[:, None] @ weights)[:, 0] - hypothesis.constants, np.nan

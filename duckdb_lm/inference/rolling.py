@@ -14,6 +14,7 @@ from ..kernels.simd import Array
 from ..kernels.solve import column_norms
 from ..kernels.update import Workspace
 from ..model.accumulator import Accumulator
+from ..model.baselines import from_absent_baseline, with_absent_reference
 from ..model.block import Bucket
 from ..model.design import NO_SPANS, Design, Spans
 from ..model.fit import Fit, chunk_size
@@ -113,7 +114,8 @@ class Rolling:
         windows.summarise(rows, roots, self._blocks, spare.panel, spare.scratch)
         self._layouts, self._layout_of = _column_layouts(fit, self._width)
         self.chunk_rows = chunk_size(count, m + 1)
-        self._aliased_in_group = self._alias_groups(len(fit.groups))
+        self._lacks_baseline, lacks_reference = _without_named_levels(fit, self._width)
+        self._aliased_in_group = self._alias_groups(len(fit.groups)) & ~lacks_reference
 
     def _in_windows(self, is_counted: Array) -> Array:
         before = np.concatenate([[0], np.cumsum(is_counted)])
@@ -168,10 +170,10 @@ class Rolling:
         n = solution.system.n
         beta, root = solution.plain()
         unit_errors = column_norms(root)
-        is_unknown = solution.aliased | ~is_enough[:, None]
+        is_unknown = solution.aliased | self._lacks_baseline[groups] | ~is_enough[:, None]
         if solution.is_deficient.any():
             missing = solution.aliased & ~self._aliased_in_group[groups] & is_enough[:, None]
-            is_unknown |= solution.is_confounded(missing, unit_errors)
+            is_unknown |= solution.is_confounded(missing)
         df = np.where(is_enough & (n > solution.rank), n - solution.rank, np.nan)
         length = np.where(n > solution.rank, solution.triangle[:, -1, -1], 0.0)
         value = np.where(is_unknown, np.nan, beta)
@@ -200,6 +202,15 @@ class Rolling:
         keep = index < np.where(is_fitted, columns[:, None], 1)
         numbers = [value, error, *t_test(value, error, df), r_squared[:, None]]
         return Table(len(index), [n[:, None], names, *numbers], None if keep.all() else keep)
+
+
+def _without_named_levels(fit: Fit, width: int) -> Array:
+    """[group, column] twice: the columns that have lost the level which relevel() names, and those of i()."""
+    found = np.zeros((2, len(fit.groups), width), bool)
+    for bucket in Bucket.each(fit):
+        for own, find in zip(found, (from_absent_baseline, with_absent_reference), strict=True):
+            own[bucket.groups, : bucket.design.width - 1] = find(bucket.part.index, bucket.design, bucket.groups)
+    return found
 
 
 def _column_layouts(fit: Fit, width: int) -> tuple[list[_Columns], Array]:

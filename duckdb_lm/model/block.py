@@ -14,6 +14,7 @@ from ..state.spec import Spec
 from ..state.state import N_OBS
 from .absorbing.one import OneFactor
 from .absorbing.several import SeveralFactors
+from .baselines import from_absent_baseline, with_absent_reference
 from .design import Design, first_model, model_design
 from .fit import Fit, Part
 from .instruments import Auxiliary, TwoStage
@@ -108,9 +109,26 @@ class Block(Bucket):
             return self.auxiliary.solution
         if self._solution is None:
             self._solution = self.two_stage.solution if self.spec.instrumented else self.whole.solve()
-            if self.part.estimate:  # the working residuals gave only the last step
-                self._solution.vectors[:, -1] = self.part.estimate.coefficients[self.groups, : self.design.width - 1]
         return self._solution
+
+    def undetermined(self) -> Array:
+        """[group, column]: the coefficients that the rows do not give, with the meaning that their names have.
+
+        R takes an aliased coefficient for zero, and so defines the others. But one that is aliased only for lack of a
+        named reference or of separated rows is unknown, and so is any that would change with it.
+        """
+        solution = self.solution
+        index = self.part.index
+        if not self.spec.coded:
+            return solution.aliased
+        unknown = solution.aliased | from_absent_baseline(index, self.design, self.groups)
+        if not solution.aliased.any():
+            return np.asarray(unknown)
+        is_needed = with_absent_reference(index, self.design, self.groups)
+        if estimate := self.part.estimate:
+            has_separated = estimate.n_separated[self.groups, None] > 0
+            is_needed |= has_separated & ~estimate.aliased_in_all_rows[self.groups, : self.design.width - 1]
+        return np.asarray(unknown | solution.is_confounded(solution.aliased & is_needed))
 
     @property
     def unit(self) -> Array:

@@ -87,6 +87,16 @@ class Design:
         """Of the only model, without its intercept."""
         return [columns for columns in self.models[0] if columns.term.variables]
 
+    @property
+    def has_constant(self) -> bool:
+        """Whether an intercept or a full set of dummies spans the constant, by which the response is then shifted."""
+        return bool(self.is_shifted[-1])
+
+    def constant(self) -> Array:
+        """The coefficients that give every row 1, or zeros if there are none."""
+        is_own = self.spans.shifted == self.width - 1
+        return np.bincount(self.spans.spanning[is_own], self.spans.amount[is_own], self.width - 1)
+
     def shifts(self, means: Array) -> Array:
         """Each column's shift, from mean records."""
         return np.where(self.is_shifted, means.take(self.products + 1, axis=1), 0.0)

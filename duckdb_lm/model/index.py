@@ -51,10 +51,11 @@ class GroupLevels:
             for both in levels.add(KeyColumn(Strings.of_rows(np.arange(2)))):
                 self._pairs.add([np.arange(groups), np.full(groups, both)])
         references = self._references(factor) if ordered and len(level) else _NO_IDS
-        if factor.indicators and not factor.indicators.omits_first:
-            # A group that lacks a reference gets it with no rows, so that no other level loses its column.
-            for reference in references:
-                self._pairs.add([np.arange(groups), np.full(groups, reference)])
+        self.lacks_reference = np.zeros(groups, bool)  # that i() or relevel() names
+        for reference in references:
+            # A group that lacks it gets it with no rows, so that no other level loses its column.
+            known = self._pairs.size(0)
+            self.lacks_reference |= self._pairs.add([np.arange(groups), np.full(groups, reference)]) >= known
         self.labels = levels.labels() if ordered else None
         owner, member = self._pairs.table(0).T
         order, self.bounds = update.order_by(owner, groups)
@@ -62,6 +63,7 @@ class GroupLevels:
             order = np.argsort(owner.astype(np.int64) * len(levels) + levels.ranks()[member]).astype(np.int32)
         if factor.reference is not None and ordered and len(order):
             is_reference = self._is_reference(factor, member[order], np.arange(len(order)) - self.bounds[owner[order]])
+            self.lacks_reference |= np.bincount(owner[order][is_reference], minlength=groups) == 0
             order = order[np.lexsort((~is_reference, owner[order]))]
         if len(references):
             order = order[np.lexsort((~np.isin(member[order], references), owner[order]))]

@@ -78,6 +78,8 @@ class Projector:
         spec = self.part.spec
         index = self.part.index
         self._source = match_variables(spec, scanned)
+        # A row needs the other variables too: those that the formula subtracts, or that a rival formula has.
+        self._in_products = {i for product in spec.products for i, _ in product.parts}
         slots = list(spec.slots)[:-1]  # the last is the response
         self._slots = np.array([[s.product, *(f in s.factors for f in range(spec.coded))] for s in slots], np.int64)
         count = len(fit.groups) + 1  # the last entry answers for group -1
@@ -195,7 +197,7 @@ class Projector:
         columns = products(spec, numbers, constants, rows.count)
         if not self._has_response:
             columns[-1] = 0.0 * columns[-1]
-        others = [x for i, x in numbers.items() if spec.numerics[i].unit == "unused"]
+        others = [x for i, x in numbers.items() if i not in self._in_products]
         others += [] if rows.weights is None else [rows.weights]
         results = np.empty((4, rows.count))
         z = tiled(self._z_width, rows.count) if with_z else _NO_TILES

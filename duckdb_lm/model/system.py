@@ -149,16 +149,19 @@ class Solution:
         unshift(vectors, self.aliased, self.system.shift, *self.system.spans)
         return vectors[:, -1], vectors[:, :-1]
 
-    def is_confounded(self, missing: Array, unit_errors: Array) -> Array:
+    def is_confounded(self, missing: Array) -> Array:
         """Which coefficients would change if the aliased columns that `missing` marks had values other than zero.
 
         They are those with a part in such a column's null vector. Rounding of length d in the column moves a
-        part by at most d times `unit_errors`, the standard errors for a residual variance of 1.
+        part by at most d times its standard error for a residual variance of 1.
         """
         groups = np.flatnonzero(missing.any(axis=1))
+        if not len(groups):
+            return missing
         vectors = self.vectors[groups]
         unshift(vectors, np.zeros_like(missing[groups]), self.system.shift[groups], *self.system.spans)
-        rounding = _SLACK * self.limits[groups, :, None] * unit_errors[groups, None, :]
+        unit_errors = column_norms(self.plain()[1][groups])
+        rounding = _SLACK * self.limits[groups, :, None] * unit_errors[:, None, :]
         found = np.zeros_like(missing)
         found[groups] = (missing[groups, :, None] & (np.abs(vectors[:, :-1]) > rounding)).any(axis=1)
         return found

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+from ..errors import listing
+from ..model.block import Bucket
 from ..model.fit import Fit, Part
+from ..model.generalised.separation import separated_names
 from .fitted import Fitted
 
 GROUPS_SHOWN = 3
+_LEVELS_SHOWN = 20
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 _UNFITTED = {
@@ -115,7 +119,8 @@ def _section(model: Fitted) -> _Section:
     coefficients = model.records(model.functions.coefficients)
     caption = "Coefficients:" if coefficients else "No coefficients"
     if aliased := sum(row["estimate"] is None for row in coefficients):
-        caption += f" ({aliased} not defined because of singularities)"
+        cause = "separation or singularities" if summary["fit_status"] == "levels_separated" else "singularities"
+        caption += f" ({aliased} not defined because of {cause})"
     if model.family:
         notes = _deviance_notes(model, model.family.name, summary)
         return _Section(group, caption, _table(coefficients, "statistic"), notes)
@@ -207,16 +212,27 @@ def _notes(summary: Row, errors: str, test_df: tuple[int, int], has_instruments:
 
 def _deviance_notes(model: Fitted, family: str, summary: Row) -> list[str]:
     df = summary["df_residual"]
-    null_df = df + summary["rank"] - first_part(model.fit).spec.models[0].intercept
+    part = first_part(model.fit)
+    assert part.estimate
+    null_df = df + summary["rank"] - part.spec.models[0].intercept
+    n_separated = int(part.estimate.n_separated[model.fit.order[0]])
     return [
         *[f"Standard errors: robust, {model.errors}"] * (model.errors != "classical"),
         f"(Dispersion parameter for {family} family taken to be {_number(summary['dispersion'], '.7g')})",
         f"    Null deviance: {_deviance(summary['null_deviance'])} on {null_df} degrees of freedom",
         f"Residual deviance: {_deviance(summary['deviance'])} on {df} degrees of freedom",
-        *_deleted(summary),
+        *_deleted({"n_dropped": summary["n_dropped"] - n_separated}),
+        *_separated(model.fit, n_separated),
         f"AIC: {_deviance(summary['aic'])}",
-        f"Number of Fisher Scoring iterations: {summary['iterations']}",
+        f"Number of iterations: {summary['iterations']}",
     ]
+
+
+def _separated(fit: Fit, count: int) -> list[str]:
+    if not count:
+        return []
+    levels = listing(separated_names(next(Bucket.each(fit))), _LEVELS_SHOWN)
+    return [f"  ({count} observation{'s' * (count > 1)} left out, in separated levels: {levels})"]
 
 
 def _deviance(value: float | None) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...binding.scan import Scan
 from ...binding.schema import Asking
-from ...inference.generalised import compared_numbers, comparison_table
+from ...inference.generalised import COMPARED, compared_numbers, comparison_table
 from ...kernels.simd import Array
 from ...model.block import Block
 from ...model.fit import Fit
@@ -47,7 +47,7 @@ def _comparing(call: Call, scan: Scan) -> Passes[Result]:
 
 
 def _numbers(fit: Fit) -> Array:
-    numbers = np.full((len(fit.groups), 5), np.nan)
+    numbers = np.full((len(fit.groups), COMPARED), np.nan)
     for block in Block.each(fit):
         numbers[block.groups] = compared_numbers(block)
     return numbers

@@ -1,12 +1,8 @@
 """Reweighted least squares, for all groups in the same passes.
 
-The first pass is an ordinary weighted fit. It fixes the groups, their columns and the shifts. Each later pass finds the
-deviance at the present coefficients, and regresses the working residuals for the next step. A step that raised the
-deviance, or left the family's range, is halved. A group whose next step should be negligible sits out until a last pass
-over all groups, which confirms that and leaves the fit that the errors come from.
-
-The estimate is infinite if some direction moves rows only towards their responses: that is *separation*. Newton's steps
-come to point that way and stay long. So each step is measured on every row, and is itself the proof.
+The first pass is an ordinary weighted fit. It fixes the groups, their columns and the shifts, and gives the start. Each
+later one regresses the working residuals of the groups that `search` has not finished with. The last is over all
+groups, and leaves the weighted fit that the coefficients and their errors come from.
 """
 
 from collections.abc import Generator, Sequence
@@ -16,34 +12,32 @@ import numpy as np
 
 from ...errors import LmError, listing, shorten
 from ...kernels.simd import Array
-from ...kernels.solve import column_norms, unshift
 from ...state.learnt.learner import Learner
 from ...state.spec import KeyType, Spec
-from ...state.state import N_OBS
+from ...state.state import N_DROPPED, N_OBS
 from ..accumulator import Accumulator
 from ..block import Block
 from ..fit import Fit
-from ..names import name_patterns
-from .estimate import BAD_RESPONSE, NOT_CONVERGED, OK, SEPARATED, Estimate
+from .estimate import BAD_RESPONSE, NOT_CONVERGED, SEPARATED, Estimate
 from .families import Family, Totals
 from .passes import (
     AGAINST,
     DEVIANCE,
     NULL_DEVIANCE,
-    OUTSIDE,
-    RESPONSE,
+    ROWS,
     TERMS,
-    TOWARDS,
     WEIGHT,
+    Evaluation,
     FirstStep,
+    LastStep,
     LinearPredictor,
-    Step,
+    NewtonStep,
 )
+from .search import Search, Start
+from .separation import SeparatedLevels
 
-MOST_ITERATIONS = 150
-_UNMEASURED = 2  # passes, before steps are measured on the rows
-_LONG = 1e-3  # a change of a linear predictor that is no sign of convergence
-_ROUNDING = 1e-11  # of the longest change, in a row that a step should leave alone
+_LEAST_CURVATURE = 1e-6  # in a direction, over that of the weights. With less, Newton's step is not to be trusted
+Iterating = Generator[FirstStep | NewtonStep | LastStep, None, Fit]
 
 
 @dataclass(frozen=True)
@@ -60,191 +54,191 @@ class Problem:
         weighted = replace(self.spec, weights=self.spec.weights or "1", covariates=None, reads=())
         return Accumulator(weighted, self.kinds, self.memory_limit, self.learner, self.from_csv and not known, known)
 
+    def finish(self, accumulator: Accumulator) -> Fit:
+        fit = accumulator.finish()
+        return replace(fit, parts=[replace(fit.parts[0], spec=self.spec)])
 
-def iterate(problem: Problem, summarises: bool, may_fail: bool = False) -> Generator[FirstStep | Step, None, Fit]:
+
+def iterate(problem: Problem, summarises: bool, may_fail: bool = False) -> Iterating:
     """If it `may_fail`, even a single model only gets a status."""
     accumulator = problem.accumulator()
     yield FirstStep(accumulator, problem.spec, problem.family)
-    first = accumulator.finish()
-    first = replace(first, parts=[replace(first.parts[0], spec=problem.spec)])
-    first.require_rows()
-    with np.errstate(all="ignore"):
-        search = _Search(first, problem.family)
-    last = first
-    sums = np.zeros((len(first.groups), AGAINST + 1))
-    while (chosen := search.next_groups()) is not None:
-        own = replace(first, order=first.order[chosen[first.order]])
+    first = problem.finish(accumulator)
+    if not may_fail:
+        first.require_rows()
+    return (yield from _Iteration(problem, first, summarises).run(raises=first.is_single and not may_fail))
+
+
+class _Iteration:
+    def __init__(self, problem: Problem, first: Fit, summarises: bool) -> None:
+        self._problem = problem
+        self._first = first
+        self._summarises = summarises
+        with np.errstate(all="ignore"):
+            start, self._aliased = _start(first)
+        self._search = Search(start, problem.family)
+        self._levels = SeparatedLevels(first, problem.family)
+        self._last = first
+        self._sums = np.zeros((len(first.groups), AGAINST + 1))
+        self._passes = 0
+
+    def run(self, raises: bool) -> Iterating:
+        while not self._search.is_done:
+            yield from self._newton_pass() if self._search.busy.any() else self._last_pass()
+            self._passes += 1
+            if raises:
+                _require_estimate(self._first, self._search, self._problem.family)
+        return self._finished()
+
+    def _evaluation(self, groups: Array, with_null: bool) -> Evaluation:
+        problem = self._problem
+        search = self._search
+        own = replace(self._first, order=self._first.order[groups[self._first.order]])
         predictor = LinearPredictor(
             own, problem.spec, problem.kinds, problem.memory_limit, search.coefficients, search.step
         )
-        null_predictor = search.null_predictor if summarises and search.is_last_pass else None
-        accumulator = problem.accumulator(first)
-        step = Step(
-            accumulator, predictor, problem.family, search.measures_step, null_predictor, problem.threads,
-            problem.memory_limit,
-        )  # fmt: skip
-        yield step
-        sums = step.sums()
-        last = _shifted_as(first, accumulator.finish())
+        null_predictor = search.null_predictor if with_null else None
+        return Evaluation(
+            predictor, problem.family, self._levels, null_predictor, problem.threads, problem.memory_limit
+        )
+
+    def _newton_pass(self) -> Generator[NewtonStep, None, None]:
+        problem = self._problem
+        evaluation = self._evaluation(self._search.busy, self._search.wants_null_deviance)
+        accumulator = problem.accumulator(self._first)
+        surplus = None if problem.family.is_concave else problem.accumulator(self._first)
+        consumer = NewtonStep(evaluation, accumulator, surplus, self._search.refuge, is_first=self._passes == 0)
+        yield consumer
+        own = evaluation.predictor.fit
         with np.errstate(all="ignore"):
-            search.update(chosen, sums, replace(last, order=own.order))
-        if first.is_single and not may_fail:
-            _require_estimate(first, search)
-    return _finished(first, last, search, sums if summarises else np.full_like(sums, np.nan))
+            working = _shifted_as(own, problem.finish(accumulator))
+            step, rank = _newton_steps(working, surplus and _shifted_as(own, problem.finish(surplus)), self._aliased)
+            self._search.update(consumer.sums(), step, rank, self._levels.extend())
+
+    def _last_pass(self) -> Generator[LastStep, None, None]:
+        accumulator = self._problem.accumulator(self._first)
+        consumer = LastStep(self._evaluation(self._search.alive, self._summarises), accumulator)
+        yield consumer
+        self._last = self._problem.finish(accumulator)
+        self._sums = consumer.sums()
+        rank = np.zeros(len(self._sums))
+        with np.errstate(all="ignore"):
+            for block in Block.each(self._last):
+                rank[block.groups] = block.solution.rank
+            self._search.confirm(self._sums, rank)
+
+    def _finished(self) -> Fit:
+        [first] = self._first.parts
+        [last] = self._last.parts
+        search = self._search
+        sums = self._sums
+        counts = first.index.totals.copy()  # which groups that failed have only there
+        n_separated = np.where(search.alive, counts[:, N_OBS] - sums[:, ROWS], 0.0)
+        counts[:, N_OBS] -= n_separated
+        counts[:, N_DROPPED] += n_separated
+        last.index.totals = counts
+        unknown = np.full(len(sums), np.nan)
+        terms = sums[:, TERMS] if self._summarises and self._problem.family.likelihood_term else unknown
+        estimate = Estimate(
+            self._problem.family,
+            search.status,
+            search.iterations,
+            Totals(counts[:, N_OBS], sums[:, WEIGHT], np.maximum(sums[:, DEVIANCE], 0), terms),
+            np.maximum(sums[:, NULL_DEVIANCE], 0) if self._summarises else unknown,
+            n_separated,
+            self._levels.found(),
+            self._aliased,
+        )
+        return replace(self._last, parts=[replace(last, estimate=estimate)])
+
+
+def _start(first: Fit) -> tuple[Start, Array]:
+    """Also returns the aliased columns."""
+    [part] = first.parts
+    count = len(first.groups)
+    blocks = [(block.groups, block.design, block.solution) for block in Block.each(first)]
+    width = max((design.width - 1 for _, design, _ in blocks), default=0)
+    coefficients, constant = np.zeros((2, count, width))
+    aliased = np.ones((count, width), bool)
+    for groups, design, solution in blocks:
+        own = slice(design.width - 1)
+        coefficients[groups, own] = solution.shifted_coefficients()
+        constant[groups, own] = design.constant()
+        aliased[groups, own] = solution.aliased
+    offsets = [1 + part.spec.product_of(((i, 0),)) for i in part.spec.models[0].offsets]
+    offset = part.index.means[:, offsets].sum(axis=1)
+    return Start(coefficients, (~aliased).sum(axis=1), constant, offset, part.is_fitted), aliased
 
 
 def _shifted_as(first: Fit, fit: Fit) -> Fit:
-    """So that the coefficients of every pass are those of the same columns. A working residual needs no shift."""
+    """So that the steps of every pass are for the same columns. A working residual needs no shift."""
     [part] = fit.parts
     means = first.parts[0].index.means.copy()
     means[:, 0] = part.index.means[:, 0]
     means[:, 1 + part.spec.products[part.spec.response_of(part.spec.models[0])]] = 0.0
     part.index.means = means
-    return replace(fit, parts=[replace(part, spec=first.parts[0].spec)])
+    return replace(fit, order=first.order)
 
 
-def _finished(first: Fit, last: Fit, search: "_Search", sums: Array) -> Fit:
-    [part] = last.parts
-    part.index.totals = first.parts[0].index.totals  # the counts of rows, which groups that failed have only there
-    terms = sums[:, TERMS] if search.family.likelihood_term else np.full(len(sums), np.nan)
-    totals = Totals(part.index.totals[:, N_OBS], sums[:, WEIGHT], search.deviance, terms)
-    estimate = Estimate(
-        search.family, search.coefficients, search.status, search.iterations, totals, sums[:, NULL_DEVIANCE]
-    )
-    return replace(last, parts=[replace(part, estimate=estimate)])
+def _newton_steps(working: Fit, surplus: Fit | None, shaped_like: Array) -> tuple[Array, Array]:
+    """Each group's step and rank. A group whose weights overflowed has neither."""
+    step = np.zeros(shaped_like.shape)
+    rank = np.zeros(len(step))
+    for block in Block.each(working):
+        own = _without_surplus(block, surplus) if surplus else block.solution.vectors[:, -1]
+        is_finite = np.isfinite(own).all(axis=1)
+        step[block.groups[is_finite], : own.shape[1]] = own[is_finite]
+        rank[block.groups[is_finite]] = block.solution.rank[is_finite]
+    return step, rank
 
 
-class _Search:
-    """Where each group has got to."""
-
-    def __init__(self, first: Fit, family: Family) -> None:
-        count = len(first.groups)
-        blocks = [(block.groups, *_start(block)) for block in Block.each(first)]
-        width = max((coefficients.shape[1] for _, coefficients, *_ in blocks), default=0)
-        self.family = family
-        self.coefficients, self.step = np.zeros((2, count, width))  # the step is the one that led to them
-        self._rank, self._noise = np.zeros((2, count))
-        for groups, coefficients, constant, rank, size in blocks:
-            self.coefficients[groups, : coefficients.shape[1]] = coefficients
-            self.step[groups, : coefficients.shape[1]] = coefficients - constant
-            self._rank[groups] = rank
-            self._noise[groups] = 1e-13 * size
-        self.status = np.full(count, OK)
-        self.iterations = np.ones(count)
-        self.deviance = np.full(count, np.inf)
-        self.null_predictor = np.zeros(count)
-        self.is_last_pass = False
-        self._is_alive = first.parts[0].is_fitted.copy()
-        self._is_settled, self._is_hopeful, self._was_misjudged = np.zeros((3, count), bool)
-        self._gain = np.full(count, np.nan)  # the length of the last step, in the working fit
-        self._passes = 0
-
-    @property
-    def measures_step(self) -> bool:
-        return self._passes >= _UNMEASURED and bool(np.isfinite(self.family.link.limits).any())
-
-    def next_groups(self) -> Array | None:
-        """Those of the next pass."""
-        if not self._is_alive.any() or (self.is_last_pass and self._is_settled[self._is_alive].all()):
-            return None
-        is_busy = self._is_alive & ~(self._is_settled | self._is_hopeful)
-        self.is_last_pass = not is_busy.any()
-        return self._is_alive.copy() if self.is_last_pass else is_busy
-
-    def update(self, chosen: Array, sums: Array, fit: Fit) -> None:
-        step, gain, rank = self._solved(fit)
-        deviance = sums[:, DEVIANCE]
-        if self._passes == 0:
-            self.null_predictor = self.family.link.predictor(sums[:, RESPONSE] / sums[:, WEIGHT])
-            self._fail(chosen & (sums[:, OUTSIDE] > 0), BAD_RESPONSE)
-        is_long = sums[:, TOWARDS] > _LONG
-        self._fail(chosen & is_long & (sums[:, AGAINST] <= _ROUNDING * sums[:, TOWARDS]), SEPARATED)
-        chosen = chosen & self._is_alive
-
-        scale = np.sqrt(np.maximum(deviance, 0))
-        is_slight = (
-            self._gain < 1e-6 * scale + self._noise
-        )  # such a step changes the deviance by less than its rounding
-        is_worse = ~np.isfinite(deviance) | ((deviance > self.deviance * (1 + 1e-12)) & ~is_slight)
-        # Weights that vanish take a column with them.
-        is_lost = chosen & ~is_worse & (rank < self._rank)
-        self._fail(is_lost & is_long & (sums[:, AGAINST] <= 1e-6 * sums[:, TOWARDS]), SEPARATED)
-        halved = chosen & self._is_alive & (is_worse | is_lost)
-        taken = chosen & self._is_alive & ~halved
-        self.step[halved] /= 2
-        self.coefficients[halved] -= self.step[halved]
-        self.step[taken] = step[taken]
-        self.coefficients[taken] += step[taken]
-        self.deviance[taken] = deviance[taken]
-
-        tolerance = (1e-8 if self.family.is_canonical else 1e-9) * scale + self._noise
-        rate = np.minimum(gain / self._gain, 1.0)
-        is_stuck = (rate > 0.9) & (gain < 1e3 * tolerance) & is_slight  # on the rounding of collinear columns
-        can_tell = self.measures_step or not np.isfinite(self.family.link.limits).any()
-        is_running_off = is_long & (sums[:, AGAINST] < 1e-2 * sums[:, TOWARDS])
-        is_settled = taken & ((gain <= tolerance) | is_stuck) & ~is_running_off & can_tell
-        self._was_misjudged |= chosen & self._is_hopeful & ~is_settled
-        self._is_settled = np.where(chosen, is_settled, self._is_settled)
-        is_hopeful = taken & (gain * rate ** (1 + self.family.is_canonical) <= tolerance / 2) & ~is_running_off
-        self._is_hopeful = np.where(chosen, is_hopeful & ~self._was_misjudged, self._is_hopeful)
-        self._gain = np.where(taken, gain, np.where(halved, self._gain / 2, self._gain))
-        self.iterations += chosen & ~is_settled
-        self._fail(self.iterations > MOST_ITERATIONS, NOT_CONVERGED)
-        self._passes += 1
-
-    def _fail(self, groups: Array, status: int) -> None:
-        self.status[groups & self._is_alive] = status
-        self._is_alive &= ~groups
-
-    def _solved(self, fit: Fit) -> tuple[Array, Array, Array]:
-        """The next step, its length and the rank."""
-        step = np.zeros_like(self.step)
-        gain, rank = np.zeros((2, len(step)))
-        for block in Block.each(fit):
-            solution = block.solution
-            step[block.groups, : block.design.width - 1] = solution.vectors[:, -1]
-            gain[block.groups] = column_norms(solution.triangle[:, :-1, -1:])[:, 0]
-            rank[block.groups] = solution.rank
-        return step, gain, rank
-
-
-def _start(block: Block) -> tuple[Array, Array, Array, Array]:
-    """The first coefficients, those of the constant model to fall back towards, the rank and the response's size."""
+def _without_surplus(block: Block, surplus: Fit) -> Array:
+    """In the working fit's orthonormal basis its own curvature is the identity, from which the surplus is taken."""
     solution = block.solution
-    coefficients = solution.shifted_coefficients()
-    size = column_norms(block.system.plain([block.design.width - 1]))[:, 0]
-    weight = block.part.index.means[block.groups, 0]
-    return coefficients, coefficients - solution.vectors[:, -1], solution.rank, size + np.sqrt(weight) * (size == 0)
+    basis = np.where(solution.aliased[:, :, None], 0.0, solution.vectors[:, :-1])
+    rows = surplus.parts[0].index.expand(block.groups, block.design).triangle[:, :, :-1] @ basis.transpose(0, 2, 1)
+    _, lengths, directions = np.linalg.svd(np.nan_to_num(rows, posinf=0, neginf=0), full_matrices=False)
+    curvature = np.where(1 - lengths**2 > _LEAST_CURVATURE, 1 - lengths**2, 1.0)
+    amounts = (directions @ solution.triangle[:, :-1, -1:])[:, :, 0] / curvature
+    return np.asarray((amounts[:, None] @ directions @ basis)[:, 0])
 
 
-def _require_estimate(first: Fit, search: _Search) -> None:
+def _require_estimate(first: Fit, search: Search, family: Family) -> None:
     """Raises what only gives a group among others its status."""
     spec = first.parts[0].spec
-    family = search.family
     if search.status[0] == BAD_RESPONSE:
         name = shorten(spec.variables[spec.models[0].response or 0].label, 40)
         raise LmError(f"In the {family.name} family the values of {name} {family.advice}.")
     if search.status[0] == NOT_CONVERGED:
-        advice = "Try fewer terms." if family.is_canonical else f"Try the {family.links[0]} link, or fewer terms."
-        raise LmError(
-            f"The fit did not converge in {MOST_ITERATIONS} iterations. Its best means may lie at the edge of the "
-            f"family's range. {advice}"
-        )
+        free_link = "logit" if "logit" in family.links else "log"
+        advice = "Try fewer terms." if family.link_name == free_link else f"Try the {free_link} link, or fewer terms."
+        raise LmError(f"The fit did not converge. Its best means may lie at the edge of the family's range. {advice}")
     if search.status[0] == SEPARATED:
-        raise LmError(
-            f"The data are separated: the estimate of {listing(_running_off(first, search.step))} is infinite, "
-            "since some responses are predicted perfectly. Drop the term, merge its rare levels, or filter "
-            "those rows out."
+        raise LmError(_separation(first, search))
+
+
+def _separation(first: Fit, search: Search) -> str:
+    if not search.has_rows[0]:
+        return (
+            "The data are separated: the factors' levels predict every response perfectly, so no estimate is finite. "
+            "Drop a factor, or merge its rare levels."
         )
+    if not (terms := _running_off(next(Block.each(first)), search.step)):
+        return "The data are separated: every response lies at the same end of the range, so the intercept is infinite."
+    return (
+        f"The data are separated: the estimate of {listing(terms)} is infinite, since some responses are predicted "
+        "perfectly. Drop that term. If its values are categories, write it in factor(), which leaves out only the "
+        "rows of the separated ones."
+    )
 
 
-def _running_off(first: Fit, step: Array) -> list[str]:
-    """The names of the coefficients that the step moves, but for the intercept if there are others."""
-    block = next(Block.each(first))
-    vectors = np.zeros_like(block.solution.vectors)
-    vectors[:, -1] = step
-    unshift(vectors, block.solution.aliased, block.system.shift, *block.system.spans)
-    moved = np.abs(vectors[0, -1]) * column_norms(block.system.triangle)[0, :-1]
-    is_moved = moved > 1e-6 * (np.abs(step[0]) * column_norms(block.system.triangle)[0, :-1]).max()
-    names = name_patterns(block)[0][0][is_moved][np.argsort(-moved[is_moved], kind="stable")]
-    return [name for name in names if name != "(Intercept)"] or list(names)
+def _running_off(block: Block, step: Array) -> list[str]:
+    """The terms that do most of the step's moving, largest first. The constant is no cause."""
+    triangle = block.system.triangle[0, int(block.spec.models[0].intercept) :]
+    moved = {
+        block.spec.label(columns.term): np.linalg.norm(triangle[:, columns.range] @ step[0, columns.range])
+        for columns in block.design.terms
+    }
+    whole = np.linalg.norm(block.system.triangle[0, :, :-1] @ step[0])
+    least = max(1e-6 * whole, 0.1 * max(moved.values(), default=0.0))
+    return sorted((name for name in moved if moved[name] > least), key=lambda name: -moved[name])

@@ -15,10 +15,16 @@ class Link:
     """Its properties are NaN where a family could not have the mean."""
 
     eta: Array
-    limits: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # of the mean, as the predictor falls and rises
+    has_limits: ClassVar[bool] = True  # whether the mean only approaches some value, as the predictor runs off
+    has_units: ClassVar[bool] = False  # whether the predictor's size depends on the response's units
 
     @staticmethod
     def predictor(mean: Array) -> Array:
+        raise NotImplementedError
+
+    @staticmethod
+    def sides(y: Array) -> Array:
+        """1 for a response that is fitted ever better as its predictor rises, -1 as it falls, and otherwise 0."""
         raise NotImplementedError
 
     def __post_init__(self) -> None:
@@ -35,12 +41,26 @@ class Link:
         """The slope of the mean's logarithm."""
         return self.slope() / self.mean
 
+    def bend(self) -> Array | float:
+        """The mean's second derivative, over its first."""
+        raise NotImplementedError
+
+    def rate_fall(self) -> Array:
+        """The slope of `rate`, negated."""
+        rate = self.rate()
+        return rate * (rate - self.bend())
+
     def rest(self) -> Array:
         return 1 - self.mean
 
     def rest_rate(self) -> Array:
         """The slope, over one less the mean."""
         return self.slope() / self.rest()
+
+    def rest_rate_rise(self) -> Array:
+        """The slope of `rest_rate`."""
+        rate = self.rest_rate()
+        return rate * (rate + self.bend())
 
     def log_mean(self) -> Array:
         return np.log(self.mean)
@@ -50,9 +70,16 @@ class Link:
 
 
 class Identity(Link):
+    has_limits = False
+    has_units = True
+
     @staticmethod
     def predictor(mean: Array) -> Array:
         return mean
+
+    @staticmethod
+    def sides(y: Array) -> Array:
+        return np.zeros(len(y), np.int8)
 
     def _mean(self) -> Array:
         return self.eta
@@ -60,11 +87,20 @@ class Identity(Link):
     def slope(self) -> Array:
         return np.ones(len(self.eta))
 
+    def bend(self) -> float:
+        return 0.0
+
 
 class Inverse(Link):
+    has_units = True
+
     @staticmethod
     def predictor(mean: Array) -> Array:
         return 1 / mean
+
+    @staticmethod
+    def sides(y: Array) -> Array:
+        return np.asarray(y == 0).view(np.int8)
 
     def _mean(self) -> Array:
         return 1 / self.eta
@@ -72,19 +108,27 @@ class Inverse(Link):
     def rate(self) -> Array:
         return -self.mean
 
+    def bend(self) -> Array:
+        return -2 * self.mean
+
 
 class Log(Link):
-    limits = (0.0, np.inf)
-
     @staticmethod
     def predictor(mean: Array) -> Array:
         return np.log(mean)
+
+    @staticmethod
+    def sides(y: Array) -> Array:
+        return -(y <= 0).view(np.int8)
 
     def _mean(self) -> Array:
         return np.exp(self.eta)
 
     def rate(self) -> Array:
         return np.ones(len(self.eta))
+
+    def bend(self) -> float:
+        return 1.0
 
     def rest(self) -> Array:
         return -np.expm1(self.eta)
@@ -99,7 +143,9 @@ class Log(Link):
 class _OfProbability(Link):
     """Works from the logarithms of the mean and of its rest."""
 
-    limits = (0.0, 1.0)
+    @staticmethod
+    def sides(y: Array) -> Array:
+        return (y >= 1).view(np.int8) - (y <= 0).view(np.int8)
 
     def _logarithms(self) -> tuple[Array, Array]:
         raise NotImplementedError
@@ -157,6 +203,9 @@ class Probit(_OfProbability):
     def rest_rate(self) -> Array:
         return np.exp(self._log_slope - self._log_rest)
 
+    def bend(self) -> Array:
+        return -self.eta
+
 
 class ComplementaryLogLog(_OfProbability):
     @staticmethod
@@ -173,6 +222,12 @@ class ComplementaryLogLog(_OfProbability):
 
     def rest_rate(self) -> Array:
         return -self._log_rest
+
+    def bend(self) -> Array:
+        return 1 + self._log_rest
+
+    def rest_rate_rise(self) -> Array:
+        return self.rest_rate()
 
 
 LINKS: dict[str, type[Link]] = {

@@ -1,13 +1,12 @@
-"""The consumers of a generalised linear fit. Each gives rows a working weight and response, and hands them on."""
+"""The consumers that a generalised linear fit iterates with. Each hands its rows on, with working weights."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Protocol
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...kernels.records import record_of
-from ...kernels.simd import WIDTH, Array, kernel
+from ...kernels.simd import Array, kernel
 from ...kernels.update import add_at
 from ...state.copies import Copies
 from ...state.rows import Rows
@@ -17,17 +16,13 @@ from ..block import Bucket
 from ..fit import Fit
 from ..projector import Basis, Projector
 from .families import Family
+from .links import Link
+from .separation import SeparatedLevels
+from .working import NONE, as_started, prior_of, response_of, weighed, with_response
 
-# What a pass finds for each group: sums, and then maxima.
-DEVIANCE, WEIGHT, RESPONSE, TERMS, NULL_DEVIANCE, OUTSIDE, TOWARDS, AGAINST = range(8)
-_LONGEST_STEP = 1e-10  # its inverse bounds a working residual
-_NONE = np.empty(0)
-
-
-class _Consumer(Protocol):
-    row_cost: int
-
-    def add(self, rows: Rows) -> None: ...
+# What a pass finds for each group: sums, and then the longest moves of the last step, in reaches.
+ROWS, DEVIANCE, WEIGHT, RESPONSE, BAD_RESPONSES, BAD_MEANS, TERMS, NULL_DEVIANCE, TOWARDS, AGAINST = range(10)
+_SLACK = 1e-6  # the weight of a row that is well within the range, while others are drawn into it
 
 
 class LinearPredictor(Projector):
@@ -52,38 +47,8 @@ class LinearPredictor(Projector):
         return self._vectors[block.groups, : block.design.width - 1], np.full((1, 1), -1.0)
 
 
-@kernel
-def _working(score: Array, information: Array, prior: Array, weight: Array, residual: Array) -> None:
-    """A row that is far on the wrong side has almost no weight and a huge residual. Only their product matters."""
-    for i in range(len(score)):
-        curvature = max(information[i], _LONGEST_STEP * abs(score[i]), 1e-250)
-        residual[i] = score[i] / curvature
-        weight[i] = curvature * (prior[i] if len(prior) else 1.0)
-
-
-def working(family: Family, y: Array, eta: Array, prior: Array | None) -> tuple[Array, Array]:
-    """The rows' weights, and their residuals on the scale of the linear predictor."""
-    return _weighed(*family.score(y, family.link(eta)), prior)
-
-
-def _weighed(score: Array, information: Array, prior: Array | None) -> tuple[Array, Array]:
-    weight, residual = np.empty((2, len(score)))
-    _working(score, information, _NONE if prior is None else np.array(prior), weight, residual)
-    return weight, residual
-
-
-def _with_response(rows: Rows, spec: Spec, response: Array, weights: Array) -> Rows:
-    position = spec.models[0].response
-    assert position is not None
-    return replace(rows, numbers={**rows.numbers, position: response}, weights=weights)
-
-
-def response_of(rows: Rows, spec: Spec) -> Array:
-    return rows.numbers[spec.models[0].response or 0]
-
-
 class FirstStep:
-    """As in R, the first means are the responses, moved a little way into the family's range."""
+    """A response outside the range is left to the next pass, which knows the groups."""
 
     def __init__(self, accumulator: Accumulator, spec: Spec, family: Family) -> None:
         self.row_cost = accumulator.row_cost
@@ -91,37 +56,36 @@ class FirstStep:
         self._spec = spec
         self._family = family
 
+    @np.errstate(all="ignore")
     def add(self, rows: Rows) -> None:
-        family = self._family
-        given = response_of(rows, self._spec)
-        with np.errstate(all="ignore"):
-            y = np.clip(given, *family.bounds)  # the next pass, which knows the groups, reports any outside
-            eta = family.link.predictor(family.start(y, 1.0 if rows.weights is None else np.abs(rows.weights)))
-            is_sound = np.isfinite(eta) & (y == given)
-            if not is_sound.all():
-                eta = np.where(is_sound, eta, family.link.predictor(np.array(0.5)))
-            weight, residual = working(family, y, eta, rows.weights)
-            response = eta + residual
-            is_finite = np.isfinite(response + given)
-            if not is_finite.all():  # so that missing and infinite values are counted as ever
-                weight = np.where(is_finite, weight, 1.0 if rows.weights is None else rows.weights)
-                response = np.where(is_finite, response, given)
-        self._accumulator.add(_with_response(rows, self._spec, response, weight))
+        y = response_of(rows, self._spec)
+        weight, response = as_started(self._family, np.array(y), prior_of(rows))
+        if not np.isfinite(y.sum()):  # so that missing and infinite values are counted as ever
+            response = np.where(np.isfinite(y), response, y)
+        self._accumulator.add(with_response(rows, self._spec, response, weight))
+
+
+@dataclass(frozen=True)
+class _Points:
+    """The rows that a pass fits."""
+
+    places: Array | slice  # in their batch
+    group: Array
+    y: Array
+    prior: Array
+    link: Link
+    reach: Array
+    change: Array
 
 
 @kernel
 def _summarise(
-    group: Array, y: Array, prior: Array, deviance: Array, change: Array, ranges: Array, sums: Array
+    group: Array, y: Array, prior: Array, deviance: Array, sides: Array, change: Array, reach: Array, sums: Array
 ) -> None:
-    """`ranges` has the family's bounds and the link's limits.
-
-    A row whose response is at a limit is fitted ever better as its predictor moves towards that. Any other `change`
-    to a predictor is against the row.
-    """
-    low, high, falling, rising = ranges[0], ranges[1], ranges[2], ranges[3]
+    """A move is towards a row if it goes to the row's side. Any move of a row that has no side is against it."""
     first = 0
     while first < len(group):
-        total = weights = responses = outside = towards = against = 0.0
+        total = weights = responses = towards = against = 0.0
         last = first
         while last < len(group) and group[np.uint64(last)] == group[np.uint64(first)]:
             i = np.uint64(last)
@@ -129,102 +93,168 @@ def _summarise(
             total += weight * deviance[i]
             weights += weight
             responses += weight * y[i]
-            outside += (y[i] < low) | (y[i] > high)
-            if len(change):
-                side = (y[i] >= rising) * 1.0 - (y[i] <= falling) * 1.0
-                towards = max(towards, side * change[i])
-                against = max(against, -side * change[i] if side else abs(change[i]))
+            move = change[i] / reach[i]
+            towards = max(towards, sides[i] * move)
+            against = max(against, -sides[i] * move if sides[i] else abs(move))
             last += 1
         own = record_of(sums, group[first])
+        own[ROWS] += last - first
         own[DEVIANCE] += total
         own[WEIGHT] += weights
         own[RESPONSE] += responses
-        own[OUTSIDE] += outside
         own[TOWARDS] = max(own[TOWARDS], towards)
         own[AGAINST] = max(own[AGAINST], against)
         first = last
 
 
-class Step:
-    """Regresses the working residuals, for the predictor's groups. The others' rows get no weight."""
+@dataclass(frozen=True)
+class Evaluation:
+    """Where a pass evaluates the likelihood."""
 
-    def __init__(
-        self, accumulator: Accumulator | None, predictor: LinearPredictor, family: Family, measures_step: bool,
-        null_predictor: Array | None, threads: int, memory_limit: float,
-    ) -> None:  # fmt: skip
-        """With each group's `null_predictor` it also sums what a summary needs. With no accumulator it only sums."""
-        self.row_cost = accumulator.row_cost if accumulator else 1
-        self._accumulator = accumulator
-        self._predictor = predictor
-        self._family = family
-        self._measures_step = measures_step
-        self._null_predictor = null_predictor
-        self._ranges = np.array([*family.bounds, *family.link.limits])
-        groups = len(predictor.fit.groups)
-        self._sums = Copies(lambda: np.zeros((groups, WIDTH)), 8 * WIDTH * groups, threads, memory_limit)
+    predictor: LinearPredictor  # it has only the groups of the pass. The others' rows get no weight
+    family: Family
+    levels: SeparatedLevels
+    null_predictor: Array | None  # for each group, if the deviance of a constant mean is wanted too
+    threads: int
+    memory_limit: float
 
+
+class _Evaluating:
+    """Sums the deviance, and measures the last step."""
+
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._evaluation = evaluation
+        self._family = evaluation.family
+        self._spec = evaluation.predictor.part.spec
+        shape = len(evaluation.predictor.fit.groups), AGAINST + 1
+        size = 8 * shape[0] * shape[1]
+        self._sums = Copies(lambda: np.zeros(shape), size, evaluation.threads, evaluation.memory_limit)
+
+    @np.errstate(all="ignore")
     def add(self, rows: Rows) -> None:
-        spec = self._predictor.part.spec
-        found = self._predictor.project(rows, with_z=self._measures_step)
+        found = self._evaluation.predictor.project(rows, with_z=True)
+        y = response_of(rows, self._spec)
         is_used = found.results[0] == found.results[0]
         if rows.weights is not None:
             is_used &= rows.weights > 0
-        is_whole = is_used.all()
-        chosen = slice(None) if is_whole else np.flatnonzero(is_used)
-        y = np.array(response_of(rows, spec)[chosen])
-        prior = None if rows.weights is None else np.array(rows.weights[chosen])
-        change = np.array(found.z[0, chosen, 0]) if self._measures_step else _NONE
-        with np.errstate(all="ignore"):
-            weight, response = self._evaluate(found.group[chosen], y, found.results[0][chosen], prior, change)
-        if self._accumulator is None:
-            return
-        for i in spec.models[0].offsets:  # which the state takes off again
-            response += rows.numbers[i][chosen]
-        if not is_whole:
-            weight = _among(0.0 * (response_of(rows, spec) if rows.weights is None else rows.weights), chosen, weight)
-            response = _among(np.array(response_of(rows, spec)), chosen, response)
-        self._accumulator.add(_with_response(rows, spec, response, weight), group=np.maximum(found.group, 0))
-
-    def _evaluate(self, group: Array, y: Array, eta: Array, prior: Array | None, change: Array) -> tuple[Array, Array]:
-        family = self._family
-        link = family.link(eta)
-        deviance = family.deviance(y, link)
+        sides = self._family.link.sides(y)
+        places = slice(None) if is_used.all() else np.flatnonzero(is_used)
+        is_kept = self._evaluation.levels.screen(found.group[places], found.codes[places], sides[places])
+        if is_kept is not None:
+            places = np.flatnonzero(is_used)[is_kept]
+        eta = found.results[0][places]
+        prior = NONE if rows.weights is None else np.array(rows.weights[places])
+        change = np.array(found.z[0, places, 0])
+        points = _Points(
+            places, found.group[places], np.array(y[places]), prior, self._family.link(eta), self._family.reach(eta),
+            change,
+        )  # fmt: skip
+        deviance = self._family.deviance(points.y, points.link)
         with self._sums.borrowed() as sums:
-            _summarise(group, y, _NONE if prior is None else prior, deviance, change, self._ranges, sums)
-            if self._null_predictor is not None:
-                weight = np.ones(len(y)) if prior is None else prior
-                null_deviance = family.deviance(y, family.link(self._null_predictor[group]))
-                add_at(sums, NULL_DEVIANCE, group, weight * null_deviance)
-                if family.likelihood_term:
-                    add_at(sums, TERMS, group, family.likelihood_term(y, weight, link))
-        weight, residual = _weighed(*family.score(y, link), prior)
-        if not np.isfinite((weight * residual).sum()):  # the deviance shows it too, and the step is then taken back
-            is_sound = np.isfinite(weight * residual)
-            return np.where(is_sound, weight, 0.0), np.where(is_sound, residual, 0.0)
-        return weight, residual
+            _summarise(points.group, points.y, prior, deviance, sides[places], change, points.reach, sums)
+            self._add_sums(points, sums)
+        self._regress(rows, np.maximum(found.group, 0), points, deviance)
+
+    def _add_sums(self, points: _Points, sums: Array) -> None:
+        if (predictors := self._evaluation.null_predictor) is not None:
+            null = self._family.link(predictors.take(points.group) if len(predictors) > 1 else predictors)
+            deviance = self._family.deviance(points.y, null)
+            add_at(sums, NULL_DEVIANCE, points.group, deviance * points.prior if len(points.prior) else deviance)
+
+    def _regress(self, rows: Rows, group: Array, points: _Points, deviance: Array) -> None:
+        raise NotImplementedError
+
+    def _hand_on(
+        self, accumulator: Accumulator, rows: Rows, group: Array, points: _Points, weight: Array, response: Array
+    ) -> None:
+        """The other rows go too, with no weight, so that every pass has the same levels."""
+        if not isinstance(points.places, slice):
+            y = response_of(rows, self._spec)
+            weight = _among(0.0 * (y if rows.weights is None else rows.weights), points.places, weight)
+            response = _among(np.array(y), points.places, response)
+        accumulator.add(with_response(rows, self._spec, response, weight), group=group)
 
     def sums(self) -> Array:
         copies = np.array(self._sums.all)
         return np.hstack([copies[:, :, :TOWARDS].sum(axis=0), copies[:, :, TOWARDS:].max(axis=0)])
 
 
-def _among(whole: Array, chosen: Array | slice, values: Array) -> Array:
-    whole[chosen] = values
+def _among(whole: Array, places: Array, values: Array) -> Array:
+    whole[places] = values
     return whole
 
 
-class Reweighted:
-    """Gives a consumer of a linear fit's rows, such as that of robust errors, those of the last weighted fit."""
+class NewtonStep(_Evaluating):
+    """Regresses the working residuals, with the observed curvature as the weight.
 
-    def __init__(self, consumer: _Consumer, projector: Projector, family: Family) -> None:
-        self.row_cost = consumer.row_cost
-        self._consumer = consumer
-        self._projector = projector
-        self._family = family
+    A triangle takes no negative weight. Where the likelihood is not concave, rows get at least their expected
+    curvature, and a second accumulator has the `surplus` over the observed.
+    """
 
-    def add(self, rows: Rows) -> None:
-        spec = self._projector.part.spec
-        eta = self._projector.project(rows).results[0]
-        with np.errstate(all="ignore"):
-            weight, residual = working(self._family, np.array(response_of(rows, spec)), eta, rows.weights)
-        self._consumer.add(_with_response(rows, spec, eta + residual, weight))
+    def __init__(
+        self, evaluation: Evaluation, accumulator: Accumulator, surplus: Accumulator | None, refuge: Array | None,
+        is_first: bool,
+    ) -> None:  # fmt: skip
+        """A group's `refuge` is a valid linear predictor if it has yet to give all its rows one, and otherwise NaN."""
+        super().__init__(evaluation)
+        self.row_cost = accumulator.row_cost * (2 if surplus else 1)
+        self._accumulator = accumulator
+        self._surplus = surplus
+        self._refuge = refuge
+        self._is_first = is_first
+
+    def _add_sums(self, points: _Points, sums: Array) -> None:
+        super()._add_sums(points, sums)
+        if self._is_first:
+            add_at(sums, BAD_RESPONSES, points.group[self._family.is_outside(points.y)], NONE)
+
+    def _regress(self, rows: Rows, group: Array, points: _Points, deviance: Array) -> None:
+        family = self._family
+        score, expected = family.score(points.y, points.link)
+        observed = expected if family.is_canonical else family.curvature(points.y, points.link)
+        curvature = np.maximum(observed, expected) if self._surplus else observed
+        weight, residual = weighed(score, curvature, points.reach, points.change, points.prior)
+        is_plain: Array | bool = True
+        if not np.isfinite((weight * residual).sum()):  # the step is then taken back
+            is_plain = np.isfinite(weight * residual)
+            weight, residual = np.where(is_plain, weight, 0.0), np.where(is_plain, residual, 0.0)
+        if self._refuge is not None:
+            is_drawn = self._draw_into_range(self._refuge[points.group], points, deviance, weight, residual)
+            is_plain &= ~is_drawn
+        for i in self._spec.models[0].offsets:  # which the state takes off again
+            residual += rows.numbers[i][points.places]
+        self._hand_on(self._accumulator, rows, group, points, weight, residual)
+        if self._surplus:
+            surplus = np.where(is_plain, curvature - observed, 0.0) * (points.prior if len(points.prior) else 1.0)
+            self._hand_on(self._surplus, rows, group, points, surplus, residual)
+
+    def _draw_into_range(self, refuge: Array, points: _Points, deviance: Array, weight: Array, residual: Array) -> Array:
+        """Aims each row that is outside the range, or nearer its edge, at the refuge. Returns the rows that have one."""
+        is_drawn = np.isfinite(refuge)
+        is_within = np.isfinite(deviance) & (points.reach >= self._family.reach(refuge))
+        weight[is_drawn] = np.where(is_within, _SLACK, 1.0)[is_drawn]
+        residual[is_drawn] = np.where(is_within, 0.0, refuge - points.link.eta)[is_drawn]
+        return is_drawn
+
+
+class LastStep(_Evaluating):
+    """R's weighted fit of the working responses, which is the model that the tables read."""
+
+    def __init__(self, evaluation: Evaluation, accumulator: Accumulator) -> None:
+        """With a `null_predictor` it sums all that a summary needs."""
+        super().__init__(evaluation)
+        self.row_cost = accumulator.row_cost
+        self._accumulator = accumulator
+
+    def _add_sums(self, points: _Points, sums: Array) -> None:
+        super()._add_sums(points, sums)
+        family = self._family
+        low, high = family.bounds
+        add_at(sums, BAD_MEANS, points.group[(points.link.mean < low) | (points.link.mean > high)], NONE)
+        if self._evaluation.null_predictor is not None and family.likelihood_term:
+            weight = points.prior if len(points.prior) else np.ones(len(points.y))
+            add_at(sums, TERMS, points.group, family.likelihood_term(points.y, weight, points.link))
+
+    def _regress(self, rows: Rows, group: Array, points: _Points, _: Array) -> None:
+        weight, residual = weighed(*self._family.score(points.y, points.link), points.reach, NONE, points.prior)
+        self._hand_on(self._accumulator, rows, group, points, weight, points.link.eta + residual)

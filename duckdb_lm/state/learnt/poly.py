@@ -48,14 +48,17 @@ class Poly(Transform):
         return recurrence.record_size(self.degree)
 
     def learn(self) -> Learning:
-        return recurrence.learn(self.degree)
+        """A group with too few distinct values gets no origin, and so no fit."""
+        records = yield from recurrence.learn(self.degree)
+        steps = records[:, 3 + self.degree :]
+        records[(records[:, 0] > 0) & ~np.all(steps[:, 1:] > _EXHAUSTED * steps[:, 1:2], axis=1), 1] = np.nan
+        return records
 
     def agree(self, ours: Array, theirs: Array) -> bool:
         return recurrence.agree(self.degree, ours, theirs)
 
     def problem(self, records: Array) -> str | None:
-        steps = records[0, 3 + self.degree :]
-        if records[0, 0] and not np.all(steps[1:] > _EXHAUSTED * steps[1]):
+        if np.isnan(records[0, 1]):
             return f"needs more than {self.degree} distinct values. Lower the degree."
         return None
 
