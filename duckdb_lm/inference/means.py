@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import LmError, nearest, shorten
+from ..formula.parser import MOST_COLUMNS
 from ..kernels.simd import Array
 from ..kernels.student import two_sided
 from ..kernels.tukey import range_critical, range_tail
@@ -20,8 +21,11 @@ from ..state.spec import CONSTANT, Spec, answers_to
 from .at import At, list_labels
 from .distributions import t_critical
 from .estimates import Estimates, estimate, interval
+from .nests import Coded, Nest, find_nests
 from .reference import MOST_NUMBERS, ReferenceGrid
 from .table import Table
+
+_SAME_SHARE = 1e-12  # but for rounding
 
 
 def reference_grids(fit: Fit, factors: Sequence[str], at: At) -> list[ReferenceGrid]:
@@ -102,6 +106,26 @@ def _held_codings(block: Block, reference: ReferenceGrid, columns: Columns) -> A
     return interact(parts, math.prod(shape)).reshape(*shape, -1)
 
 
+def _free_codings(block: Block, reference: ReferenceGrid, columns: Columns) -> list[Coded]:
+    """For each of a term's variables. One that is held has a row of ones, since `_held_columns` has its values."""
+    spec = block.spec
+    found = []
+    for i in columns.term.variables:
+        if i in spec.numerics:
+            found.append(Coded(None, np.ones((1, spec.numerics[i].width))))
+        elif i in reference.values:
+            found.append(Coded(None, np.ones((1, columns.codings[i].width))))
+        else:
+            found.append(Coded(f := spec.factors.index(i), columns.codings[i].matrix(block.design.counts[f])))
+    return found
+
+
+def _averaged(codings: list[Coded], codes: dict[int, Array], count: int) -> Array:
+    """[mean, column]: a term's columns at the levels in `codes`, and averaged over all those of other factors."""
+    parts = [matrix[codes[f]] if f in codes else matrix.mean(axis=0, keepdims=True) for f, matrix in codings]
+    return interact(parts, count)
+
+
 def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -> tuple[Estimates, Array, list[Text]]:
     """The means, their distances from being estimable, and their labels. The first factor varies fastest."""
     spec = block.spec
@@ -111,24 +135,22 @@ def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -
     if (total := count * reference.combinations) * design.width > MOST_NUMBERS:
         raise LmError(f"These factors have {total:,} combinations of levels, too many for means. Name fewer.")
     codes = dict(zip(factors, np.indices(sizes[::-1]).reshape(len(sizes), count)[::-1], strict=True))
-    term_columns = [np.empty((count, 0))]
-    for columns in design.models[0]:
-        parts = []
-        for i in columns.term.variables:
-            if i in spec.numerics:
-                parts.append(np.ones((1, spec.numerics[i].width)))
-            elif i in reference.values:
-                parts.append(np.ones((1, columns.codings[i].width)))
-            else:
-                matrix = columns.codings[i].matrix(design.counts[f := spec.factors.index(i)])
-                parts.append(matrix[codes[f]] if f in codes else matrix.mean(axis=0, keepdims=True))
-        term_columns.append(interact(parts, count))
+    codings = [_free_codings(block, reference, columns) for columns in design.models[0]]
+    nests = find_nests(block, factors, {spec.factors.index(i) for i in reference.values if i in spec.factors})
+    averages = np.hstack([np.empty((count, 0)), *(_averaged(each, codes, count) for each in codings)]).T[None]
+    exists = np.ones((len(block.groups), count), bool)
+    if nests:
+        averages = averages.repeat(len(block.groups), axis=0)
+    for position, nest in nests.items():
+        exists[position] = nest.exists
+        averages[position] = np.hstack([nest.averaged(each) for each in codings]).T
     values, offsets = _held_columns(block, reference)
     is_defined = np.isfinite(values).all(axis=1) & np.isfinite(offsets)  # log(0) must spoil only its own rows
     values = np.where(is_defined[:, None], values, 0.0)
-    rows = (values[:, :, :, None] * np.hstack(term_columns).T[:, None]).reshape(*values.shape[:2], total)
-    found, distance = _over_levels(block, rows) if block.first_shown else estimate(block, rows)
+    rows = (values[:, :, :, None] * averages[:, :, None]).reshape(*values.shape[:2], total)
+    found, distance = _over_levels(block, rows, nests) if block.first_shown else estimate(block, rows)
     found.value[:] += np.repeat(np.where(is_defined, offsets, np.nan), count, axis=1)
+    found.value[~np.tile(exists, reference.combinations)] = np.nan
     labels = [
         Text(block.levels(f)[:, np.tile(codes[f], reference.combinations)], level_labels(block, f).cast(pa.string()))
         for f in factors
@@ -136,29 +158,44 @@ def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -
     return found, distance, labels + list_labels(at, count)
 
 
-def _over_levels(block: Block, rows: Array) -> tuple[Estimates, Array]:
+def _over_levels(block: Block, rows: Array, nests: dict[int, Nest]) -> tuple[Estimates, Array]:
     """Averages over the levels of an absorbed factor. Their own means are independent of the slopes."""
     factor = block.absorption
     if not isinstance(factor, OneFactor):  # of several, whose effects cancel in differences
         return estimate(block, rows * (np.arange(rows.shape[1]) > 0)[:, None])
-    weight = factor.weight
-    mean = factor.mean[:, [*range(rows.shape[1]), -1]]
-    starts = factor.starts[:-1]
-    levels = block.absorbed_df[:, None] + 1
-    average = np.add.reduceat(mean, starts) / levels
-    found, distance = estimate(block, rows - average[:, :-1, None])
-    found.value[:] += average[:, -1:] + block.system.shift[:, -1:]
-    found.root[:, 0] += (
-        block.sigma()[:, None] * np.sqrt(np.add.reduceat(np.where(weight > 0, 1 / weight, 0), starts)) / levels
-    )
-    return found, distance
+    groups, p, items = rows.shape
+    # The levels of a *class* have equal weights in a mean. Without nesting a group has one class.
+    classes = max((nest.class_shares.shape[1] for nest in nests.values()), default=1)
+    shares = np.zeros((groups, classes, items))
+    shares[:, 0] = 1.0
+    owner = np.repeat(np.arange(groups) * classes, np.diff(factor.starts))
+    for position, nest in nests.items():
+        own = nest.class_shares.T
+        shares[position, : len(own)] = np.tile(own, items // own.shape[1])
+        owner[factor.starts[position] : factor.starts[position + 1]] += nest.class_of
+    has_rows = factor.weight[:, 0] > 0
+
+    def total(values: Array) -> Array:
+        return np.bincount(owner[has_rows], values[has_rows], groups * classes).reshape(groups, classes)
+
+    levels = np.maximum(total(np.ones(len(owner))), 1)
+    average = np.stack([total(factor.mean[:, j]) / levels for j in (*range(p), -1)], axis=1) @ shares
+    found, distance = estimate(block, rows - average[:, :-1])
+    found.value[:] += average[:, -1] + block.system.shift[:, -1:]
+    if block.fit.sandwich:  # the classes' means have no robust errors, so only differences that cancel them count
+        return found, np.concatenate([distance, shares / _SAME_SHARE], axis=1)
+    errors = block.sigma()[:, None] * np.sqrt(total(1 / factor.weight[:, 0])) / levels
+    return replace(found, root=np.concatenate([found.root, errors[:, :, None] * shares], axis=1)), distance
 
 
 def means_table(block: Block, factors: Sequence[str], at: At, reference: ReferenceGrid, level: float) -> Table:
     if block.spec.several:
         raise LmError("Means cannot average over several absorbed factors. In lm_pairs their effects cancel.")
     if block.first_shown and block.fit.sandwich:
-        raise LmError("Means over an absorbed factor have no robust errors. Use factor() for it, or lm_pairs.")
+        raise LmError(
+            "Means over an absorbed factor have no robust errors. In lm_pairs its effects cancel. "
+            f"Or, if it has under {MOST_COLUMNS:,} levels, write it in factor() before the |."
+        )
     found, distance, labels = _means(block, _factors(block.spec, factors), at, reference)
     value = np.where((np.abs(distance) <= 1).all(axis=1), found.value, np.nan)
     error = replace(found, value=value).std_error

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from ..errors import LmError
+from ..formula.parser import MOST_COLUMNS
 from ..kernels.simd import WIDTH, Array, brief_kernel, kernel
 from ..model.block import Block
 from ..model.fit import Sandwich
@@ -165,7 +166,7 @@ def prediction(projector: Projector, level: float, se: str) -> Callable[[Rows], 
         return Prediction(projector, level)
     if se != "classical" and projector.part.spec.absorbed_variables:
         raise LmError(
-            "Predictions with an absorbed factor have no robust or clustered standard errors. Write factor(f) among "
-            "the terms in place of | f, or leave out se and cluster if you need only the predicted values."
+            "Predictions with an absorbed factor have no robust or clustered standard errors. Leave out se and cluster "
+            f"for the predicted values. Or, with under {MOST_COLUMNS:,} levels, write factor(f) in place of | f."
         )
     return RobustPrediction(projector, sandwich, level)
