@@ -6,6 +6,7 @@ import numpy as np
 
 from ..binding.scan import Scan
 from ..errors import LmError
+from ..formula.parser import MOST_COLUMNS
 from ..kernels.simd import Array
 from ..model.absorbing.projector import projector_of
 from ..model.fit import Fit
@@ -21,7 +22,10 @@ from .work import Finished, Limits, Passes, advance
 
 def check_generalised(spec: Spec) -> None:
     if spec.absorbed_variables or spec.instrumented:
-        raise LmError("A generalised linear model takes no |. For an intercept in each level, add factor(f).")
+        raise LmError(
+            f"A generalised linear model takes no |. For an intercept in each of up to {MOST_COLUMNS:,} levels, add "
+            "factor(f). With more, merge the rare ones."
+        )
     if (response := spec.models[0].response) is not None and spec.numerics[response].transform:
         raise LmError("A generalised linear model's response cannot be learnt from the data. Compute it as a column.")
 

@@ -143,15 +143,16 @@ def _drop(r: Pointer, size: int, j: int) -> None:
 
 @kernel
 def _solve(
-    triangles: Array, norms: Array, sizes: Array, arithmetic: Array, rounding: Array, is_power: Array, caps: Array,
-    limits: Array, aliased: Array, vectors: Array, first: int, last: int,
+    triangles: Array, norms: Array, sizes: Array, arithmetic: Array, error: float, rounding: Array, is_power: Array,
+    caps: Array, limits: Array, aliased: Array, vectors: Array, first: int, last: int,
 ) -> None:  # fmt: skip
     """Finds the aliased columns of [X y] in order, inverts the rest, and solves for y.
 
     Column j, regressed on the kept columns with coefficients c, is aliased if its residual is within
     noise[j] + sum |c| noise, or within limits[j] as given. `limits` receives the threshold used.
-    A column's noise is `arithmetic` times its norm, plus its type's rounding times its size. rounding[0] has
-    that of each type, and rounding[1], for testing the columns that `is_power` marks, reads FLOAT as DOUBLE.
+    A column's noise is `arithmetic` and `error` times its norm, plus its type's rounding times its size.
+    rounding[0] has that of each type, and rounding[1], for testing the columns that `is_power` marks, reads FLOAT as
+    DOUBLE.
     Only the arithmetic's part can take a threshold above caps[j].
 
     vectors[j] becomes column j of the inverse, or for an aliased column the combination that X
@@ -190,6 +191,7 @@ def _solve(
                 inherited_rounding += abs(vector[k]) * (relative[k] * sizes[g, k])
             computed = arithmetic[g] * norms[g, j] + arithmetic[g] * inherited_norm * scale
             rounded = relative[j] * sizes[g, j] + inherited_rounding * scale
+            rounded += error * norms[g, j] + error * inherited_norm * scale
             limits[g, j] = max(computed, min(caps[g, j], max(limits[g, j], computed + rounded)))
             aliased[g, j] = not r[j * size + j] > limits[g, j]
             if aliased[g, j]:
@@ -208,12 +210,14 @@ def _solve(
 
 
 def solve(
-    triangles: Array, norms: Array, sizes: Array, arithmetic: Array, rounding: Array, is_power: Array, caps: Array,
-    limits: Array, aliased: Array, vectors: Array,
+    triangles: Array, norms: Array, sizes: Array, arithmetic: Array, error: float, rounding: Array, is_power: Array,
+    caps: Array, limits: Array, aliased: Array, vectors: Array,
 ) -> None:  # fmt: skip
     """`_solve`, some columns at a time. It waits on memory, so a multiply-add counts several times."""
     for first, last in slices(triangles.shape[1] - 1, 8 * triangles.size):
-        _solve(triangles, norms, sizes, arithmetic, rounding, is_power, caps, limits, aliased, vectors, first, last)
+        _solve(
+            triangles, norms, sizes, arithmetic, error, rounding, is_power, caps, limits, aliased, vectors, first, last
+        )
 
 
 @kernel

@@ -70,8 +70,9 @@ class Block(Bucket):
         self.absorbed_df = self.absorption.df if self.absorption else np.zeros(len(groups))
         hidden = self.absorption.explained if self.absorption else None
         self.whole = System(
-            expansion.triangle, expansion.shift, design.spans, design.rounding(), self.n, hidden, design.floats()
-        )
+            expansion.triangle, expansion.shift, design.spans, design.rounding(), self.n, hidden, design.floats(),
+            self.absorption.error if self.absorption else 0.0,
+        )  # fmt: skip
         self._solution: Solution | None = None
         self._two_stage: TwoStage | None = None
         self._auxiliary: Auxiliary | None = None

@@ -118,8 +118,9 @@ def check_size(spec: Spec, counts: Sequence[int]) -> int:
         if counts:
             largest = spec.factor(int(np.argmax(counts)))
             advice = (
-                f"{largest.label} has at least {max(counts):,} levels: absorb it by ending the formula with "
-                f"| {largest.argument if largest.argument.isidentifier() else 'f'}, or cast it if it is a number."
+                f"{largest.label} has at least {max(counts):,} levels. Merge the rare ones, or cast it if it is a "
+                "number. A linear model can also absorb it, except in rolling fits and model matrices: end the formula "
+                f"with | {largest.argument if largest.argument.isidentifier() else 'f'}."
             )
         raise LmError(f"The model would have more than {MOST_COLUMNS:,} columns. {advice}")
     return sum(totals)

@@ -70,7 +70,8 @@ class Auxiliary:
             size = columns.shape[2]
             hidden = None if whole.hidden is None else (whole.hidden[:, None, :] @ np.abs(columns))[:, 0]
             triangle = triangulate(whole.triangle @ columns)
-            system = System(triangle, np.zeros((len(whole.n), size)), NO_SPANS, np.zeros(size), whole.n, hidden)
+            shift = np.zeros((len(whole.n), size))
+            system = System(triangle, shift, NO_SPANS, np.zeros(size), whole.n, hidden, error=whole.error)
         else:  # a group with fewer instrumented columns repeats its last
             chosen = [*stages.instruments, instrumented[min(number, len(instrumented) - 1)]]
             columns = identity[None][:, :, chosen]

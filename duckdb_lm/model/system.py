@@ -27,6 +27,7 @@ class System:
     n: Array
     hidden: Array | None = None  # the length of the part of each column that an absorbed factor explains
     floats: FloatProducts = ()  # for each column, if any has a FLOAT in it
+    error: float = 0.0  # of each column's whole length: what an iterative solver may have left in it
 
     def plain(self, columns: Sequence[int] | Array, triangle: Array | None = None) -> Array:
         """Some columns with their shifts undone."""
@@ -60,7 +61,7 @@ class System:
         hidden = None if self.hidden is None else self.hidden[:, columns]
         floats = tuple(self.floats[j] for j in columns) if self.floats else ()
         shift = np.ascontiguousarray(shift)
-        return System(triangulate(matrix), shift, spans, self.rounding[columns], self.n, hidden, floats)
+        return System(triangulate(matrix), shift, spans, self.rounding[columns], self.n, hidden, floats, self.error)
 
     def solve(self, is_off_centre: Array | bool = False) -> "Solution":
         """`is_off_centre` marks columns that stay far from the span of the constant ones, though they are shifted."""
@@ -113,7 +114,7 @@ class System:
         triangle = self.triangle.copy()
         aliased = np.zeros((groups, size - 1), bool)
         vectors = np.zeros((groups, size, size - 1))
-        solve(triangle, norms, sizes, arithmetic, rounding, is_power, caps, limits, aliased, vectors)
+        solve(triangle, norms, sizes, arithmetic, self.error, rounding, is_power, caps, limits, aliased, vectors)
         return Solution(self, triangle, aliased, limits[:, :-1], vectors, size - 1 - aliased.sum(axis=1))
 
 

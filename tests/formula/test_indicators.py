@@ -79,7 +79,8 @@ def test_a_group_that_lacks_a_reference(db):
     slopes = fit(db, "y ~ 0 + i(f, x, ref = c(0, 1))", rows, group_by="g").coefficients()
     assert slopes.filter("g = 'b'").project("term").fetchall() == [("f::-1:x",), ("f::2:x",)]
     levels = fit(db, "y ~ i(f, ref = 0)", rows, group_by="g").coefficients()
-    assert levels.filter("g = 'b'").project("term").fetchall() == [("(Intercept)",), ("f::1",), ("f::2",)]
+    names = ("(Intercept)", "f::-1", "f::1", "f::2")
+    assert levels.filter("g = 'b'").project("term, estimate").fetchall() == [(name, None) for name in names]
 
 
 def test_a_term_with_only_references_has_no_estimate(db):

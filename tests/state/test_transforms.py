@@ -48,7 +48,7 @@ def test_polynomials_far_from_zero(con):
 def test_too_few_distinct_values(con):
     load(con, sample(90).eval("k = c % (2 + g)"))
     found = numbers(con, "SELECT rank FROM lm_summary('y ~ poly(k, 3)', d, group_by := g)")
-    close(found, [2, 3, 4])
+    close(found, [np.nan, np.nan, 4])
     with pytest.raises(duckdb.Error, match="distinct values"):
         con.sql("FROM lm('y ~ poly(k, 4)', d)").fetchall()
 

@@ -3,6 +3,7 @@
 Two factors have a parameter for each level, less one for each *island*: a set of levels that rows link. With workers
 A and B at firms 1 and 2, and C only at firm 3, that is 3 + 3 - 2 = 4. Of more factors, the two with most islands are
 counted so, and each other is taken to add its levels less one. A factor that is coarser than another adds nothing.
+That is exact unless `dependence` finds the factors entangled, and it then gives their rank if they are not too large.
 """
 
 import numpy as np
@@ -15,6 +16,7 @@ class Counting:
     def __init__(self, owners: list[Array], crossings: Crossings, groups: int) -> None:
         self.owners = owners  # each level's group, for each factor
         self.islands = {pair: crossing.islands for pair, crossing in crossings.items()}
+        self.ranks = np.full(groups, np.nan)  # of all the dummies, where the count by pairs would be wrong
         self._groups = groups
         sizes = self.levels()
         self.is_redundant = np.zeros(sizes.shape, bool)  # [factor, group]
@@ -28,9 +30,18 @@ class Counting:
         owners = self.owners if kept is None else [own[is_kept] for own, is_kept in zip(self.owners, kept, strict=True)]
         return np.array([np.bincount(own, minlength=self._groups) for own in owners])
 
-    def parameters(self, kept: list[Array] | None = None, is_left_out: Array | bool = False) -> Array:
-        """For each group, beyond the intercept. `is_left_out` is [factor, group]."""
+    def parameters(
+        self, kept: list[Array] | None = None, singletons: Array | float = 0.0, is_left_out: Array | bool = False
+    ) -> Array:
+        """For each group, beyond the intercept. Only the `kept` levels have rows besides the `singletons`.
+
+        `is_left_out` is [factor, group].
+        """
         is_counted = ~(self.is_redundant | is_left_out)
+        has_rank = np.isfinite(self.ranks) & (is_counted | self.is_redundant).all(axis=0)
+        return np.where(has_rank, self.ranks - 1 - singletons, self._by_pairs(kept, is_counted))
+
+    def _by_pairs(self, kept: list[Array] | None, is_counted: Array) -> Array:
         count = (np.maximum(self.levels(kept) - 1, 0) * is_counted).sum(axis=0)
         most_islands = np.ones(self._groups)
         for (first, second), islands in self.islands.items():

@@ -9,6 +9,8 @@ from ..system import System
 
 
 class OneFactor:
+    error = 0.0  # centring leaves only rounding
+
     def __init__(self, expansion: Expansion) -> None:
         """Fills the empty first row of the expansion's triangle with the overall means."""
         self.starts = expansion.level_starts

@@ -20,11 +20,12 @@ from ...state.textcheck import check_labels
 from ..fit import Fit
 from ..projector import LEAST_ROW_COST
 from .counting import Counting
+from .dependence import MOST_LEVELS, ranks
 from .levels import AbsorbedFactor
 from .pairs import Pairs
 from .projector import ColumnProjector
 from .several import FixedEffects
-from .solver import solve_effects
+from .solver import Solved, solve_effects
 
 PASSES = 2
 _NO_WEIGHTS = np.empty(0)
@@ -114,18 +115,25 @@ class _LevelSums:
         crossings = self._pairs.summed(sizes)
         counting = Counting([factor.owners() for factor in self._factors], crossings, self._columns.groups)
         sums = [each[:size] for each, size in zip(self._sums, sizes, strict=True)]
-        is_converged = np.ones(self._columns.groups, bool)
+        weights = [each[:, 0].copy() for each in sums] if len(sums) > 2 else []
+        solved = Solved(sums, np.ones(self._columns.groups, bool), np.zeros(self._columns.groups, bool), [])
         if all(sizes):
             with np.errstate(all="ignore"):
-                sums, is_converged = solve_effects(sums, crossings, counting, self._columns.projector.lengths())
-        if self._columns.projector.fit.is_single and not is_converged.all():
+                solved = solve_effects(sums, crossings, counting, self._columns.projector.lengths())
+        if self._columns.projector.fit.is_single and not solved.is_converged.all():
             raise LmError(
                 "The absorbed effects did not converge: their levels are too weakly linked, or the weights too far "
                 "apart. Put the factor with the fewest levels before the |, in factor(), or absorb fewer."
             )
-        width = self._columns.width
+        levels = counting.levels()
+        counted = np.flatnonzero(solved.is_entangled & (levels.sum(axis=0) - levels.max(axis=0) <= MOST_LEVELS))
+        if len(counted):
+            counting.ranks[counted] = ranks(weights, counting.owners, crossings, counted, self._memory_limit)
         is_kept = [counts[:size] > 1 for counts, size in zip(self._counts, sizes, strict=True)]
-        return FixedEffects(self._factors, sums, counting, is_kept, is_converged, width, np.empty((0, 0)))
+        return FixedEffects(
+            self._factors, solved.effects, solved.null, counting, is_kept, solved.is_converged, self._columns.width,
+            np.empty((0, 0)),
+        )  # fmt: skip
 
 
 class _WithinRows:

@@ -86,7 +86,7 @@ class WithinProjector(ColumnProjector):
         results[1] -= fitted
         results[2] = 0.0
         fitted[:] = 0.0
-        results[3, ~self._effects.counting.are_linked(levels)] = np.nan
+        results[3, ~self._effects.are_estimable(levels)] = np.nan
         self._clear_aliased(z, found.group, results)
         results[:, np.minimum.reduce(levels) < 0] = np.nan
         return replace(found, z=z[: tiles(self.width)], levels=levels)

@@ -10,6 +10,7 @@ from ...kernels.solve import column_norms, triangulate, unpacked
 from ..index import Expansion
 from ..system import System
 from .counting import Counting
+from .dependence import is_estimable
 from .levels import AbsorbedFactor
 
 
@@ -19,6 +20,7 @@ class FixedEffects:
 
     factors: list[AbsorbedFactor]
     effects: list[Array]  # for each factor, [level, column]: the columns' regression on all the dummies
+    null: list[Array]  # as `Solved` has them
     counting: Counting
     is_kept: list[Array]  # for each factor's levels: whether it has rows that are no singletons
     is_converged: Array
@@ -36,11 +38,20 @@ class FixedEffects:
     def are_singletons(self, levels: list[Array], _: Array | float) -> Array:
         return ~reduce(np.logical_and, map(np.take, self.is_kept, levels))
 
-    def parameters(self, _: Array, is_left_out: Array) -> Array:
-        return self.counting.parameters(self.is_kept, is_left_out)
+    def parameters(self, singletons: Array, is_left_out: Array) -> Array:
+        return self.counting.parameters(self.is_kept, singletons, is_left_out)
+
+    def are_estimable(self, levels: list[Array]) -> Array:
+        """Of the sums of some rows' effects."""
+        is_linked = self.counting.are_linked(levels)
+        return is_linked & is_estimable(self.null, levels) if self.null else is_linked
 
 
 class SeveralFactors:
+    # Of a column's length: what the solver may leave of one that the factors explain. It stops near 1e-13, and weak
+    # links between levels enlarge that.
+    error = 1e-9
+
     def __init__(self, expansion: Expansion, effects: FixedEffects, groups: Array, responses: int) -> None:
         """Turns the expansion's triangle, of the model without the factors, into that of the model with them."""
         self._total = expansion.triangle.copy()

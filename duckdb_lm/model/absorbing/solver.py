@@ -4,9 +4,12 @@ The largest factor, with weights D, is eliminated exactly. If N has the weights 
 C those of the other levels among themselves, what remains is (C - N'D⁻¹N) a = b - N'D⁻¹s. Conjugate gradients solve
 that for all columns and groups at once. Where few workers move between firms they would take thousands of steps, but
 then the matrix is sparse, and its factors serve as the preconditioner.
+
+Random effects, less the solution for their own right side, are a random null vector: see `dependence`.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,7 @@ from ...cancel import checkpoint
 from ...kernels import effects
 from ...kernels.simd import WIDTH, Array
 from .counting import Counting
+from .dependence import is_entangled
 from .pairs import Crossings, crossing_of
 
 _TOLERANCE = 1e-13  # of the residual, over the column's length
@@ -26,20 +30,49 @@ _RIDGE = 1e-11  # makes the singular matrix one that can be factored
 _NONE = np.empty((0, WIDTH))
 
 
-def solve_effects(
-    sums: list[Array], crossings: Crossings, counting: Counting, lengths: Array
-) -> tuple[list[Array], Array]:
-    """Each factor's effects, [level, column], and which groups converged.
+@dataclass(frozen=True)
+class Solved:
+    effects: list[Array]  # for each factor, [level, column]
+    is_converged: Array  # by group
+    is_entangled: Array  # by group
+    null: list[Array]  # for each factor, [level, vector]: zero in groups that are not entangled, or none if all are so
 
-    The first column of `sums` is the levels' weights, and the largest factor's are overwritten. `lengths` is
-    [group, column].
+
+def solve_effects(sums: list[Array], crossings: Crossings, counting: Counting, lengths: Array) -> Solved:
+    """The first column of `sums` is the levels' weights, and the largest factor's are overwritten.
+
+    `lengths` is [group, column].
     """
     system = _Reduced(sums, crossings, counting)
-    search = _Search(system, np.where(lengths > 0, lengths, 1.0))
+    lengths = np.where(lengths > 0, lengths, 1.0)
+    # The largest factor explains the constant, so its column is free for the first null vector.
+    system.right_side[:, 0] = 0.0
+    if len(sums) > 2:
+        random = system.random_effects(1)
+        system.right_side[:, 0] = system.times(np.tile(random, WIDTH))[:, 0]
+    solution, is_converged = _solve(system, system.right_side, lengths)
+    entangled = np.zeros(len(lengths), bool)
+    null: list[Array] = []
+    if len(sums) > 2:
+        first = system.all_effects(np.tile(random - solution[:, :1], WIDTH))
+        entangled = is_converged & is_entangled([each[:, 0] for each in first], counting.owners, len(lengths))
+        del first
+    if entangled.any():  # one alone would pass a row by chance
+        random = system.random_effects(WIDTH) * entangled[system.owner, None]
+        others, is_found = _solve(system, system.times(random), np.tile(lengths[:, :1], WIDTH))
+        null = system.all_effects(random - others)
+        is_converged &= is_found
+    solution[:, 0] = 0.0
+    return Solved(system.all_effects(solution, of_columns=True), is_converged, entangled, null)
+
+
+def _solve(system: "_Reduced", right_side: Array, lengths: Array) -> tuple[Array, Array]:
+    """The solution, and which groups converged."""
+    search = _Search(system, right_side, lengths)
     if not search.run(_FIRST_STEPS):
         system.prepare_for_many_steps()
         search.run(_MOST_STEPS)
-    return system.all_effects(search.solution * search.lengths[system.owner]), np.asarray(search.is_done.all(axis=1))
+    return search.solution * lengths[system.owner], np.asarray(search.is_done.all(axis=1))
 
 
 class _Reduced:
@@ -109,6 +142,8 @@ class _Reduced:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
         from scipy.sparse.linalg import splu
 
+        if self._matrix is not None:
+            return
         size = len(self._weights)
         products = np.square(np.diff(self._bounds), dtype=float).sum()
         if min(products, float(size) ** 2) > _MOST_ENTRIES or products > 50 * _MOST_ENTRIES:
@@ -123,12 +158,23 @@ class _Reduced:
         envelope = np.arange(size) - np.minimum.reduceat(ordered.indices, ordered.indptr[:-1])  # bounds the factors
         if envelope.sum() <= _MOST_ENTRIES / 4:
             factors = splu(definite.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-            self.precondition = lambda residual: np.ascontiguousarray(free @ factors.solve(free @ residual))
 
-    def all_effects(self, solution: Array) -> list[Array]:
+            def solved(residual: Array) -> Array:
+                return np.ascontiguousarray(free @ factors.solve(free @ residual))
+
+            # The factors magnify rounding along a null vector. Only islands are made consistent, so with more than
+            # two factors that part is filtered out by the matrix.
+            self.precondition = solved if self._among is None else lambda residual: solved(self.times(solved(residual)))
+
+    def random_effects(self, count: int) -> Array:
+        return np.random.default_rng(count).standard_normal((len(self.owner), count)) * (self.scaling > 0)
+
+    def all_effects(self, solution: Array, of_columns: bool = False) -> list[Array]:
+        """With those of the largest factor that best fit the columns, or else zeros."""
         found = np.split(solution, np.cumsum([len(self._sums[f]) for f in self._others])[:-1])
-        self._through(solution, self._sums[self._largest], _NONE)
-        found.insert(self._largest, self._sums[self._largest])
+        largest = self._sums[self._largest] if of_columns else np.zeros((len(self._inverse), solution.shape[1]))
+        self._through(solution, largest, _NONE)
+        found.insert(self._largest, largest)
         return found
 
 
@@ -139,11 +185,10 @@ def _sums_by(number: Array, values: Array, count: int) -> Array:
 class _Search:
     """Preconditioned conjugate gradients, in which each column of each group has its own steps."""
 
-    def __init__(self, system: _Reduced, lengths: Array) -> None:
+    def __init__(self, system: _Reduced, right_side: Array, lengths: Array) -> None:
         self._system = system
         self.lengths = lengths
-        self._residual = system.right_side / lengths[system.owner]
-        self._residual[:, 0] = 0.0  # the largest factor explains the constant
+        self._residual = right_side / lengths[system.owner]
         self.solution = np.zeros_like(self._residual)
         self._least = self._size()
         self.is_done = ~(self._least > _TOLERANCE)

@@ -80,8 +80,9 @@ class Deviances:
         weight = np.ones(rows.count) if rows.weights is None else rows.weights
         used = np.flatnonzero((eta == eta) & (weight > 0))
         y = response_of(rows, self._projector.part.spec)[used]
+        deviance = self._family.deviance(y, self._family.link(eta[used]))
         with self._sums.borrowed() as sums:
-            for k, values in enumerate((self._family.deviance(y, self._family.link(eta[used])), 1.0, np.abs(y))):
+            for k, values in enumerate((deviance, np.ones(len(y)), np.abs(y))):
                 add_at(sums, k, found.group[used], weight[used] * values)
 
     def sums(self) -> Array:

@@ -112,7 +112,8 @@ class _Iteration:
         own = evaluation.predictor.fit
         with np.errstate(all="ignore"):
             working = _shifted_as(own, problem.finish(accumulator))
-            step, rank = _newton_steps(working, surplus and _shifted_as(own, problem.finish(surplus)), self._aliased)
+            extra = _shifted_as(own, problem.finish(surplus)) if surplus else None
+            step, rank = _newton_steps(working, extra, self._search.step.shape)
             self._search.update(consumer.sums(), step, rank, self._levels.extend())
 
     def _last_pass(self) -> Generator[LastStep, None, None]:
@@ -180,9 +181,9 @@ def _shifted_as(first: Fit, fit: Fit) -> Fit:
     return replace(fit, order=first.order)
 
 
-def _newton_steps(working: Fit, surplus: Fit | None, shaped_like: Array) -> tuple[Array, Array]:
+def _newton_steps(working: Fit, surplus: Fit | None, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """Each group's step and rank. A group whose weights overflowed has neither."""
-    step = np.zeros(shaped_like.shape)
+    step = np.zeros(shape)
     rank = np.zeros(len(step))
     for block in Block.each(working):
         own = _without_surplus(block, surplus) if surplus else block.solution.vectors[:, -1]

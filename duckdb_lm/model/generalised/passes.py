@@ -228,8 +228,10 @@ class NewtonStep(_Evaluating):
             surplus = np.where(is_plain, curvature - observed, 0.0) * (points.prior if len(points.prior) else 1.0)
             self._hand_on(self._surplus, rows, group, points, surplus, residual)
 
-    def _draw_into_range(self, refuge: Array, points: _Points, deviance: Array, weight: Array, residual: Array) -> Array:
-        """Aims each row that is outside the range, or nearer its edge, at the refuge. Returns the rows that have one."""
+    def _draw_into_range(
+        self, refuge: Array, points: _Points, deviance: Array, weight: Array, residual: Array
+    ) -> Array:
+        """Aims each row that is outside the range, or nearer its edge, at its refuge. Returns which have one."""
         is_drawn = np.isfinite(refuge)
         is_within = np.isfinite(deviance) & (points.reach >= self._family.reach(refuge))
         weight[is_drawn] = np.where(is_within, _SLACK, 1.0)[is_drawn]
