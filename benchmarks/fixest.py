@@ -51,7 +51,7 @@ def beside_fixest(con: Any, workload: str, text: str, target: float, clusters: t
         )
         theirs, *numbers = json.loads(subprocess.check_output(["Rscript", "-"], input=script, text=True))
     options = f", cluster := {list(clusters)}" if clusters else ""
-    ours = timed_sql(con, f"FROM lm('{text}', t{options})")
+    ours = timed_sql(con, f"FROM lm('{text}', 't'{options})")
     agree([*column(con, "estimate"), *column(con, "std_error")], numbers, 1e-4)
     yield versus(workload, "fixest", ours, theirs, target)
 

@@ -29,12 +29,12 @@ _FOR_MODELS = {
 _OTHERS = {
     "lm": ("", lambda fit: fit.coefficients()),
     "lm_residuals": ("", lambda fit: fit.residuals().to_arrow_table()),
-    "lm_predict": (", newdata := t", lambda fit: fit.predict("t").to_arrow_table()),
+    "lm_predict": (", newdata := 't'", lambda fit: fit.predict("t").to_arrow_table()),
     "lm_checks": ("", lambda fit: fit.checks()),
     "lm_cv": ("", lambda fit: fit.cv()),
     "lm_sql": ("", lambda fit: fit.sql()),
     "lm_model_matrix": ("", lambda fit: fit.model_matrix()),
-    "lm_rolling": (", order_by := i, span := 60", lambda fit: fit.rolling("i", 60)),
+    "lm_rolling": (", order_by := 'i', span := 60", lambda fit: fit.rolling("i", 60)),
     "lm_merge": ("", lambda fit: fit.merge(group_by=[])),
 }
 _FAMILY = ", family := 'quasipoisson'"
@@ -43,7 +43,7 @@ _GENERALISED = {
     "glm_summary": (_FAMILY, lambda fit: fit.summary()),
     "glm_compare": (_FAMILY, lambda fit: fit.compare(formula(2))),
     "glm_residuals": (_FAMILY, lambda fit: fit.residuals().to_arrow_table()),
-    "glm_predict": (f"{_FAMILY}, newdata := t", lambda fit: fit.predict("t").to_arrow_table()),
+    "glm_predict": (f"{_FAMILY}, newdata := 't'", lambda fit: fit.predict("t").to_arrow_table()),
 }
 
 
@@ -55,9 +55,10 @@ def _fitted(name: str, con: Any) -> Any:
 
 def _call(name: str, more: str, is_grouped: bool) -> str:
     if name == "lm_merge":
-        return f"WITH m AS ({_call('lm_fit', '', is_grouped)}) FROM lm_merge(m)"
+        return f"WITH m AS ({_call('lm_fit', '', is_grouped)}) FROM lm_merge('m')"
     first = f"['{_FORMULA}', '{formula(2)}']" if name.endswith("_compare") else f"'{_FORMULA}'"
-    return f"FROM {name}({first}, t{more}{', group_by := g' * is_grouped})"
+    grouping = ", group_by := 'g'" if is_grouped else ""
+    return f"FROM {name}({first}, 't'{more}{grouping})"
 
 
 def beside_lm(con: Any) -> Iterator[Row]:
@@ -83,19 +84,22 @@ def beside_lm(con: Any) -> Iterator[Row]:
 
 def checking(con: Any) -> Iterator[Row]:
     make(con, 10 * MILLION, 5, "(hash(i * 4099 - 1) % 10)::INT AS fold")
-    base = timed_sql(con, f"FROM lm('{formula(5)}', t)")
-    for what, call, limit in (("`lm_checks`", "lm_checks({})", 4), ("ten-fold `lm_cv`", "lm_cv({}, folds := fold)", 5)):
-        taken = timed_sql(con, "FROM " + call.format(f"'{formula(5)}', t"))
+    base = timed_sql(con, f"FROM lm('{formula(5)}', 't')")
+    for what, call, limit in (
+        ("`lm_checks`", "lm_checks({})", 4),
+        ("ten-fold `lm_cv`", "lm_cv({}, folds := 'fold')", 5),
+    ):
+        taken = timed_sql(con, "FROM " + call.format(f"'{formula(5)}', 't'"))
         yield bounded(f"{what} over `lm`, 10M rows", taken / base, limit, "x", f"{shown(taken)}, {shown(base)}")
 
 
 def merging(con: Any) -> Iterator[Row]:
     make(con, 100 * MILLION, 5, "(i // 273973)::SMALLINT AS day, (hash(i * 4099 - 1) % 1000)::SMALLINT AS store")
-    con.execute(f"CREATE TABLE daily AS FROM lm_fit('{formula(5)}', t, group_by := [day, store])")
-    refit = timed_sql(con, f"FROM lm('{formula(5)}', t, group_by := store)", 3)
+    con.execute(f"CREATE TABLE daily AS FROM lm_fit('{formula(5)}', 't', group_by := ['day', 'store'])")
+    refit = timed_sql(con, f"FROM lm('{formula(5)}', 't', group_by := 'store')", 3)
     expected = column(con, "estimate")
-    merge = timed_sql(con, "FROM lm_merge(daily, group_by := store)")
-    con.execute("CREATE OR REPLACE TEMP TABLE result AS FROM lm(models := result)")
+    merge = timed_sql(con, "FROM lm_merge('daily', group_by := 'store')")
+    con.execute("CREATE OR REPLACE TEMP TABLE result AS FROM lm(models := 'result')")
     agree(column(con, "estimate"), expected, 1e-10)
     what = "merging 365 days of 1,000 stores, over refitting their 100M rows"
     yield bounded(what, merge / refit, 0.1, "x", f"{shown(merge)}, {shown(refit)}")
@@ -150,9 +154,9 @@ def many_responses(con: Any) -> Iterator[Row]:
     apart = 0.0
     expected = []
     for each in formulas:
-        apart += timed_sql(con, f"FROM lm('{each}', t)")
+        apart += timed_sql(con, f"FROM lm('{each}', 't')")
         expected.extend(column(con, "estimate"))
-    together = timed_sql(con, f"FROM lm({formulas}, t)")
+    together = timed_sql(con, f"FROM lm({formulas}, 't')")
     agree(column(con, "estimate"), expected, 1e-9)
     what = "a list of 20 responses on 5 predictors over 20 calls, 5M rows"
     yield bounded(what, together / apart, 0.25, "x", f"{shown(together)}, {shown(apart)}")
@@ -160,7 +164,7 @@ def many_responses(con: Any) -> Iterator[Row]:
 
 def maps(con: Any) -> Iterator[Row]:
     make(con, 10 * MILLION, 3, _KEYS(MILLION))
-    wide, rows = (timed_sql(con, f"FROM {name}('{formula(3)}', t, group_by := g)", 3) for name in ("lm_wide", "lm"))
+    wide, rows = (timed_sql(con, f"FROM {name}('{formula(3)}', 't', group_by := 'g')", 3) for name in ("lm_wide", "lm"))
     yield bounded("`lm_wide` over `lm`, 10M rows in 1M groups", wide / rows, 1.5, "x", f"{shown(wide)}, {shown(rows)}")
 
 

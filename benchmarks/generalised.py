@@ -8,7 +8,7 @@ import polars_ds as pds
 from harness import MILLION, Row, best, column, make, predictors, spread, timed_sql, versus
 
 _OUTCOME = f"({spread(MILLION, 5)} / 1e6 < 1 / (1 + exp(0.7 - x1 + x2 - 2 * x3)))::INT::DOUBLE AS outcome"
-_CALL = f"FROM glm('outcome ~ {' + '.join(predictors(5))}', t, family := 'binomial'{{}})".format
+_CALL = f"FROM glm('outcome ~ {' + '.join(predictors(5))}', 't', family := 'binomial'{{}})".format
 
 
 def _peer() -> Any:
@@ -25,7 +25,7 @@ def logistic(con: Any) -> Iterator[Row]:
     for key, workload, target in (("g", "5,000 groups", 1.5), ("small", "100,000 groups of 50 rows", None)):
         theirs, _ = best(lambda key=key: frame.group_by(key).agg(_peer()))
         yield versus(
-            f"the same in {workload}", "polars-ds", timed_sql(con, _CALL(f", group_by := {key}")), theirs, target
+            f"the same in {workload}", "polars-ds", timed_sql(con, _CALL(f", group_by := '{key}'")), theirs, target
         )
 
 

@@ -44,7 +44,7 @@ def _statsmodels(frame: pl.DataFrame) -> Any:
 def one_model(con: Any) -> Iterator[Row]:
     make(con, 10 * MILLION, 5)
     frame = _frame(con)
-    call = f"FROM lm('{formula(5)}', {{}})".format
+    call = f"FROM lm('{formula(5)}', '{{}}')".format
     theirs, report = best(lambda: frame.select(_report(predictors(5))))
     from_table = timed_sql(con, call("t"))
     yield versus("10M rows, 5 predictors, from a table", "polars-ds", from_table, theirs, 4)
@@ -72,7 +72,7 @@ def one_model(con: Any) -> Iterator[Row]:
         path = f"{folder}/t.parquet"
         con.sql("FROM t").write_parquet(path)
         theirs, report = best(lambda: pl.scan_parquet(path).select(_report(predictors(5))).collect())
-        ours = timed_sql(con, call(f"'{path}'"))
+        ours = timed_sql(con, call(path))
         yield versus("the same from Parquet, on both sides", "polars-ds", ours, theirs, 2.5)
         _agree_with_report(con, report)
 
@@ -83,7 +83,7 @@ def joined(con: Any) -> Iterator[Row]:
     frame = _frame(con)
     stores = con.sql("FROM stores").pl()
     theirs, report = best(lambda: frame.join(stores, "store").select(_report(predictors(5))))
-    ours = timed_sql(con, f"WITH c AS (FROM t JOIN stores USING (store)) FROM lm('{formula(5)}', c)")
+    ours = timed_sql(con, f"WITH c AS (FROM t JOIN stores USING (store)) FROM lm('{formula(5)}', 'c')")
     _agree_with_report(con, report)
     yield versus("the same from a join, on both sides", "polars-ds", ours, theirs, 4)
 
@@ -96,7 +96,7 @@ def wide(con: Any) -> Iterator[Row]:
         yield versus(
             f"{rows:,} rows, {count:,} predictors",
             "polars-ds",
-            timed_sql(con, "FROM lm('y ~ .', t)", 3 if count > 50 else 5),
+            timed_sql(con, "FROM lm('y ~ .', 't')", 3 if count > 50 else 5),
             theirs,
             target,
         )
@@ -108,7 +108,7 @@ def _grouped(con: Any, groups: int, key: str, name: str, target: float) -> Row:
     # polars-ds fails on a group with fewer rows than coefficients, so its side leaves those out.
     frame = _frame(con).filter(pl.len().over("g") > 6)
     theirs, report = best(lambda: frame.group_by("g").agg(_report(predictors(5))))
-    ours = timed_sql(con, f"FROM lm('{formula(5)}', t, group_by := g)")
+    ours = timed_sql(con, f"FROM lm('{formula(5)}', 't', group_by := 'g')")
     for value in report["g"].sort()[:3]:
         _agree_with_report(con, report.filter(g=value).explode("report").drop("g"), f"g = '{value}'")
     return versus(f"10M rows in {groups:,} shuffled groups, {name} keys", "polars-ds", ours, theirs, target)
@@ -136,7 +136,7 @@ def factors(con: Any) -> Iterator[Row]:
         return frame.select(_report([name for name in frame.columns if name != "y"]))
 
     theirs, report = best(peer)
-    ours = timed_sql(con, f"FROM lm('{formula(3, ' + a + b')}', t)")
+    ours = timed_sql(con, f"FROM lm('{formula(3, ' + a + b')}', 't')")
     _agree_with_report(con, report)
     yield versus("2M rows, 3 numbers, factors of 50 and 12 levels", "polars-ds", ours, theirs, 15)
 
@@ -156,7 +156,7 @@ def residuals(con: Any) -> Iterator[Row]:
         return leverage, student, standardised**2 * leverage / (1 - leverage) / len(result.params)
 
     theirs, expected = best(peer)
-    ours = timed_sql(con, f"FROM lm_residuals('{formula(5)}', t)")
+    ours = timed_sql(con, f"FROM lm_residuals('{formula(5)}', 't')")
     for name, values in zip(("leverage", "student_residual", "cooks_distance"), expected, strict=True):
         agree(column(con, name), values)
     yield versus("`lm_residuals`, 10M rows", "statsmodels", ours, theirs, 5)
@@ -171,11 +171,11 @@ def small(con: Any) -> Iterator[Row]:
         return result.pvalues, result.conf_int()
 
     theirs, (p, _) = best(peer, 50)
-    ours, rows = best(lambda: con.execute(f"FROM lm('{formula(5)}', t)").fetchall(), 50)
+    ours, rows = best(lambda: con.execute(f"FROM lm('{formula(5)}', 't')").fetchall(), 50)
     agree([row[4] for row in rows], p)
     yield versus("100 rows, 5 predictors, fetched", "statsmodels", ours, theirs, 2)
     yield versus(
-        "the same, stored as a table", "statsmodels", timed_sql(con, f"FROM lm('{formula(5)}', t)", 50), theirs, 2
+        "the same, stored as a table", "statsmodels", timed_sql(con, f"FROM lm('{formula(5)}', 't')", 50), theirs, 2
     )
     ours, _ = best(lambda: duckdb_lm.lm(formula(5), "t", con=con).coefficients().fetchall(), 50)
     yield versus("the same through `duckdb_lm.lm`", "statsmodels", ours, theirs, None)
@@ -185,7 +185,7 @@ def robust(con: Any) -> Iterator[Row]:
     make(con, 10 * MILLION, 5)
     frame = _frame(con)
     theirs, report = best(lambda: frame.select(_report(predictors(5), std_err="hc1")))
-    ours = timed_sql(con, f"FROM lm('{formula(5)}', t, se := 'HC1')")
+    ours = timed_sql(con, f"FROM lm('{formula(5)}', 't', se := 'HC1')")
     _agree_with_report(con, report)
     yield versus("HC1 errors, 10M rows", "polars-ds", ours, theirs, 3)
 
@@ -195,7 +195,7 @@ def one_predictor(con: Any) -> Iterator[Row]:
     peer = "SELECT g, regr_slope(y, x1) AS slope, regr_intercept(y, x1), regr_r2(y, x1) FROM t GROUP BY g ORDER BY g"
     theirs = timed_sql(con, peer)
     slopes = column(con, "slope")
-    ours = timed_sql(con, "FROM lm('y ~ x1', t, group_by := g)")
+    ours = timed_sql(con, "FROM lm('y ~ x1', 't', group_by := 'g')")
     agree(column(con, "estimate", "term = 'x1'"), slopes)
     yield versus("one predictor, 5M rows in 5,000 groups", "DuckDB's `regr_` aggregates", ours, theirs, 1)
 
@@ -205,7 +205,7 @@ def rolling(con: Any) -> Iterator[Row]:
     frame = _frame(con)
     peer = pds.rolling_lin_reg(*predictors(3), target="y", window_size=250, add_bias=True).alias("fit")
     theirs, fits = best(lambda: frame.select(peer))
-    call = f"FROM lm_rolling('{formula(3)}', t, order_by := i, span := {{}})".format
+    call = f"FROM lm_rolling('{formula(3)}', 't', order_by := 'i', span := {{}})".format
     ours = timed_sql(con, call(250))
     agree(column(con, "estimate", "i = 5000"), np.roll(fits.unnest("fit")["coeffs"][5000], 1), 1e-5)
     yield versus("rolling, 1M rows, 3 predictors, window 250", "polars-ds", ours, theirs, 2)

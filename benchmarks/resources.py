@@ -40,19 +40,19 @@ def _peak(query: str, setup: str = "") -> float:
 
 def memory(_: Any) -> Iterator[Row]:
     for rows in (10, 100):
-        peak = _peak(f"WITH c AS ({rows_sql(rows * MILLION, 5)}) FROM lm('{formula(5)}', c)")
+        peak = _peak(f"WITH c AS ({rows_sql(rows * MILLION, 5)}) FROM lm('{formula(5)}', 'c')")
         yield bounded(f"peak memory, {rows}M streamed rows", peak, 600, " MB")
         absorbed = rows_sql(rows * MILLION, 5, f"{spread(100_000)} AS g")
-        peak = _peak(f"WITH c AS ({absorbed}) FROM lm('{formula(5, ' | g')}', c)")
+        peak = _peak(f"WITH c AS ({absorbed}) FROM lm('{formula(5, ' | g')}', 'c')")
         yield bounded(f"peak memory, {rows}M streamed rows, 100,000 absorbed levels", peak, 600, " MB")
     crossed = ", ".join(f"'l' || hash(i * 4099 - {k} - 1) % 10 AS f{k}" for k in range(8))
-    peak = _peak(f"WITH c AS ({rows_sql(10 * MILLION, 1, crossed)}) FROM lm('y ~ .', c)")
+    peak = _peak(f"WITH c AS ({rows_sql(10 * MILLION, 1, crossed)}) FROM lm('y ~ .', 'c')")
     yield bounded("peak memory, 10M streamed rows, 8 crossed factors of 10 levels", peak, 600, " MB")
     setup = f"CREATE TABLE t AS {rows_sql(10 * MILLION, 5, f'(hash(i * 4099 - 7 - 1) % {MILLION})::INT AS g')}"
-    peak = _peak(f"CREATE TABLE result AS FROM lm('{formula(5)}', t, group_by := g)", setup)
+    peak = _peak(f"CREATE TABLE result AS FROM lm('{formula(5)}', 't', group_by := 'g')", setup)
     yield bounded("peak memory above the table's, 1,000,000 groups", peak, 1500, " MB", "with the result")
     setup = f"CREATE TABLE t AS {rows_sql(50 * MILLION, 3, f'{spread(MILLION)} AS a, {spread(1000, 2)} AS b')}"
-    peak = _peak(f"FROM lm('{formula(3, ' | a + b')}', t)", setup)
+    peak = _peak(f"FROM lm('{formula(3, ' | a + b')}', 't')", setup)
     yield bounded("peak memory above the table's, 50M rows, 1M and 1,000 absorbed levels", peak, 1500, " MB")
 
 
@@ -101,8 +101,8 @@ def _seconds_with_gil(work: Callable[[], Any]) -> float:
 
 def gil(con: Any) -> Iterator[Row]:
     make(con, 10 * MILLION, 5, f"{spread(10_000)} AS g")
-    for what, grouping in (("one model", ""), ("10,000 groups", ", group_by := g")):
-        fit = partial(timed_sql, con, f"FROM lm('{formula(5)}', t{grouping})")
+    for what, grouping in (("one model", ""), ("10,000 groups", ", group_by := 'g'")):
+        fit = partial(timed_sql, con, f"FROM lm('{formula(5)}', 't'{grouping})")
         fit()
         start = time.process_time()
         share = _seconds_with_gil(fit) / (time.process_time() - start)
@@ -115,7 +115,7 @@ def python_feed(_: Any) -> Iterator[Row]:
         with mock.patch.dict(os.environ, DUCKDB_LM_FEED=feed), duckdb_lm.connect() as con:
             con.execute("SET enable_progress_bar = false")
             make(con, 10 * MILLION, 5)
-            times[feed] = timed_sql(con, f"FROM lm('{formula(5)}', t)")
+            times[feed] = timed_sql(con, f"FROM lm('{formula(5)}', 't')")
     beside = f"native feed {shown(times['native'])}"
     yield Row(("the Python feed, 10M rows, 5 predictors", shown(times["python"]), beside, "", ""), None)
 
@@ -129,7 +129,8 @@ def growth(con: Any) -> Iterator[Row]:
         times = []
         for millions, count in sizes:
             make(con, millions * MILLION, 5, f"(hash(i * 4099 - 7 - 1) % {count})::INT AS g")
-            times.append(timed_sql(con, f"FROM lm('{formula(5)}', t{', group_by := g' * (count > 1)})", 3))
+            grouping = ", group_by := 'g'" if count > 1 else ""
+            times.append(timed_sql(con, f"FROM lm('{formula(5)}', 't'{grouping})", 3))
         yield bounded(f"time for ten times the {what}", times[1] / times[0], 11, "x", f"from {sizes[0][0]}M rows")
 
 
@@ -138,7 +139,7 @@ def threads(con: Any) -> Iterator[Row]:
     con.execute("SET threads = 1")
     used = time.process_time()
     start = time.perf_counter()
-    timed_sql(con, f"FROM lm('{formula(5)}', t, group_by := g)", 3)
+    timed_sql(con, f"FROM lm('{formula(5)}', 't', group_by := 'g')", 3)
     yield bounded(
         "cores busy with `threads = 1`", (time.process_time() - used) / (time.perf_counter() - start), 1.05, ""
     )
@@ -162,9 +163,9 @@ def interrupts(con: Any) -> Iterator[Row]:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     make(con, 4 * MILLION, 5, f"(hash(i * 4099 - 8) % {MILLION})::INT AS g, i")
     for what, query in (
-        ("1,000,000 groups", f"FROM lm('{formula(5)}', t, group_by := g)"),
-        ("3,000 columns", f"FROM lm('{formula(5, ' + factor(g % 3000)')}', t)"),
-        ("`lm_residuals`", f"FROM lm_residuals('{formula(5)}', t)"),
+        ("1,000,000 groups", f"FROM lm('{formula(5)}', 't', group_by := 'g')"),
+        ("3,000 columns", f"FROM lm('{formula(5, ' + factor(g % 3000)')}', 't')"),
+        ("`lm_residuals`", f"FROM lm_residuals('{formula(5)}', 't')"),
     ):
         whole = timed_sql(con, query, 2)
         stops = con.interrupt, lambda: os.kill(os.getpid(), signal.SIGINT)

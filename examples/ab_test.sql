@@ -16,11 +16,11 @@ FROM range(5000) AS users(user_id), range(10) AS visits(visit);
 -- 3. Spend before the test explains much of the noise, and cannot depend on the arm: adjusting narrows the interval.
 --    scale() centres it, so with the interaction, armB is still the effect at the average.
 WITH analyses AS (
-    SELECT '1 plain' AS analysis, * FROM lm('spend ~ arm', sessions)
+    SELECT '1 plain' AS analysis, * FROM lm('spend ~ arm', 'sessions')
     UNION ALL
-    SELECT '2 clustered', * FROM lm('spend ~ arm', sessions, cluster := user_id)
+    SELECT '2 clustered', * FROM lm('spend ~ arm', 'sessions', cluster := 'user_id')
     UNION ALL
-    SELECT '3 adjusted', * FROM lm('spend ~ arm * scale(spend_before)', sessions, cluster := user_id)
+    SELECT '3 adjusted', * FROM lm('spend ~ arm * scale(spend_before)', 'sessions', cluster := 'user_id')
 )
 SELECT analysis, estimate, std_error, conf_low, conf_high
 FROM analyses

@@ -25,7 +25,7 @@ one_way = con.sql("""
     ORDER BY term
 """)
 one_way.project("term, COLUMNS('estimate|from_means').round(4)").show()
-con.sql("FROM lm_anova('conformity ~ fcategory', moore)").project(
+con.sql("FROM lm_anova('conformity ~ fcategory', 'moore')").project(
     "term, df, f_value.round(2) AS f_value, printf('%.3g', p_value) AS p_value"
 ).show()
 

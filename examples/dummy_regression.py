@@ -19,11 +19,11 @@ print(fit)
 fit.plot_fit("income", by="type").savefig("prestige.png")
 
 # Type II tests each term after all the others, except the interactions that contain it.
-type_2 = con.sql("FROM lm_anova('prestige ~ (income + education) * type', prestige, type := 2)")
+type_2 = con.sql("FROM lm_anova('prestige ~ (income + education) * type', 'prestige', type := 2)")
 type_2.project("term, df, f_value.round(2) AS f_value, printf('%.3g', p_value) AS p_value").show()
 
 # In Duncan's data both predictors are percentages, so it makes sense to ask whether their slopes are equal.
-equal_slopes = con.sql("FROM lm_hypothesis('prestige ~ income + education', duncan, 'income = education')")
+equal_slopes = con.sql("FROM lm_hypothesis('prestige ~ income + education', 'duncan', 'income = education')")
 equal_slopes.project("df, f_value.round(2) AS f_value, printf('%.3g', p_value) AS p_value").show()
 
 # Any hypothesis Lb = c can be given as matrices. That both slopes are zero is the overall F test.

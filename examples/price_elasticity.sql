@@ -22,7 +22,7 @@ FROM days;
 -- One scan fits every store. With logs on both sides, the slope is the % change in units for 1% on the price.
 CREATE TABLE elasticities AS
 SELECT store, estimate AS elasticity, conf_low, conf_high
-FROM lm('log(units) ~ log(price) + factor(weekday)', sales, group_by := store)
+FROM lm('log(units) ~ log(price) + factor(weekday)', 'sales', group_by := 'store')
 WHERE term = 'log(price)';
 
 -- Results are rows like any others, so they join back to the stores. Above -1, a higher price raises revenue.

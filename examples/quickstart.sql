@@ -10,18 +10,18 @@ FROM stores, range(365) AS days(day);
 
 -- Coefficients for each store. The slope of log(price) is the elasticity.
 SELECT store, term, estimate.round(3) AS estimate, std_error.round(3) AS std_error, p_value
-FROM lm('log(units) ~ log(price) + weekend', sales, group_by := store);
+FROM lm('log(units) ~ log(price) + weekend', 'sales', group_by := 'store');
 
 -- How well each model fits.
 SELECT store, n_obs, r_squared.round(3) AS r_squared, sigma.round(3) AS sigma
-FROM lm_summary('log(units) ~ log(price) + weekend', sales, group_by := store);
+FROM lm_summary('log(units) ~ log(price) + weekend', 'sales', group_by := 'store');
 
 -- Do the stores really differ? The interaction's F test says so.
 SELECT term, df, f_value.round(1) AS f_value, p_value
-FROM lm_anova('log(units) ~ log(price) * store + weekend', sales);
+FROM lm_anova('log(units) ~ log(price) * store + weekend', 'sales');
 
 -- The three days that the models explain least well.
 SELECT store, price, units, student_residual.round(2) AS student_residual
-FROM lm_residuals('log(units) ~ log(price) + weekend', sales, group_by := store)
+FROM lm_residuals('log(units) ~ log(price) + weekend', 'sales', group_by := 'store')
 ORDER BY abs(student_residual) DESC
 LIMIT 3;

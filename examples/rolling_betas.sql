@@ -16,7 +16,7 @@ FROM tickers, range(365) AS t(i);
 -- `span := INTERVAL 2 MONTH` would go by the calendar instead.
 CREATE TABLE betas AS
 SELECT ticker, day, estimate AS beta, std_error
-FROM lm_rolling('stock ~ market', returns, group_by := ticker, order_by := day, span := 60)
+FROM lm_rolling('stock ~ market', 'returns', group_by := 'ticker', order_by := 'day', span := 60)
 WHERE term = 'market';
 
 -- The betas at each month's end. TURN takes 60 days to reach its new level.

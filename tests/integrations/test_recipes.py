@@ -18,7 +18,7 @@ def test_sqlalchemy(options):
     engine = sqlalchemy.create_engine("duckdb:///:memory:", **options)
     with engine.begin() as connection:
         connection.execute(sqlalchemy.text("CREATE TABLE points AS SELECT unnest(:x) AS x, unnest(:y) AS y"), POINTS)
-        found = connection.execute(sqlalchemy.text("SELECT estimate FROM lm(:formula, points)"), {"formula": "y ~ x"})
+        found = connection.execute(sqlalchemy.text("SELECT estimate FROM lm(:formula, 'points')"), {"formula": "y ~ x"})
         assert found.scalars().all() == LINE
     engine.dispose()
 
@@ -45,5 +45,5 @@ assert [round(estimate, 9) for (estimate,) in found] == [0.7, 2.2]
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
 def test_data_frames(con, make):
     points = make(POINTS)
-    assert list(con.sql("FROM lm('y ~ x', points)").df()["estimate"]) == LINE
+    assert list(con.sql("FROM lm('y ~ x', 'points')").df()["estimate"]) == LINE
     assert list(duckdb_lm.lm("y ~ x", points).coefficients().pl()["estimate"]) == LINE

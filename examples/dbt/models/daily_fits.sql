@@ -8,4 +8,4 @@ with recent as (
     where day >= (select coalesce(max(day), date '-infinity') from {{ this }})
     {% endif %}
 )
-select * from lm_fit('log(units) ~ log(price)', recent, group_by := [day, region])
+select * from lm_fit('log(units) ~ log(price)', 'recent', group_by := ['day', 'region'])

@@ -2,5 +2,5 @@
 {{ config(materialized="table") }}
 
 with daily as (select * from {{ ref("daily_fits") }}),
-regional as (select * from lm_merge(daily, group_by := region))
-select * from lm(models := regional)
+regional as (select * from lm_merge('daily', group_by := 'region'))
+select * from lm(models := 'regional')

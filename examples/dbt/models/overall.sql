@@ -2,5 +2,5 @@
 {{ config(materialized="table") }}
 
 with sales as (select * from {{ ref("sales") }})
-select * from lm_summary('log(units) ~ log(price) * region', sales)
+select * from lm_summary('log(units) ~ log(price) * region', 'sales')
 {% if flags.EMPTY %} limit 0 {% endif %}

@@ -2,4 +2,4 @@
 {{ config(materialized="table") }}
 
 with sales as (select * from {{ ref("sales") }})
-select * from lm('log(units) ~ log(price)', sales, group_by := region)
+select * from lm('log(units) ~ log(price)', 'sales', group_by := 'region')
