@@ -61,6 +61,6 @@ interaction = fit.anova(type=2).filter("term = 'fcategory:status'")
 interaction.project("term, df, f_value.round(2) AS f_value, printf('%.3g', p_value) AS p_value").show()
 fit.plot_interaction("fcategory", by="status").savefig("conformity.png")
 
-# So compare the statuses within each category. Status matters, except to the most authoritarian.
+# So compare the statuses within each category. The effect is clear, except in the most authoritarian.
 within = fit.pairs("status", within="fcategory")
 within.project("fcategory, estimate.round(2) AS low_minus_high, printf('%.3g', p_value) AS p_value").show()

@@ -16,7 +16,8 @@ pooled = con.sql("FROM lm('inv ~ value + capital', 'panel') WHERE term <> '(Inte
 pooled.project("term, COLUMNS('estimate|std_error').round(4), printf('%.3g', p_value) AS p_value").show()
 
 # `| firm` gives each firm its own intercept without making a column for it, so it scales to millions of firms.
-# The smaller factor stays in the formula. Clustering allows for a firm's errors being alike from year to year.
+# The smaller factor stays in the formula. Clustering allows for a firm's errors being alike from year to year,
+# though with only ten firms its errors tend to be too small.
 within = con.sql("""
     FROM lm('inv ~ value + capital + factor(year) | firm', 'panel', cluster := 'firm')
     WHERE term IN ('value', 'capital')

@@ -25,10 +25,11 @@ SELECT store, estimate AS elasticity, conf_low, conf_high
 FROM lm('log(units) ~ log(price) + factor(weekday)', 'sales', group_by := 'store')
 WHERE term = 'log(price)';
 
--- Results are rows like any others, so they join back to the stores. Above -1, a higher price raises revenue.
+-- Results are rows like any others, so they join back to the stores. A failed fit has NULLs, and is not counted.
+-- Above -1, a higher price raises revenue, provided that prices were not set in answer to demand.
 SELECT
     area,
-    count(*) AS stores,
+    count(elasticity) AS stores,
     avg(elasticity).round(3) AS mean_elasticity,
     count(*) FILTER (conf_low > -1) AS could_charge_more
 FROM elasticities JOIN stores USING (store)

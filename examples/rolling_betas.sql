@@ -1,4 +1,4 @@
--- Each ticker's beta over its last 60 days. Run: duckdb-lm examples/rolling_betas.sql
+-- Each ticker's beta over its last 60 trading days. Run: duckdb-lm examples/rolling_betas.sql
 
 -- A year of made-up daily returns. TURN's beta jumps from 0.5 to 1.5 in July. Hashes stand in for random numbers.
 CREATE MACRO uniform(key) AS md5_number_lower(key::VARCHAR) / 2 ** 64;
@@ -19,8 +19,8 @@ SELECT ticker, day, estimate AS beta, std_error
 FROM lm_rolling('stock ~ market', 'returns', group_by := 'ticker', order_by := 'day', span := 60)
 WHERE term = 'market';
 
--- The betas at each month's end. TURN takes 60 days to reach its new level.
-PIVOT (FROM betas WHERE day = last_day(day))
+-- The betas on each month's last trading day. TURN takes 60 days to reach its new level.
+PIVOT (FROM betas QUALIFY day = max(day) OVER (PARTITION BY last_day(day)))
 ON ticker IN ('CALM', 'TURN', 'WILD') USING first(beta.round(2))
 GROUP BY day
 ORDER BY day;

@@ -22,11 +22,14 @@ def build(project, days, *flags):
 
 @pytest.fixture
 def project(tmp_path):
-    return shutil.copytree(
+    copy = shutil.copytree(
         Path(__file__).parents[2] / "examples" / "dbt",
         tmp_path / "shop",
         ignore=shutil.ignore_patterns("target", "logs", "shop.duckdb*"),
     )
+    with open(copy / "profiles.yml", "a") as profile:
+        profile.write("      settings:\n        table_function_identifier_conversion: DISABLE_IMPLICIT_STRING\n")
+    return copy
 
 
 def test_an_empty_run_makes_the_columns_and_no_rows(project):
@@ -53,6 +56,8 @@ def test_a_sample_fits_the_sampled_days(project):
 
 
 def test_incremental_build(project):
+    sales = project / "models" / "sales.sql"  # with a NULL region, whose models must be replaced like any other's
+    sales.write_text(sales.read_text().replace("'south'", "null"))
     build(project, 3)
     with duckdb.connect(project / "shop.duckdb") as con:
         assert con.sql("SELECT count(*) FROM daily_fits").fetchall() == [(6,)]

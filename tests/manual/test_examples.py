@@ -99,6 +99,10 @@ def test_firm_panel(run):
     assert found["fit"].project("r_squared, within_r_squared").fetchall() == [approx((clustered.rsquared, within))]
 
 
+def test_quickstart(run_sql):
+    assert len(run_sql("quickstart.sql")) == 3
+
+
 def test_price_elasticity(con, run_sql):
     areas, stores, elasticities, could_charge_more = zip(*run_sql("price_elasticity.sql"), strict=True)
     assert areas == ("city", "suburb", "rural") and sum(stores) == 1000
@@ -123,6 +127,17 @@ def test_ab_test(con, run_sql):
     assert 0 < adjusted[3] < 0.5 < adjusted[4]
 
 
+def test_the_adjusted_ab_test_keeps_users_with_no_earlier_spend(con):
+    *setup, analysis = con.extract_statements((EXAMPLES / "ab_test.sql").read_text())
+    for statement in setup:
+        con.execute(statement)
+    con.execute("UPDATE sessions SET spend = spend + 5 WHERE arm = 'B' AND spend_before IS NULL")
+    rows = con.table("sessions").df()
+    rows["earlier"], rows["is_new"] = rows.spend_before.fillna(0), rows.spend_before.isna().astype(float)
+    expected = smf.ols("spend ~ arm * (center(earlier) + center(is_new))", rows).fit().params["arm[T.B]"]
+    assert con.execute(analysis).fetchall()[2][1] == approx(expected) == approx(0.5 + 5 / 5, abs=0.1)
+
+
 def test_rolling_betas(con, run_sql):
     months = run_sql("rolling_betas.sql")
     assert months[0][1:] == (None, None, None)
@@ -132,3 +147,10 @@ def test_rolling_betas(con, run_sql):
         WINDOW w AS (PARTITION BY ticker ORDER BY day ROWS 59 PRECEDING) ORDER BY ticker, day
     """)
     assert column(con.sql("FROM betas ORDER BY ticker, day"), "beta") == approx(column(expected, "beta"))
+
+
+def test_a_month_that_ends_on_a_weekend_has_its_betas(con):
+    *setup, fit, report = con.extract_statements((EXAMPLES / "rolling_betas.sql").read_text())
+    for statement in (*setup, "DELETE FROM returns WHERE isodow(day) > 5", fit):
+        con.execute(statement)
+    assert len(con.execute(report).fetchall()) == 12

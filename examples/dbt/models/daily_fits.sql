@@ -1,6 +1,7 @@
 -- One stored model for each day and region. Later runs read only the last day fitted, which may
--- have been incomplete, and the days after it. The key replaces its models, so no row counts twice.
-{{ config(materialized="incremental", incremental_strategy="delete+insert", unique_key=["day", "region"]) }}
+-- have been incomplete, and the days after it. The key replaces a day's models, so no row counts twice.
+-- Rows that arrive for an earlier day, or have no day, need --full-refresh.
+{{ config(materialized="incremental", incremental_strategy="delete+insert", unique_key="day") }}
 
 with recent as (
     select * from {{ ref("sales") }}
