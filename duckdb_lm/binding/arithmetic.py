@@ -56,6 +56,27 @@ def negated(value: Value, use: Use) -> Value:
     return value._replace(sql=f"(- {value.sql})")
 
 
+def modulo(x: Value, operator: str, y: Value) -> Value:
+    """R's %% and %/%, which round the quotient down. SQL's % and // round it towards zero, and stop at a zero."""
+    if x.is_integer and y.is_integer:
+        sql_type = _sum_type(x, y)
+        dividend = cast(x, sql_type).sql
+        divisor = y.sql if y.sql.isdigit() and int(y.sql) else f"nullif({cast(y, sql_type).sql}, 0)"
+        remainder = f"(({dividend} % {divisor} + {divisor}) % {divisor})"
+        return Value(remainder if operator == "%%" else f"(({dividend} - {remainder}) // {divisor})", sql_type)
+    left = "(_lm_x % nullif(_lm_y, 0))"
+    remainder = f"CASE WHEN sign({left}) = -sign(_lm_y) THEN ({left} + _lm_y) % _lm_y ELSE {left} END"
+    quotient = f"round((_lm_x - {remainder}) / _lm_y)"
+    quotient = f"CASE WHEN isfinite(_lm_x / _lm_y) THEN {quotient} ELSE _lm_x / _lm_y END"
+    body = remainder if operator == "%%" else quotient
+    return Value(let(body, _lm_x=cast(x, "DOUBLE").sql, _lm_y=cast(y, "DOUBLE").sql), "DOUBLE")
+
+
+def let(body: str, **values: str) -> str:
+    """Computes each value once, so that nesting does not multiply the SQL."""
+    return f"system.main.invoke(lambda {', '.join(values)}: {body}, {', '.join(values.values())})"
+
+
 def _sum_type(left: Value, right: Value) -> str:
     """BIGINTs are left alone: HUGEINT is slow, and their sums hardly overflow."""
     return "BIGINT" if max(left.size, right.size) <= 63 else "HUGEINT"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ..errors import shorten
+from ..errors import LmError, shorten
 from ..formula.syntax import Node, Part
 from ..formula.tokens import Span
 from .schema import enum_labels
@@ -10,10 +10,12 @@ from .sqltypes import INTEGERS, base
 
 _COMPARISONS = ("<", ">", "<=", ">=", "=", "==", "<>", "!=")
 _INEQUALITIES = _COMPARISONS[:4]
+_TEXTS = ("VARCHAR", "ENUM")
 TypeOf = Callable[[Node], str | None]
 
 
 def check_conditions(span: Span, parts: Sequence[Part], type_of: TypeOf) -> None:
+    _check_equalities(parts, type_of)
     for i, symbol in enumerate(parts):
         if symbol in _INEQUALITIES and i + 2 < len(parts) and parts[i + 2] in _INEQUALITIES:
             raise span.error("Comparisons do not chain. Write a < x AND x < b.")
@@ -51,6 +53,53 @@ def _check_order(span: Span, sides: Sequence[Part], type_of: TypeOf) -> None:
                 f"This would compare {name} alphabetically, and not in the order of its levels. List the levels, "
                 f"as in {name} IN ('high', 'top'), or for alphabetical order write as.character({name})."
             )
+
+
+def check_equality(one: Node, operator: str, other: Node, type_of: TypeOf) -> None:
+    """In `arm == "treat"` R sees text, and SQL a column. Whoever puts both sides in double quotes means columns."""
+    for quoted, rest in ((other, one), (one, other)):
+        is_text = base(type_of(rest) or "") in _TEXTS and any(token.is_name for token in rest.span.tokens)
+        if not (_is_double_quoted(quoted) and is_text) or _has_double_quotes(rest):
+            continue
+        needs_quotes = not quoted.span.tokens[0].value.isidentifier()
+        if not (needs_quotes and operator in ("=", "<>", "in") and base(type_of(quoted) or "") in _TEXTS):
+            raise _text_or_column(quoted)
+
+
+def check_branches(test: Node, branches: Sequence[Node]) -> None:
+    """Likewise for `ifelse(x > 0, "high", "low")`."""
+    if branches and all(map(_is_double_quoted, branches)) and not _has_double_quotes(test):
+        for branch in branches:
+            if branch.span.tokens[0].value.isidentifier():
+                raise _text_or_column(branch)
+
+
+def _check_equalities(parts: Sequence[Part], type_of: TypeOf) -> None:
+    for left, symbol, right in zip(parts, parts[1:], parts[2:], strict=False):
+        operator = str(symbol).lower().removeprefix("not ") if isinstance(symbol, str) else ""
+        if operator in (*_COMPARISONS, "in") and isinstance(left, Node) and isinstance(right, Node):
+            is_list = operator == "in" and right.kind in ("sql", "group")
+            for each in right.parts if is_list else [right]:
+                if isinstance(each, Node):
+                    check_equality(left, operator, each, type_of)
+
+
+def _is_double_quoted(node: Node) -> bool:
+    return node.kind == "name" and _has_double_quotes(node)
+
+
+def _has_double_quotes(node: Node) -> bool:
+    if node.kind == "group":  # an argument of several parts has its whole call's span
+        return any(_has_double_quotes(part) for part in node.parts if isinstance(part, Node))
+    return any(token.text.startswith('"') for token in node.span.tokens)
+
+
+def _text_or_column(node: Node) -> LmError:
+    name = shorten(node.span.tokens[0].value, 40)
+    return node.span.error(
+        f"\"{name}\" is text in R, and a column in SQL. For the text write '{name}' in single quotes, doubled inside "
+        f"the formula's own. For the column write `{name}`."
+    )
 
 
 def _is_constant(part: Part) -> bool:

@@ -8,17 +8,18 @@ Nodes are translated from the inside out, each to its SQL and type: first x, the
 
 from collections.abc import Sequence
 
-from ..errors import shorten
+from ..errors import LmError, shorten
 from ..formula.lookalikes import check_slopes
 from ..formula.sqltext import is_valid_syntax, lexemes
 from ..formula.syntax import LAG_EXAMPLE, OVER, PANEL_ADVICE, Node, Part, read_expression
-from ..formula.tokens import Span
+from ..formula.tokens import DUCKDB, Span
 from ..state.learnt.scale import Scale
 from . import rfunctions
-from .arithmetic import Use, Value, cast, chain, counted, negated
+from .arithmetic import Use, Value, cast, chain, counted, modulo, negated
 from .builtins import is_value_keyword, type_of
-from .conditions import check_conditions
+from .conditions import check_branches, check_conditions, check_equality
 from .misuse import check_call
+from .namesakes import ALWAYS, NAMESAKES, stopping
 from .nodes import is_anchored, is_inside, is_literal, is_subquery, local_names, start_of
 from .quoting import identifier
 from .schema import Schema
@@ -32,6 +33,7 @@ _FLOATS = ("FLOAT", "DOUBLE")
 _SEE_NAN = ("isnan", "isinf", "isfinite")
 _CHOOSERS = ("if", "coalesce", "ifnull", "nullif")
 _EPOCHS = ("epoch", "epoch_ms", "epoch_us", "epoch_ns")
+_R_FUNCTIONS = (*rfunctions.OF_NUMBERS, *rfunctions.OF_ANYTHING)
 _TOO_DEEP = "This expression is too deeply nested. Compute it in the data's query."
 Values = tuple[Value, ...]  # one for each Use
 
@@ -75,6 +77,10 @@ def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Transla
     )
 
 
+def _miscounted(call: Span) -> LmError:
+    return call.error(f"{call.tokens[0].text}() has the wrong number of arguments.")
+
+
 def _unit(value: Value) -> str:
     number = as_number(value.sql, value.type or "")
     return number.unit if number else "number"
@@ -104,8 +110,11 @@ class _Translator:
         self.windows: set[Node] = set()
         self.counted_units: list[str] = []
         self.is_windowed = False
+        self._unchecked: dict[Node, Value] = {}  # DuckDB's value of each call that stops where R's is another
+        self._tries: list[Span] = []
 
     def run(self, nodes: Sequence[Node]) -> Value:
+        self._tries = [node.span for node in nodes if node.kind == "call" and node.span.tokens[0].key == "try"]
         for node in nodes:
             found = getattr(self, f"_{node.kind}")(node)
             self.values[node] = (found,) * len(Use) if isinstance(found, Value) else found
@@ -124,6 +133,9 @@ class _Translator:
         names = (each.value for each in lexemes(sql) if each.kind == "quoted")
         columns = (self._placeholders.get(name) or self._schema.get(name) for name in names)
         return type_of(sql, tuple(dict.fromkeys(filter(None, columns))))
+
+    def _type(self, node: Node) -> str | None:
+        return self.values[node][0].type
 
     def _name(self, node: Node) -> Value:
         return self._column(node.span, node.span.tokens[0].value)
@@ -179,7 +191,28 @@ class _Translator:
         operands = [self._operand(part, allows_times=True) for part in node.parts[::2]]
         return tuple(chain(operands, list(map(str, node.parts[1::2])), use, self._type_of) for use in Use)
 
-    _product = _sum
+    def _product(self, node: Node) -> Values:
+        values = self._sum(node)
+        if "//" not in node.parts:
+            return values
+        parts = node.parts[: len(node.parts) + 1 - node.parts[::-1].index("//")]  # up to the last quotient
+        quotient = self._sum(Node("product", node.span, parts))[Use.EXACT.value]
+        problem = (
+            f"In {shorten(node.span.text, 60)}, // does not round, since that takes two integers. "
+            "To round down write %/%, as in R, and to divide write /."
+        )
+        if quotient.type is None:
+            return tuple(stopping(f"typeof({quotient.sql}) IN {_FLOATS}", problem, each) for each in values)
+        if quotient.is_number and not quotient.is_integer:
+            raise node.span.error(problem)
+        return values
+
+    def _modulo(self, node: Node) -> Value:
+        x, y = (counted(self._operand(part)[Use.EXACT.value]) for part in node.parts[::2])
+        value = modulo(x, str(node.parts[1]), y)
+        if len(value.sql) > _LONGEST_SQL:
+            raise node.span.error(_TOO_DEEP)
+        return value
 
     def _power(self, node: Node) -> Value:
         return Value(rfunctions.OF_NUMBERS["pow"](*map(self._real, node.parts)), "DOUBLE")
@@ -213,6 +246,8 @@ class _Translator:
         [sought] = self._arguments(node.span, node.parts)
         x = self._without_nan(sought, Use.EXACT)
         items = self._arguments(node.span, node.suffix)
+        for item in items:
+            check_equality(sought, "%in%", item, self._type)
         values = [self._without_nan(item, Use.EXACT) for item in items]
         if len(items) == 1 and is_subquery(items[0]):
             return Value(rfunctions.is_in_query(x, self.values[items[0]][0].sql), "BOOLEAN")
@@ -233,7 +268,7 @@ class _Translator:
 
     def _as_written(self, span: Span, parts: Sequence[Part], function: str = "") -> Value:
         """With NULL for each NaN that would otherwise be compared, chosen, counted or converted."""
-        check_conditions(span, parts, lambda node: self.values[node][0].type)
+        check_conditions(span, parts, self._type)
         plain = self._widened(parts, keeps_nan=True)
         chooses = function in _CHOOSERS or OVER in parts or str(parts[0]).lower().startswith("case")
         if function in _SEE_NAN or (plain.type in _FLOATS and not chooses):  # a NaN goes in and comes out
@@ -277,12 +312,59 @@ class _Translator:
         if OVER in node.suffix:
             self.windows.add(node)
             return self._as_written(span, [f"{written}(", *parts, ")", *self._partitioned(node.suffix)])
-        if name in ("i", Scale.function, "as.numeric", "as.double", *rfunctions.OF_NUMBERS, *rfunctions.OF_ANYTHING):
+        # Only SQL has x.round() and substring(x FROM 2 FOR 3).
+        words = {part.lower() for part in parts if isinstance(part, str)}
+        is_sql = parts is not node.parts or words & {"from", "for"}
+        if name in NAMESAKES and token.package != DUCKDB and not is_sql:
+            return self._namesake(node, name)
+        if name in ("i", Scale.function, "as.numeric", "as.double", *_R_FUNCTIONS):
             return self._r_call(node, name, parts)
         if name in _EPOCHS and len(parts) == 1 and isinstance(parts[0], Node):
             unit = _unit(self.values[parts[0]][0])
             self.counted_units.append("seconds" if unit == "days" else unit)  # a date counts as its midnight
-        return self._as_written(span, [f"{written}(", *parts, ")", *node.suffix], name)
+        return self._duckdb_call(node, name, [f"{written}(", *parts, ")", *node.suffix])
+
+    def _duckdb_call(self, node: Node, name: str, parts: Sequence[Part]) -> Value:
+        value = self._as_written(node.span, parts, name)
+        are_known = all(self._type(part) for part in parts if isinstance(part, Node))
+        is_bare = node.span.tokens[0].package != DUCKDB
+        if value.type is None and are_known and is_bare and name in rfunctions.OTHER_ARGUMENTS:
+            raise node.span.error(
+                f"DuckDB's {name}() does not take these arguments. {rfunctions.OTHER_ARGUMENTS[name]} "
+                f"For a macro of your own, write {DUCKDB}::{name}()."
+            )
+        return value
+
+    def _namesake(self, node: Node, name: str) -> Value | Values:
+        span = node.span
+        namesake = NAMESAKES[name]
+        given = self._arguments(span, node.parts)
+        if len(given) not in namesake.counts:
+            raise _miscounted(span)
+        arguments = [
+            Value(self._without_nan(each, Use.EXACT), self.values[each][Use.EXACT.value].type) for each in given
+        ]
+        if span.tokens[0].package == namesake.package:
+            sql = namesake.in_r(*arguments)
+            value = Value(sql, self._type_of(sql))
+        else:
+            value = self._where_alike(node, name, namesake.differs(*arguments))
+        if len(value.sql) > _LONGEST_SQL and len(value.sql) > 2 * sum(len(each.sql) for each in arguments):
+            raise span.error(_TOO_DEEP)
+        return value
+
+    def _where_alike(self, node: Node, name: str, differs: str | None) -> Value:
+        if name in _R_FUNCTIONS:
+            value = self._r_value(node.span, name, self._arguments(node.span, node.parts))
+        else:
+            value = self._duckdb_call(node, name, [f"{name}(", *node.parts, ")", *node.suffix])
+        if differs is None or any(is_inside(node.span, each) for each in self._tries):  # which is only SQL's
+            return value
+        problem = NAMESAKES[name].problem(node.span)
+        if differs == ALWAYS:
+            raise node.span.error(problem)
+        self._unchecked[node] = value
+        return stopping(differs, problem, value)
 
     def _partitioned(self, suffix: list[Part]) -> list[Part]:
         self.is_windowed = True
@@ -307,22 +389,26 @@ class _Translator:
     def _r_call(self, node: Node, name: str, parts: Sequence[Part]) -> Value | Values:
         span = node.span
         arguments = self._arguments(span, parts)
-        wrong = f"{span.tokens[0].text}() has the wrong number of arguments."
         if name in ("i", "as.numeric", "as.double"):
             if len(arguments) != 1:
-                raise span.error(wrong)
+                raise _miscounted(span)
             values = self.values[arguments[0]]
             return values if name == "i" else self._as_numeric(span, arguments[0])
+        return self._r_value(span, name, arguments)
+
+    def _r_value(self, span: Span, name: str, arguments: list[Node]) -> Value:
         try:
             sql = self._r_sql(span, name, arguments)
         except TypeError:
-            raise span.error(wrong) from None
+            raise _miscounted(span) from None
         if len(sql) > _LONGEST_SQL and len(sql) > 2 * sum(len(self.values[each][0].sql) for each in arguments):
             raise span.error(_TOO_DEEP)
         return Value(sql, self._type_of(sql) if name in rfunctions.OF_ANYTHING else "DOUBLE")
 
     def _as_numeric(self, span: Span, argument: Node) -> Value:
         value = self.values[argument][0]
+        if argument.span.tokens[0].key == "as.character":  # 25 and 25.0 are one number
+            value = self._unchecked.get(argument, value)
         if base(value.type or "") == "ENUM":
             name = shorten(argument.span.text, 40)
             raise span.error(
@@ -340,6 +426,7 @@ class _Translator:
             return rfunctions.OF_NUMBERS[name](*map(self._real, arguments))
         use = Use.EXACT if name == "as.character" else Use.REAL
         if name == "ifelse" and arguments:  # a NaN that is chosen stays one
+            check_branches(arguments[0], arguments[1:])
             branches = (self.values[each][use.value].sql for each in arguments[1:])
             return rfunctions.OF_ANYTHING[name](self._without_nan(arguments[0], use), *branches)
         return rfunctions.OF_ANYTHING[name](*(self._without_nan(each, use) for each in arguments))

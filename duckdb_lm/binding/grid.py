@@ -106,12 +106,14 @@ def _add(found: _Found, variable: Variable, translation: Translation, schema: Sc
     columns = _columns(translation, schema)
     if any(covariate.type not in _RESTORED for covariate in columns.values()):
         return
-    if any(token.key in _OF_WHOLE_NUMBERS for token in variable.expression.tokens):
+    if any(token.text.lower() in _OF_WHOLE_NUMBERS for token in variable.expression.tokens):
         return
     sql = translation.grid_sql
-    if fitted is None:  # a type may be wrongly assumed, and the variable then goes unused
+    types = tuple((name, covariate.type) for name, covariate in columns.items())
+    # A type may be wrongly assumed, and the variable then goes unused. TRY cannot hold a call of error().
+    if fitted is None and type_of(f"TRY({sql})", types):
         sql = f"TRY({sql})"
-    sql_type = type_of(sql, tuple((name, covariate.type) for name, covariate in columns.items()))
+    sql_type = type_of(sql, types)
     if sql_type is None:
         sql_type = _type_of_macro(variable, fitted)
     elif any(covariate.type == "DATE" for covariate in columns.values()):
@@ -147,7 +149,7 @@ def _columns(translation: Translation, schema: Schema) -> dict[str, Covariate]:
 
 def _type_of_macro(variable: Variable, fitted: Spec | None) -> str | None:
     tokens = variable.expression.tokens
-    called = {token.key for token, after in itertools.pairwise(tokens) if token.is_name and after.text == "("}
+    called = {token.value.lower() for token, after in itertools.pairwise(tokens) if token.is_name and after.text == "("}
     if fitted is None or called <= builtins().steady | {"i"}:
         return None
     known = next((each for each in fitted.variables if each.key == variable.key), None)

@@ -105,11 +105,25 @@ ADVICE = {
     "cumsum": f"Write sum(x) OVER (PARTITION BY unit ORDER BY time ROWS UNBOUNDED PRECEDING). {PANEL_ADVICE}",
     "diff": f"Write I(x - {LAG_EXAMPLE}). {PANEL_ADVICE}",
     "interaction": "Write factor(a) * factor(b), or as one factor I(a || ':' || b).",
+    "wday": "Write I(dayofweek(x) + 1), in which Sunday is 1, or for categories dayname(x).",
+    "is.finite": "Write coalesce(isfinite(x), false).",
+    "rev": "Rows have no positions in SQL. To reverse the letters of a text, write reverse(x).",
     "nchar": "Write length(x).",
-    "paste": "Write I(a || ' ' || b).",
+    "paste": "Write I(a || ' ' || b). A DOUBLE needs base::as.character(a), or 25 becomes 25.0.",
     "weekdays": "Write dayname(x).",
     "months": "Write monthname(x).",
     "quarters": "Write factor(quarter(x)).",
     "columns": "Use . for all columns.",
     "unnest": "A variable has one value for each row, so unnest in the data's query.",
+}
+# For a call that can only be R's, since DuckDB's function of that name takes other arguments.
+OTHER_ARGUMENTS = {
+    **{name: f"For R's, write base::{name}()." for name in ("substr", "substring", "xor")},
+    "factorial": "For R's, write gamma(x + 1), and for its logarithm lgamma(x + 1).",
+    "format": "For a date write strftime(x, '%Y'), and for a number printf('%.2f', x).",
+    "length": "It counts the characters of a text. For R's count of the rows, write count(*) OVER ().",
+    "replace": "It replaces part of a text. For R's, write ifelse(condition, value, x).",
+    "switch": "Write I(CASE x WHEN 'a' THEN 1 ELSE 2 END).",
+    "trunc": "For a date or a time, write date_trunc('month', x).",
+    "bin": "For fixest's, write cut(x, c(0, 10, 20)), or I(CASE WHEN x IN (1, 2) THEN 'low' ELSE 'high' END).",
 }

@@ -1,16 +1,27 @@
 """Refuses notation that reads well here, but not as what its author means."""
 
 import re
+from itertools import pairwise
 
 from ..errors import shorten
 from .tokens import Span, Token
 
 INSTRUMENTS = "y ~ w | x ~ z, where z is the instrument for x, or y ~ w | firm + year | x ~ z"
+RANDOM_EFFECTS = (
+    "Random effects are not supported. To allow for the likeness of rows that share a level of f, leave the term out "
+    "and give cluster := 'f', which needs some dozens of levels. With fewer, fit one row for each level: its means, or "
+    "for a random slope its own slope, from group_by := 'f'."
+)
+_STRATA = (
+    "Error() strata are not supported, and each needs its own fit. In a balanced y ~ V * N + Error(B/V), test V on the "
+    "whole plots' means: lm_anova('y ~ factor(B) + factor(V)', 'SELECT B, V, avg(y) AS y FROM t GROUP BY B, V'). "
+    "Test N and V:N within them: lm_anova('y ~ factor(N) + factor(N):factor(V) | B^V', 't')."
+)
 _CALLS = {
     "i": "i() is not I(). It gives a dummy for each level, and is a term of its own, as in y ~ i(year, ref = 2000) or "
     "y ~ i(year, treated). For arithmetic, write I().",
     "c": "c() lists values only after %in%. Join predictors with +, and for categories write factor(x) or C(x).",
-    "Error": "Error() strata are not supported. For fixed blocks, add factor(block).",
+    "Error": _STRATA,
 }
 _STATA_PREFIXES = {
     "i": "factor({0})",
@@ -37,6 +48,9 @@ def check_calls(span: Span, has_terms: bool = False) -> None:
     """The calls that differ from ours or DuckDB's only in letter case, which keys and names ignore."""
     texts = ["", *(token.text for token in span.tokens)]
     _check_patsy(span)
+    for at, (token, following) in enumerate(pairwise(span.tokens)):
+        if token.kind in ("name", "symbol") and token.text.endswith(".") and following.text == "[":
+            raise span.error(".[ ] is fixest's, and inserts R's variables. Write the names out, as in x1 + x2.", at)
     for at, (before, name, after) in enumerate(zip(texts, texts[1:], texts[2:], strict=False)):
         # After an equals sign, c() is the value of an argument, which its own call judges.
         is_value = name == "c" and before in ("=", ":=", ",")

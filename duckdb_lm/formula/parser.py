@@ -11,7 +11,15 @@ from math import prod
 from operator import or_
 
 from ..errors import LmError, shorten
-from .lookalikes import INSTRUMENTS, check_calls, check_ivreg, check_other_tools, check_power, check_slopes
+from .lookalikes import (
+    INSTRUMENTS,
+    RANDOM_EFFECTS,
+    check_calls,
+    check_ivreg,
+    check_other_tools,
+    check_power,
+    check_slopes,
+)
 from .syntax import TYPE_TAIL, WINDOW_ADVICE, phrase_length
 from .tokens import Span, named, tokenize
 from .transform import Transforms
@@ -282,7 +290,7 @@ class _Reader:
     def _unexpected(self) -> LmError:
         hints = {
             ",": "Join predictors with +.",
-            "|": "Random effects are not supported. For fixed intercepts end with | f, and for slopes add factor(f):x.",
+            "|": RANDOM_EFFECTS,
             "over": WINDOW_ADVICE,
             "where": "Filter rows in the data argument, as in 'FROM t WHERE x > 0'.",
             "$": "Write the column's name alone.",

@@ -20,7 +20,7 @@ from .tokens import DEEPEST, Span
 
 @dataclass(eq=False)
 class Node:
-    kind: Literal["name", "number", "sum", "product", "power", "sign", "membership", "group", "call", "sql"]
+    kind: Literal["name", "number", "sum", "product", "modulo", "power", "sign", "membership", "group", "call", "sql"]
     span: Span
     parts: list["Part"] = field(default_factory=list)  # of a call, what its brackets hold
     suffix: list["Part"] = field(default_factory=list)  # of a call, its FILTER and OVER; of %in%, the values
@@ -53,11 +53,10 @@ _UNIT = _phrases("(?:millenni(?:um|a)|centur(?:y|ies)|(?:decade|year|quarter|mon
 TYPE_TAIL = _phrases("precision|varying|with(?:out)? time zone")
 _ENDS = ("", ")", "]", "}")
 _OPERATORS = ("+", "-", "*", "/", "//", "%")
-_NOT_AN_OPERAND = (*_ENDS, *_OPERATORS[2:], ",", "^", "::", "%in%", "<", ">", "<=", ">=", "=", "==", "<>", "!=")
+_SPECIALS = ("%in%", "%%", "%/%")
+_NOT_AN_OPERAND = (*_ENDS, *_OPERATORS[2:], *_SPECIALS, ",", "^", "::", "<", ">", "<=", ">=", "=", "==", "<>", "!=")
 _SPELLINGS = {"!": "NOT", "! ~": "!~"}
 _HINTS = {
-    "%%": "Write x - y * floor(x / y), or x % y if neither is negative.",
-    "%/%": "Write floor(x / y).",
     "&&": "In SQL, conditions are joined by AND and OR.",
     "$": "Write the column's name alone, without its table.",
     "l": "Write the number without R's L.",
@@ -174,11 +173,11 @@ class _Reader:
         while True:
             operand_start = self.at
             factors.append(self._signed())
-            while self._peek() == "%in%":  # as in R, tighter than * and /, and as tight as a remainder
+            while self._peek() in _SPECIALS:  # as in R, tighter than * and /, and as tight as a remainder
                 if len(factors) > 1 and factors[-2] in ("%", "//"):
                     factors = [self.node("product", start, factors)]
                     operand_start = start
-                factors[-1] = self._membership(operand_start, factors[-1])
+                factors[-1] = self._special(operand_start, factors[-1])
             if self._peek() in _OPERATORS[2:]:
                 factors.append(self._take())
                 continue
@@ -188,6 +187,11 @@ class _Reader:
             terms.append(self._take())
             start = self.at
             factors = []
+
+    def _special(self, first: int, left: Part) -> Node:
+        if self._peek() == "%in%":
+            return self._membership(first, left)
+        return self.node("modulo", first, [left, self._take(), self._signed()])
 
     def _membership(self, first: int, left: Part) -> Node:
         self.at += 1

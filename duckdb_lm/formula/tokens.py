@@ -29,6 +29,12 @@ _TOKEN = re.compile(
     | (?P<other>\S))""",
     re.VERBOSE,
 )
+DUCKDB = "duckdb"  # as a package, it says that a function has DuckDB's meaning
+_PACKAGES = f"{DUCKDB}|base|stats|utils|splines|fixest|dplyr|lubridate|stringr|forcats|car|MASS|mgcv|rms|Hmisc|plm"
+# With one of these, `base::DECIMAL(5, 2)` casts a column called base.
+_TYPES = "dec|decimal|numeric|float|n?varchar|bpchar|char|character|text|string|bit|enum|struct|row|tuple|map|union"
+_TYPES += "|time|timetz|timestamp|timestamptz|datetime|interval|geometry"
+_PREFIX = re.compile(rf"\s*({_PACKAGES}):::?(?!(?i:{_TYPES})\s*\()([A-Za-z][\w.]*)(?=\s*\()")
 _PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 _HINTS = {
     "#": "Write a:b for a#b and a * b for a##b, with categories in factor(). A comment begins with --.",
@@ -47,6 +53,7 @@ class Token(NamedTuple):
     text: str
     start: int
     length: int = 1  # in tokens: for an opening bracket, all those up to its partner
+    package: str = ""  # of a function, as in splines::ns. The token starts there, but its text is the name alone
 
     @property
     def value(self) -> str:
@@ -62,6 +69,8 @@ class Token(NamedTuple):
     @property
     def key(self) -> str:
         """An odd name is in quotes, since `log("a - b")` is not `log(a - b)`."""
+        if self.package not in ("", DUCKDB):  # whatever a name alone computes, it computes with duckdb:: too
+            return f"{self.package}::{lower_ascii(self.text)}"
         name = self.value if self.kind == "quoted" else self.text.strip(".")
         if self.is_name and not _PLAIN_NAME.fullmatch(name):
             return f'"{lower_ascii(self.value)}"'
@@ -182,6 +191,9 @@ class _Scanner:
         self._lexemes: dict[int, Lexeme] = {}
 
     def next(self) -> Token | None:
+        if match := _PREFIX.match(self._text, self.at):
+            self.at = match.end()
+            return Token("name", match[2], match.start(1), package=match[1])
         match = _TOKEN.match(self._text, self.at)
         if match is None:
             return None

@@ -52,9 +52,9 @@ def recorded_schema(request: Request, spec: Spec) -> Schema:
         if span.column is not None and not variable.categories and (sql_type := _type_of(fitted)):
             columns[span.column] = sql_type
             continue
-        # A number's text depends on its type, and the record does not tell an integer from a DOUBLE.
+        # A number's text and // depend on its type, and the record does not tell an integer from a DOUBLE.
         is_arithmetic = isinstance(fitted, Numeric) or fitted.type.family == "boolean"
-        is_arithmetic &= not any(token.kind == "string" for token in span.tokens)
+        is_arithmetic &= not any(token.kind == "string" or token.text == "//" for token in span.tokens)
         read = spec.reads[i].keys if spec.reads else ()
         names = {span[k : k + 1].key: token.value for k, token in enumerate(span.tokens) if token.is_name}
         if not (is_arithmetic and read and all(key in names and key in spec.covariate_types for key in read)):
