@@ -1,6 +1,7 @@
 """A fitted model as SQL that scores a table without this package."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -12,8 +13,10 @@ from ..binding.schema import Schema
 from ..calls.call import Call
 from ..calls.recipes.scoring import reading_of
 from ..errors import LmError, shorten
+from ..formula.tokens import named
 from ..model.fit import Part
 from ..scoring.writer import Dialect, DuckDB, InverseLink, Writer, for_all_groups
+from ..state.spec import Factor
 from .data import Relation
 from .fitted import Fitted
 from .running import Runner
@@ -48,29 +51,58 @@ def _select(fitted: Fitted, table: str, dialect: str, newdata: Any, inverse_link
     columns = [(name, key.sql_type) for name, key in models.keys]
     columns += models.schema.columns if models.schema else ()
     columns += [column for part in fitted.fit.parts for column in reading(part.spec)[1].columns]
-    written: Dialect = DuckDB()
-    quoted = identifier
-    alias = "source"
-    if dialect != "duckdb":
-        from ..scoring.dialects import ALIAS, Foreign, collated_columns
+    known = rows.schema if rows else models.schema
+    has_old = bool(known and known.get("predicted"))
 
-        columns += runner.answer(collated_columns(rows.source.sql, rows.schema)) if rows else ()
-        written = Foreign(dialect, Schema(tuple(columns)))
-        quoted = written.identifier  # type: ignore[assignment]
-        alias = ALIAS
+    def prediction(written: Dialect) -> str:
+        @cache
+        def writer(position: int) -> Writer:
+            part = fitted.fit.parts[position]
+            return Writer(part, reading(part.spec)[0], written, inverse_link)
 
-    @cache
-    def writer(position: int) -> Writer:
-        part = fitted.fit.parts[position]
-        return Writer(part, reading(part.spec)[0], written, inverse_link)
+        def writer_of(part: Part) -> Writer:
+            return writer(next(i for i, each in enumerate(fitted.fit.parts) if each is part))
 
-    def writer_of(part: Part) -> Writer:
-        return writer(next(i for i, each in enumerate(fitted.fit.parts) if each is part))
+        with np.errstate(all="ignore"):
+            return for_all_groups(fitted.fit, models.keys, writer_of, written)
 
-    with np.errstate(all="ignore"):
-        predicted = for_all_groups(fitted.fit, models.keys, writer_of, written)
-    path = ".".join(quoted(_unquoted(name)) for name in re.findall(_NAME, table))
-    return f"SELECT {alias}.*, {predicted} AS predicted\nFROM {path} {alias}"
+    if dialect == "duckdb":
+        path = _path(table, identifier)
+        return f"SELECT source.* NOT ILIKE 'predicted', {prediction(DuckDB())} AS predicted\nFROM {path} source"
+
+    from ..scoring.dialects import ALIAS, PERHAPS_COLLATED, Foreign, collated_columns
+
+    if rows:
+        columns += runner.answer(collated_columns(rows.source.sql, rows.schema))
+    else:
+        columns += [(name, PERHAPS_COLLATED) for name in _of_unknown_collation(fitted, Schema(tuple(columns)))]
+    foreign = Foreign(dialect, Schema(tuple(columns)))
+    kept = f"{ALIAS}.*"
+    path = _path(table, foreign.identifier)
+    if has_old and data:
+        names = (name for name in data.schema.names if name.lower() != "predicted")
+        kept = ", ".join(f"{ALIAS}.{foreign.identifier(name)}" for name in names)
+    elif has_old:
+        raise LmError(
+            f"The fitted rows have a column called predicted, and {dialect} must list a table's other columns to "
+            "replace it. Give newdata: a table with the columns of the one to score, which need have no rows."
+        )
+    elif dialect == "sqlite":  # Others refuse a name that two columns have. SQLite takes the first, so here it stops.
+        path = f"(SELECT {ALIAS}.* FROM {path} {ALIAS} JOIN (SELECT 1 AS predicted) ON predicted = 1)"
+    return f"SELECT {kept}, {foreign.unless_text(prediction(foreign))} AS predicted\nFROM {path} {ALIAS}"
+
+
+def _of_unknown_collation(fitted: Fitted, schema: Schema) -> list[str]:
+    """A model records only the collations of its keys, and of the columns that are factors as they stand."""
+    plain = {named(name).key for name, key in fitted.models.keys if key.type.family == "text"}
+    for part in fitted.fit.parts:
+        factors = (each for each in part.spec.variables if isinstance(each, Factor))
+        plain |= {each.argument for each in factors if each.type.family == "text"}
+    return [name for name, sql_type in schema.columns if sql_type == "VARCHAR" and named(name).key not in plain]
+
+
+def _path(table: str, quoted: Callable[[str], str]) -> str:
+    return ".".join(quoted(_unquoted(name)) for name in re.findall(_NAME, table))
 
 
 def _unquoted(name: str) -> str:

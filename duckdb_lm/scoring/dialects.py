@@ -5,6 +5,7 @@ An expression is first rewritten to SQL that means one thing everywhere, and sql
 """
 
 import math
+import re
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -17,10 +18,21 @@ from ..binding.schema import Asking, Question, Schema
 from ..binding.sqltypes import NARROW, base, collation_question
 from ..errors import LmError, nearest, shorten
 from ..formula.transform import double_sql
-from .writer import LARGEST
+from .writer import LARGEST, joined
 
 ALIAS = "source"  # of the table. SQLite would take a missing column's bare name for text
-_NOT_SQL = ("", "dax", "prql", "tableau")
+COLLATED = "collated text"  # in place of a column's type
+PERHAPS_COLLATED = "text of unknown collation"
+_NOT_SQL = ("", "dax", "prql", "solr", "tableau")
+_WITHOUT_DOUBLES = {  # how each reads a number such as 1.7976931348623157e308
+    "oracle": "as a NUMBER, which ends at 1e126",
+    "teradata": "only if it has at most 15 digits",
+    "materialize": "as a decimal, which ends at 1e39",
+    "risingwave": "as a decimal, which ends at 1e29",
+}
+_WITH_VARIABLES = ("spark", "spark2", "databricks", "hive")  # they replace ${name} before they parse, in quotes too
+_WITHOUT_RARE_ESCAPES = (*_WITH_VARIABLES, "snowflake")  # sqlglot writes \a, \f and \v, which they read as letters
+_WITH_ESCAPES_IN_NAMES = ("bigquery", "clickhouse")
 _NAN_IS_LARGEST = ("postgres", "redshift", "snowflake", "spark", "databricks")
 _NAN_IS_UNORDERED = ("bigquery", "trino", "presto", "athena", "clickhouse")
 _WITHOUT_NAN = ("sqlite", "mysql", "tsql")
@@ -46,7 +58,7 @@ def collated_columns(source: str, schema: Schema) -> Asking[list[tuple[str, str]
     """With a type that no dialect takes. A schema's own types do not show a collation."""
     names = [name for name, sql_type in schema.columns if sql_type == "VARCHAR"]
     answers = (yield Question(source, tuple(collation_question(identifier(name)) for name in names))) if names else []
-    return [(name, "collated text") for name, answer in zip(names, answers, strict=True) if "1" in answer]
+    return [(name, COLLATED) for name, answer in zip(names, answers, strict=True) if "1" in answer]
 
 
 class Foreign:
@@ -56,9 +68,15 @@ class Foreign:
         known = [each.value for each in sqlglot.Dialects if each.value not in _NOT_SQL]
         if name not in known:
             raise LmError(f"There is no dialect {shorten(name)}. {nearest(name, known, 'dialects')}")
+        if name in _WITHOUT_DOUBLES:
+            raise LmError(
+                f"to_sql cannot write valid numbers for {name}, which reads a constant {_WITHOUT_DOUBLES[name]}. "
+                "Use predict() here, and copy its rows there."
+            )
         self._name = name
         self._schema = schema
         self._carried: dict[tuple[str, bool], str] = {}
+        self._loose_numbers: dict[str, None] = {}  # the columns read so far that may hold text in place of a number
 
     def number(self, sql: str) -> str:
         return self._carry(sql, is_final=True)
@@ -70,13 +88,26 @@ class Foreign:
         return exp.Cast(this=exp.Var(this=sql), to=exp.DataType.build("DOUBLE")).sql(self._name)
 
     def identifier(self, name: str) -> str:
+        self._check_name(name)
         return exp.Identifier(this=name, quoted=True).sql(self._name)
+
+    def unless_text(self, sql: str) -> str:
+        """NULL for a row with text such as 'NA' in a column of numbers, which SQLite would count as 0."""
+        tests = [f"({x} IS NULL OR {x} = CAST({x} AS NUMERIC))" for x in self._loose_numbers]
+        return f"CASE WHEN {joined(' AND ', tests)} THEN {sql} END" if tests else sql
+
+    def _check_name(self, name: str) -> None:
+        for dialects, text in ((_WITH_VARIABLES, "${"), (_WITH_ESCAPES_IN_NAMES, "\\")):
+            if self._name in dialects and text in name:
+                raise LmError(f"{self._name} does not read {text} as part of a name. Rename {shorten(name)}.")
 
     def _carry(self, sql: str, is_final: bool) -> str:
         if (sql, is_final) not in self._carried:
             try:
                 value = self._value(sqlglot.parse_one(_without_catalog(sql), "duckdb"), is_final)
                 tree = sqlglot.parse_one(value.sql, "duckdb")
+                if self._name in _WITH_VARIABLES:
+                    tree = tree.transform(_without_variables)
                 self._carried[sql, is_final] = tree.sql(self._name, unsupported_level=ErrorLevel.RAISE)
             except (SqlglotError, RecursionError):
                 raise self._refusal(sql) from None
@@ -138,6 +169,8 @@ class Foreign:
     def _on_literal(self, node: Any, _: bool) -> _Value:
         if self._name not in _EXACT_TEXT:
             raise self._refusal(f"a comparison with {node.sql('duckdb')}", "it may ignore case or trailing spaces")
+        if self._name in _WITHOUT_RARE_ESCAPES and set(node.this) & set("\a\f\v"):
+            raise self._refusal(f"a comparison with {node.this!r}", "it has no escape for that character")
         return _Value(literal(node.this), "text")
 
     def _on_null(self, node: Any, _: bool) -> _Value:
@@ -157,7 +190,16 @@ class Foreign:
         if found is None:
             raise self._refusal(node)
         name, sql_type = found
+        self._check_name(name)
+        if sql_type == PERHAPS_COLLATED:
+            raise LmError(
+                f"Without its rows, the model does not know whether {shorten(name)} has a collation, which "
+                f"{self._name} would not apply. Give newdata: a table with the fitted columns, which need have no rows."
+            )
         sql = f"{ALIAS}.{identifier(name)}"
+        if self._name == "sqlite" and (sql_type == "FLOAT" or _KINDS.get(base(sql_type)) in (*_NUMBERS, "boolean")):
+            self._loose_numbers[sql] = None
+            sql = f"({sql} + 0)"  # digits in a TEXT column would compare as text
         if sql_type in _TIMES and self._name == "postgres":
             return _Value(sql, sql_type)
         if sql_type == "FLOAT" and isinstance(node.parent, exp.Cast) and node.parent.to.is_type(_Type.DOUBLE):
@@ -329,6 +371,8 @@ class Foreign:
 
     def _on_case(self, node: Any, is_final: bool) -> _Value:
         branches = node.args["ifs"]
+        if branches[0].args["true"].name.lower() == "error":  # a call on which R and DuckDB may differ
+            raise self._refusal(node.args.get("default") or node)
         tests = [each.this for each in branches]
         if node.this:
             tests = [exp.EQ(this=node.this.copy(), expression=test.copy()) for test in tests]
@@ -361,6 +405,14 @@ def _without_catalog(sql: str) -> str:
         if sql.startswith("system.main.", token.start):
             sql = sql[: token.start] + sql[token.start :].removeprefix("system.main.")
     return sql
+
+
+def _without_variables(node: Any) -> Any:
+    """'a${b}' becomes concat('a$', '{b}')."""
+    if not (isinstance(node, exp.Literal) and "${" in node.this):
+        return node
+    pieces = re.split(r"(?<=\$)(?=\{)", node.this)
+    return exp.Anonymous(this="concat", expressions=[exp.Literal.string(piece) for piece in pieces])
 
 
 def _constant(node: Any) -> float | None:

@@ -111,13 +111,13 @@ class Writer:
         if predictor.absorbed:
             terms.append(row.absorbed(predictor.absorbed))
         terms += [columns[i][0] for i in spec.models[0].offsets]
-        sql = _joined(" + ", terms)
+        sql = joined(" + ", terms)
         if self._inverse_link:
             sql = self._inverse_link(f"({sql})")
         if is_estimable := row.is_estimable(predictor):
             sql = f"CASE WHEN {is_estimable} THEN {sql} END"
         return self._dialect.double(
-            f"CASE WHEN {_joined(' AND ', conditions)} THEN {sql} END" if conditions else f"({sql})"
+            f"CASE WHEN {joined(' AND ', conditions)} THEN {sql} END" if conditions else f"({sql})"
         )
 
     def _with_constants(self, sql: str, group: int) -> str:
@@ -179,12 +179,12 @@ class _Row:
         """Empty if every row is. It has a bound on the leverage, which itself would be far longer to write."""
         summands = [*predictor.summands, *filter(None, [predictor.absorbed])]
         aliased = range(summands[0].departures.shape[-1] if summands else 0)
-        departures = (_joined(" + ", [self.term(each, each.departures[..., k]) for each in summands]) for k in aliased)
-        total = _joined(" + ", [f"abs({each})" for each in departures if each])
+        departures = (joined(" + ", [self.term(each, each.departures[..., k]) for each in summands]) for k in aliased)
+        total = joined(" + ", [f"abs({each})" for each in departures if each])
         if not total:
             return ""
         lengths = [self.term(each, each.length, is_absolute=True) for each in summands]
-        return f"{total} <= {_joined(' + ', [double_sql(predictor.slack), *lengths])}"
+        return f"{total} <= {joined(' + ', [double_sql(predictor.slack), *lengths])}"
 
     def _lookup(self, factors: Sequence[int], values: Array) -> str:
         if not factors:
@@ -195,7 +195,7 @@ class _Row:
         return f"CASE {value} {' '.join(branches)} ELSE 0e0 END"
 
 
-def _joined(operator: str, operands: Sequence[str]) -> str:
+def joined(operator: str, operands: Sequence[str]) -> str:
     operands = list(filter(None, operands))
     while len(operands) > _RUN:
         operands = [f"({operator.join(operands[i : i + _RUN])})" for i in range(0, len(operands), _RUN)]

@@ -68,6 +68,7 @@ TERMS = [
         "zero",
     ),
     *("factor(d)", "i(k, ref = 2)", "i(a, z)", "log1p(z)", "exp(x)", "I(log(z) > 0)", "log10(z)", "I(k % 2)", "sin(x)"),
+    "I((k - 3) %% 3)",
 ]
 TIMES = ["t", "t * a", "day", "factor(day)", "factor(month(day + 25))", "factor(t > '2024-03-01 00:00:30')"]
 SCORE = """
@@ -226,11 +227,20 @@ def test_types_that_were_not_stored_come_from_newdata(con):
         ("lag(x) OVER (ORDER BY id)", "duckdb", "window"),
         ("x | unit + a", "duckdb", "several absorbed"),
         ("x", "postgress", "Did you mean postgres"),
+        *(("x", name, "valid numbers") for name in ("oracle", "teradata")),
         ("a", "mysql", "ignore case"),
         ("day", "sqlite", "may not compute"),
         *(
             (term, "postgres", "may not compute")
-            for term in ("I(k // 2)", "I(a < 'b')", "round(x)", "upper(a)", "I(x / z > 1)")
+            for term in (
+                "I(k // 2)",
+                "I(a < 'b')",
+                "round(x)",
+                "upper(a)",
+                "I(x / z > 1)",
+                "base::round(x, 1)",
+                "I(x %% 2)",
+            )
         ),
     ],
 )
@@ -256,7 +266,9 @@ def test_a_collation_is_not_lost(con):
 @pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])
 def test_a_model_needs_no_connection(dialect):
     with duckdb.connect() as own:
-        fit = duckdb_lm.lm("y ~ I(a = 'x') + I(scale(z)^2)", "old", group_by="k % 2 AS odd", con=own.execute(TABLES))
+        fit = duckdb_lm.lm(
+            "y ~ a + I(a = 'x') + I(scale(z)^2)", "old", group_by="k % 2 AS odd", con=own.execute(TABLES)
+        )
         query = fit.to_sql("new", dialect)
         expressions = fit.sql().fetchall()
     for each in (fit, pickle.loads(pickle.dumps(fit))):
