@@ -10,15 +10,26 @@ from functools import lru_cache
 from typing import Any
 
 from ..binding.builtins import USER_KEYWORDS, builtins, is_value_keyword
-from ..binding.quoting import literal
+from ..binding.quoting import identifier, literal
 from ..binding.schema import Asking, ask_schema
+from ..catalog.arguments import ARGUMENTS
 from ..errors import LmError, shorten
 from ..formula.sqltext import Tree, lexemes, parse_tree, tree_text
 
 _KEYS = ("group_by", "cluster", "order_by", "folds")
+_RESERVED = ("at", "within")
 _FACTORS = ("factor", "factors", "within")
 _LISTS = (
-    *("list_value", "struct_pack", "array_value", "array_constructor", "list_concat", "list_cat", "array_concat"),
+    *(
+        "list_value",
+        "row",
+        "struct_pack",
+        "array_value",
+        "array_constructor",
+        "list_concat",
+        "list_cat",
+        "array_concat",
+    ),
     *("list_append", "list_prepend", "list_filter", "list_distinct", "flatten", "string_split", "str_split"),
 )
 _JOINS = ("||", "concat", "concat_ws")
@@ -54,8 +65,20 @@ def _check(written: str, bound: str) -> None:
     if (call := parse_tree(written)) is None:
         raise LmError("An argument is too deeply nested. Compute it first, with SET VARIABLE.")
     for field in call["arguments"][0]["expression"]["arguments"]:
+        _check_equals_sign(field["expression"])
         if culprit := _computed_from_names(field["expression"], field["name"], bound):
             raise LmError(_advice(field["name"], tree_text(culprit)))
+
+
+def _check_equals_sign(tree: Tree) -> None:
+    """`se = 'HC1'` is a comparison, which takes the place of the next argument."""
+    if tree["type"] == "COMPARE_EQUAL" and tree["left"]["class"] == "COLUMN_REF":
+        name = ".".join(tree["left"]["column_names"]).lower()
+        if name in ARGUMENTS:
+            value = tree["right"]
+            shown = literal(".".join(value["column_names"])) if value["class"] == "COLUMN_REF" else tree_text(value)
+            written = identifier(name) if name in _RESERVED else name
+            raise LmError(f"SQL names an argument with := and not with =. Write {written} := {shorten(shown)}.")
 
 
 def _operation(tree: Tree) -> str:
@@ -117,11 +140,8 @@ def _builds_text(tree: Tree, argument: str, bound: str) -> bool:
 def _advice(argument: str, expression: str) -> str:
     shown = shorten(expression, 60)
     problem = f"{argument}: DuckDB computes the bare expression {shown} on the names as text, not on their values."
-    if argument in ("weights", "group_by", "cluster"):
+    if argument in ("weights", *_KEYS):
         return f"{problem} Give it as a string: {argument} := {literal(shown)}."
-    if argument in _KEYS:
-        query = literal(f"SELECT *, {shown} AS computed FROM my_table")
-        return f"{problem} Compute it in the data's query, given as the string {query}, and name that column."
     if argument in _FACTORS:
         return f"{problem} Give the factor as a string, as the formula has it."
     return f"{problem} Give it as a string, in single quotes."

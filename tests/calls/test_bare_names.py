@@ -50,12 +50,27 @@ def test_a_bare_expression_is_refused(con, call):
         ("lm('y ~ x', t, group_by := [g, lower(?)])", ["ZIP"], 6),
         ("lm('y ~ ' || ?, t, group_by := ?)", ["x", ["g"]], 2),
         ("lm(format('y ~ {}', x), 'FROM t WHERE x < ' || year(current_date))", [], 1),
+        ("lm('y ~ x', t, group_by := (g, zip))", [], 6),
         ("by_key(g)", [], 2),
         ("built(t, x)", [], 1),
     ],
 )
 def test_computed_text_means_what_it_says(con, call, parameters, models):
     assert con.execute(f"SELECT count(*) FROM {call} WHERE term = 'x'", parameters).fetchall() == [(models,)]
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        ("lm('y ~ x', 't', se = 'HC1')", "se := 'HC1'"),
+        ("lm('y ~ x', 't', 'g', Weights = w)", "weights := 'w'"),
+        ("lm('y ~ x', data = 't')", "data := 't'"),
+        ("glm('w ~ x', 't', family = 'poisson')", "family := 'poisson'"),
+    ],
+)
+def test_an_equals_sign_is_shown_the_sign_that_names_an_argument(con, call, advice):
+    with pytest.raises(duckdb.InvalidInputException, match=advice):
+        con.execute(f"FROM {call}")
 
 
 def test_a_view_and_a_prepared_statement_are_checked_too(con):
