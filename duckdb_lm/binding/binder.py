@@ -1,9 +1,10 @@
 """Binds formulas to a source's columns: each variable gets its SQL and its type."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import product
+from typing import NamedTuple
 
 from ..errors import LmError, listing, pointing_at, shorten
 from ..formula.coding import with_dummies
@@ -14,15 +15,17 @@ from ..model.contrasts import contrast_name
 from ..state.learnt.table import TRANSFORMS
 from ..state.spec import FLOAT_ROUNDING, Contrast, Factor, Model, Numeric, Reads, Spec, Term, with_contrasts
 from .categories import categorised
-from .combinations import combine
+from .combinations import combine, combined_cluster
 from .contrasts import check_contrasts, chosen_contrast
 from .covariates import Predictor, find_covariates
 from .expressions import translate
-from .keys import COMPUTE_FIRST, KeyExpression, read_key
+from .keys import COMPUTE_FIRST, KeyExpression, read_clusters, read_key
 from .quoting import identifier
+from .responses import TextResponse
 from .scan import Scan
 from .schema import Asking, Question, Schema
-from .sqltypes import FACTORS, Key, Number, as_key, as_number, base, collation_question, presence
+from .settings import ask_settings
+from .sqltypes import FACTORS, Key, Number, as_key, as_number, base, collation_question, has_zone, presence
 from .translation import NestedScale, Translation
 
 
@@ -33,16 +36,17 @@ class Request:
     formulas: tuple[str, ...]
     group_by: tuple[str, ...] = ()
     weights: str | None = None
-    cluster: tuple[str, ...] = ()
+    cluster: tuple[str, ...] = ()  # as given: one text may be two clusters, which only the columns' names can tell
     time: str | None = None  # the order_by of HAC errors. Unlike a window's, it drops the rows where it is NULL
     lags: int | None = None
     order_by: str | None = None
+    folds: str | None = None
     family: str | None = None  # of a generalised linear model
     link: str | None = None
     summarises: bool = False  # whether such a model needs its likelihood and null deviance
     contrasts: tuple[tuple[str | None, Contrast], ...] = ()  # by factor, or with None for every factor
     needs_response: bool = True
-    keeps_covariates: bool = False  # for marginal means
+    keeps_covariates: bool = False  # for marginal means. Only such a model may outlive its query
     is_applied: bool = False  # to other rows than the fit's own, which then learn nothing
 
 
@@ -80,21 +84,27 @@ def _check_comments(whole: Span, schema: Schema) -> None:
         raise pointing_at(whole.source, comment.start, problem)
 
 
-def _group_keys(request: Request, schema: Schema) -> list[KeyExpression]:
-    return [read_key(text, schema, "group_by", request.is_applied) for text in request.group_by]
+class _Keys(NamedTuple):
+    groups: tuple[KeyExpression, ...]
+    clusters: tuple[tuple[KeyExpression, ...], ...]  # each is the combinations of its members
+    time: KeyExpression | None
+    folds: KeyExpression | None
+    order: KeyExpression | None
+
+    @property
+    def all(self) -> list[KeyExpression]:
+        members = (key for cluster in self.clusters for key in cluster)
+        return [*self.groups, *members, *filter(None, [self.time, self.folds, self.order])]
 
 
-def _clusters(request: Request, schema: Schema) -> list[KeyExpression]:
-    return [read_key(text, schema, "cluster") for text in request.cluster]
-
-
-def _check_volatile(scan: Scan, draft: "_Draft") -> None:
-    """A key such as random() < 0.5 must be computed just once for a row."""
-    for key in (*_group_keys(draft.request, draft.schema), *_clusters(draft.request, draft.schema)):
-        if key.is_volatile and (draft.request.is_applied or scan.select_list().count(key.sql) > 1):
-            raise LmError(
-                f"{shorten(key.name)} changes each time that it is computed, and is needed again. {COMPUTE_FIRST}"
-            )
+def _keys(request: Request, schema: Schema) -> _Keys:
+    return _Keys(
+        tuple(read_key(text, schema, "group_by", request.is_applied) for text in request.group_by),
+        read_clusters(request.cluster, schema) if request.cluster else (),
+        read_key(request.time, schema, "order_by") if request.time else None,
+        read_key(request.folds, schema, "folds") if request.folds else None,
+        read_key(request.order_by, schema, "order_by") if request.order_by else None,
+    )
 
 
 def _weights(request: Request, schema: Schema) -> Span | None:
@@ -135,8 +145,7 @@ def _parse(sides: Sides, request: Request, schema: Schema, with_response: bool) 
     _check_comments(sides.whole, schema)
     if not sides.has_dot:
         return parse(sides, TRANSFORMS)
-    in_keys = [name for key in (*_group_keys(request, schema), *_clusters(request, schema)) for name in key.columns]
-    taken = {lower_ascii(name) for name in (*in_keys, request.time, request.order_by) if name}
+    taken = {lower_ascii(name) for key in _keys(request, schema).all for name in key.columns}
     for span in (sides.left, _weights(request, schema), sides.absorbed, sides.instrumented, sides.instruments):
         if span and span.tokens and with_response and span is not sides.absorbed:
             taken |= {lower_ascii(name) for name in expression(span, schema).columns}
@@ -153,8 +162,25 @@ class _Draft:
     formulas: tuple[Formula, ...]
     schema: Schema
     variables: dict[tuple[str, str], Variable]  # by role and key
-    expressions: list[_Expression]  # for the variables, the group keys, the cluster and the weights
+    keys: _Keys
+    weights: Span | None
+    expressions: list[_Expression]  # for the variables, then all the keys, then the weights
     is_new: bool
+
+    @property
+    def translations(self) -> list[Translation]:
+        return [each.translation for each in self.expressions if each.translation]
+
+
+class _Typed(NamedTuple):
+    """An expression, with what DuckDB said of it."""
+
+    bound: _Expression
+    type: str
+    collation: str
+
+    def as_key(self, is_factor: bool = False) -> Key:
+        return as_key(self.bound.sql, self.type, self.collation, is_factor)
 
 
 def bind(
@@ -167,11 +193,30 @@ def bind(
     types = tuple(each.type or next(answers) for each in draft.expressions)
     texts = [each.sql for each, sql_type in zip(draft.expressions, types, strict=True) if sql_type == "VARCHAR"]
     answers = iter((yield Question(source, tuple(map(collation_question, texts)))) if texts else ())
-    return _finish(draft, types, tuple(next(answers) if sql_type == "VARCHAR" else "0000" for sql_type in types))
+    scan = _finish(draft, types, tuple(next(answers) if sql_type == "VARCHAR" else "0000" for sql_type in types))
+    if request.keeps_covariates or request.is_applied:
+        return (yield from _with_settings(scan, draft, types))
+    return scan
 
 
 @lru_cache(maxsize=64)
 def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_new: bool) -> _Draft:
+    variables = _by_role(formulas, is_new)
+    if is_new:
+        request = replace(request, weights=None, cluster=(), time=None)
+    keys = _keys(request, schema)
+    if len({lower_ascii(key.name) for key in keys.groups}) < len(keys.groups):
+        raise LmError("group_by names a column twice.")
+    partition = tuple(key.sql for key in keys.groups)
+    expressions = [expression(variable.expression, schema, partition) for variable in variables.values()]
+    expressions += [_Expression(key.sql, key.type, key.columns) for key in keys.all]
+    if weights := _weights(request, schema):
+        _check_comments(weights, schema)
+        expressions.append(expression(weights, schema, partition))
+    return _Draft(request, formulas, schema, variables, keys, weights, expressions, is_new)
+
+
+def _by_role(formulas: tuple[Formula, ...], is_new: bool) -> dict[tuple[str, str], Variable]:
     variables: dict[tuple[str, str], Variable] = {}
     for formula in formulas:
         if formula.response and not is_new:
@@ -189,124 +234,172 @@ def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_n
             variables.setdefault(("predictor", variable.key), variable)
         elif not is_new:  # R drops the rows where even a subtracted variable is missing
             variables.setdefault(("unused", variable.key), variable)
-    keys = _group_keys(request, schema)
-    if len({lower_ascii(key.name) for key in keys}) < len(keys):
-        raise LmError("group_by names a column twice.")
-    partition = tuple(key.sql for key in keys)
-    if not is_new:
-        keys += _clusters(request, schema)
-    spans = []
-    if request.time and not is_new:
-        spans.append(named(schema.column(request.time, "order_by")[0]))
-    if request.order_by:
-        spans.append(named(schema.column(request.order_by, "order_by")[0]))
-    if (weights := _weights(request, schema)) and not is_new:
-        _check_comments(weights, schema)
-        spans.append(weights)
-    expressions = [expression(variable.expression, schema, partition) for variable in variables.values()]
-    expressions += [_Expression(key.sql, key.type, key.columns) for key in keys]
-    expressions += [expression(span, schema, partition) for span in spans]
-    return _Draft(request, formulas, schema, variables, expressions, is_new)
+    return variables
 
 
 @lru_cache(maxsize=64)
 def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) -> Scan:
+    """Once DuckDB has given the types, each variable becomes a number or a factor, and that decides the terms' coding.
+
+    In `y ~ x * f | a^b`, y and x are read as doubles, f as levels, and a and b as one factor of their combinations.
+    """
     request = draft.request
-    expressions = list(map(_with_learnt_scales, draft.expressions)) if request.is_applied else draft.expressions
-    typed = iter(zip(expressions, types, collations, strict=True))
-    variables: list[Numeric | Factor] = []
-    numbers: dict[int, str] = {}
-    levels: dict[int, Key] = {}
-    factor_sql = [each.sql for each in expressions]
-    for i, (((role, _), variable), (bound, sql_type, collation)) in enumerate(
-        zip(draft.variables.items(), typed, strict=False)
-    ):
-        if variable.categories:
-            factor_sql[i], sql_type = categorised(variable, bound.sql, sql_type)
-            bound = replace(bound, sql=factor_sql[i])
-            collation = "0000"
-        is_factor = variable.is_factor or (
-            base(sql_type) in FACTORS and not variable.transform and not variable.is_offset
-        )
-        if variable.indicators and not variable.is_factor and sql_type == "BOOLEAN":  # the x of i(f, x) is 0 or 1
-            is_factor = False
-        if is_factor and role in ("predictor", "absorbed"):
-            levels[i] = as_key(bound.sql, sql_type, collation, is_factor=True)
-            variables.append(replace(_factor(variable, levels[i], request), counted_units=bound.counted_units))
-            continue
-        is_ignored = role == "unused" or (draft.is_new and as_number(bound.sql, sql_type) is None)
-        number = presence(bound.sql, sql_type) if is_ignored else _number(variable, role, bound, sql_type)
-        has_float = bound.type is None and any(draft.schema.column(name, "")[1] == "FLOAT" for name in bound.columns)
-        transform = None if is_ignored else variable.transform
-        rounding = FLOAT_ROUNDING if has_float and sql_type == "DOUBLE" else number.rounding
-        variables.append(
-            Numeric(
-                variable.label,
-                variable.key,
-                number.unit,
-                rounding,
-                transform,
-                variable.expression.key * bool(transform),
-                bound.counted_units,
-            )
-        )
-        numbers[i] = number.sql
-    keys = tuple(
-        as_key(each.sql, sql_type, order) for _, (each, sql_type, order) in zip(request.group_by, typed, strict=False)
+    expressions = map(_with_learnt_scales, draft.expressions) if request.is_applied else draft.expressions
+    typed = list(map(_Typed, expressions, types, collations))
+    variables = _read_variables(draft, typed)
+    keys = dict(zip(draft.keys.all, typed[len(draft.variables) :], strict=False))
+    weights = _number(plain(draft.weights), "weights", typed[-1].bound, typed[-1].type).sql if draft.weights else None
+    scan = Scan(
+        _spec(draft, variables),
+        tuple(keys[key].as_key() for key in draft.keys.groups),
+        variables.numbers,
+        variables.levels,
+        weights,
+        _cluster_keys(draft.keys, keys),
+        keys[draft.keys.order].as_key() if draft.keys.order else None,
+        written=tuple(each.sql for each in draft.expressions if each.type is None),
+        anchored=_anchored_window(draft),
+        computed_keys=tuple(key for key in draft.keys.groups if key.type is None),
+        cluster_names=tuple("^".join(key.name for key in members) for members in draft.keys.clusters),
+        text_response=variables.text_response,
     )
-    cluster: tuple[Key, ...] = ()
-    order = None
-    weights = None
-    for _ in () if draft.is_new else request.cluster:
-        bound, sql_type, collation = next(typed)
-        cluster += (as_key(bound.sql, sql_type, collation, is_factor=True),)
-    if request.time and not draft.is_new:
-        bound, sql_type, collation = next(typed)
-        cluster = (as_key(bound.sql, sql_type, collation, is_factor=sql_type in ("DOUBLE", "FLOAT")),)  # NaN is missing
-    if request.order_by:
-        bound, sql_type, collation = next(typed)
-        order = as_key(bound.sql, sql_type, collation)
-    if (span := _weights(request, draft.schema)) and not draft.is_new:
-        weights = _number(plain(span), "weights", *next(typed)[:2]).sql
+    _check_volatile(scan, draft)
+    scales = {each.key: each for own in draft.translations for each in own.scales if each.transform.is_learnt}.values()
+    if request.is_applied:
+        return replace(scan, constants=tuple(c for each in scales for c in (each.centre_column, each.spread_column)))
+    return _with_covariates(scan, draft, types, list(scales)) if request.keeps_covariates or scales else scan
+
+
+@dataclass
+class _Variables:
+    """The variables, and how each is read. The dicts are by position."""
+
+    listed: list[Numeric | Factor] = field(default_factory=list)
+    sql: list[str] = field(default_factory=list)
+    numbers: dict[int, str] = field(default_factory=dict)
+    levels: dict[int, Key] = field(default_factory=dict)
+    absorbed: list[tuple[int, ...]] = field(default_factory=list)  # the variables of each absorbed factor
+    text_response: TextResponse | None = None
+
+
+def _read_variables(draft: _Draft, typed: Sequence[_Typed]) -> _Variables:
+    found = _Variables()
+    for i, ((role, _), variable) in enumerate(draft.variables.items()):
+        own = typed[i]
+        if variable.categories:
+            sql, sql_type = categorised(variable, own.bound.sql, own.type)
+            own = _Typed(replace(own.bound, sql=sql), sql_type, "0000")
+        found.sql.append(own.bound.sql)
+        if role in ("predictor", "absorbed") and _is_factor(variable, own.type):
+            found.levels[i] = own.as_key(is_factor=True)
+            found.listed.append(_factor(variable, found.levels[i], own.bound, draft.request))
+            continue
+        if role == "response" and own.type == "VARCHAR":
+            is_binomial = draft.request.family in ("binomial", "quasibinomial")
+            found.text_response = TextResponse(variable.expression, own.bound.sql, is_binomial)
+            own = own._replace(bound=replace(own.bound, sql="CAST(NULL AS DOUBLE)"), type="DOUBLE")
+        numeric, found.numbers[i] = _numeric(variable, role, own, draft)
+        found.listed.append(numeric)
+    if draft.formulas:
+        if not draft.is_new:
+            check_contrasts(draft.request.contrasts, found.listed)
+        place = {name: i for i, name in enumerate(draft.variables)}
+        found.absorbed = [tuple(place["absorbed", each.key] for each in own) for own in draft.formulas[0].absorbed]
+    if len(found.absorbed) == 1 and len(found.absorbed[0]) > 1:
+        combine(found.absorbed[0], found.sql, found.listed, found.levels, found.numbers)
+    return found
+
+
+def _is_factor(variable: Variable, sql_type: str) -> bool:
+    if variable.is_factor:
+        return True
+    if variable.indicators and sql_type == "BOOLEAN":  # the x of i(f, x) is 0 or 1
+        return False
+    return base(sql_type) in FACTORS and not variable.transform and not variable.is_offset
+
+
+def _numeric(variable: Variable, role: str, typed: _Typed, draft: _Draft) -> tuple[Numeric, str]:
+    """With the SQL of its values."""
+    bound, sql_type, _ = typed
+    is_ignored = role == "unused" or (draft.is_new and as_number(bound.sql, sql_type) is None)
+    number = presence(bound.sql, sql_type) if is_ignored else _number(variable, role, bound, sql_type)
+    has_float = bound.type is None and any(draft.schema.column(name, "")[1] == "FLOAT" for name in bound.columns)
+    rounding = FLOAT_ROUNDING if has_float and sql_type == "DOUBLE" else number.rounding
+    transform = None if is_ignored else variable.transform
+    argument = variable.expression.key if transform else ""
+    numeric = Numeric(variable.label, variable.key, number.unit, rounding, transform, argument, bound.counted_units)
+    return numeric, number.sql
+
+
+def _cluster_keys(keys: _Keys, typed: dict[KeyExpression, _Typed]) -> tuple[Key, ...]:
+    """The keys that drop a row where they are missing. As for a factor, NaN is missing."""
+    found = []
+    for cluster in keys.clusters:
+        members = [(key.sql, typed[key].as_key(is_factor=True)) for key in cluster]
+        found.append(combined_cluster(members) if len(members) > 1 else members[0][1])
+    if keys.time:
+        found.append(typed[keys.time].as_key(is_factor=typed[keys.time].type in ("DOUBLE", "FLOAT")))
+    if keys.folds:
+        found.append(typed[keys.folds].as_key(is_factor=True))
+    return tuple(found)
+
+
+def _spec(draft: _Draft, variables: _Variables) -> Spec:
     place = {name: i for i, name in enumerate(draft.variables)}
-    if not draft.is_new and draft.formulas:
-        check_contrasts(request.contrasts, variables)
-    first = draft.formulas[0] if draft.formulas else None
-    absorbed = [tuple(place["absorbed", each.key] for each in factor) for factor in (first.absorbed if first else ())]
-    if len(absorbed) == 1 and len(absorbed[0]) > 1:
-        combine(absorbed[0], factor_sql, variables, levels, numbers)
-    models = tuple(_model(formula, formula.terms, place, with_contrasts(variables)) for formula in draft.formulas)
-    instrumented = first.instrumented if first and not draft.is_new else 0
-    if first and instrumented:
-        models += (_model(first, first.instruments, place, with_contrasts(variables)),)
+    coded = with_contrasts(variables.listed)
+    models = tuple(_model(formula, formula.terms, place, coded) for formula in draft.formulas)
+    instrumented = draft.formulas[0].instrumented if draft.formulas and not draft.is_new else 0
+    if instrumented:
+        models += (_model(draft.formulas[0], draft.formulas[0].instruments, place, coded),)
+    absorbed = variables.absorbed
     spec = Spec(
-        tuple(variables),
+        tuple(variables.listed),
         models,
         absorbed=absorbed[0][0] if len(absorbed) == 1 else None,
-        weights=span.key if span and weights else None,
+        weights=draft.weights.key if draft.weights else None,
         is_windowed=any(each.is_windowed for each in draft.expressions),
         several=tuple(absorbed) if len(absorbed) > 1 else (),
         instrumented=instrumented,
     )
     if instrumented:
         _check_instruments(spec)
-    written = tuple(each.sql for each in draft.expressions if each.type is None)
-    translations = [each.translation for each in draft.expressions if each.translation]
-    anchored = next((each.anchored for each in translations if each.anchored), None)
-    if anchored and request.is_applied and not draft.is_new:
+    return spec
+
+
+def _anchored_window(draft: _Draft) -> Span | None:
+    anchored = next((each.anchored for each in draft.translations if each.anchored), None)
+    if anchored and draft.request.is_applied and not draft.is_new:
         raise anchored.error(
             "This window depends on all the fitted rows or counts from the first, so over other rows it would mean "
             "something else. Use the fit's own rows, with no stored model. Or compute it as a column, and fit that."
         )
-    computed = tuple(key for key in _group_keys(request, draft.schema) if key.type is None)
-    scan = Scan(
-        spec, keys, numbers, levels, weights, cluster, order, written=written, anchored=anchored, computed_keys=computed
-    )
-    _check_volatile(scan, draft)
-    scales = list({each.key: each for own in translations for each in own.scales if each.transform.is_learnt}.values())
-    if request.is_applied:
-        return replace(scan, constants=tuple(c for each in scales for c in (each.centre_column, each.spread_column)))
-    return _with_covariates(scan, draft, types, scales) if request.keeps_covariates or scales else scan
+    return anchored
+
+
+def _check_volatile(scan: Scan, draft: _Draft) -> None:
+    """A key such as random() < 0.5 must be computed just once for a row. An order is also needed for its windows."""
+    for key in (key for key in draft.keys.all if key.is_volatile):
+        if draft.request.is_applied or key == draft.keys.order or scan.select_list().count(key.sql) > 1:
+            raise LmError(
+                f"{shorten(key.name)} changes each time that it is computed, and is needed again. {COMPUTE_FIRST}"
+            )
+
+
+def _with_settings(scan: Scan, draft: _Draft, types: tuple[str, ...]) -> Asking[Scan]:
+    """A plain column depends on no setting, unless its levels are known by their text."""
+    computed = list(scan.written)
+    for i, variable in enumerate(draft.variables.values()):
+        key = scan.levels.get(i)
+        if key and (variable.categories or (has_zone(types[i]) and (variable.reference or variable.indicators))):
+            computed.append(key.columns[-1])
+    if scan.spec.absorbed is not None and any(map(has_zone, types)):  # a^b is text
+        computed.append(scan.levels[scan.spec.absorbed].columns[0])
+    if not computed:
+        return scan
+    names = sorted({name for each in draft.expressions for name in each.columns})
+    columns = (*(draft.schema.column(name, "") for name in names), *((name, "DOUBLE") for name in scan.constants))
+    settings = yield from ask_settings(computed, columns)
+    return replace(scan, spec=replace(scan.spec, settings=settings)) if settings else scan
 
 
 def _with_learnt_scales(bound: _Expression) -> _Expression:
@@ -321,7 +414,7 @@ def _with_covariates(scan: Scan, draft: _Draft, types: tuple[str, ...], scales: 
             predictors[i] = Predictor(
                 variable.expression, bound.translation, bound.sql, types[i], i in scan.levels, role == "absorbed"
             )
-    partition = [key.sql for key in _group_keys(draft.request, draft.schema)]
+    partition = [key.sql for key in draft.keys.groups]
     covariates, reads = find_covariates(predictors, scales, draft.schema, partition)
     every = tuple(reads.get(i, Reads()) for i in range(len(draft.variables)))
     spec = replace(scan.spec, covariates=tuple(covariates), reads=every)
@@ -337,15 +430,16 @@ def _number(variable: Variable, role: str, bound: _Expression, sql_type: str) ->
         place = {"response": "the response", "weights": "a weight"}.get(role, "this")
         problem = f"{name} has type {shorten(sql_type, 60)}, but {place} must be a number."
         if base(sql_type) == "VARCHAR":
+            written = shorten(variable.expression.text, 60)
             problem += (
-                f" If it holds numbers, write CAST({name} AS DOUBLE), which shows any value that it cannot read: mend "
-                "those with replace() or nullif(). A CSV file's column is text if it is empty, or has one value such "
-                "as 1,5, a unit or a second header."
+                f" If it holds numbers, write CAST({written} AS DOUBLE), which shows any value that it cannot read: "
+                f"mend those with nullif() or replace(), as replace({written}, ',', '') does for '1,234.5'. A CSV "
+                "file's column is text if it is empty, or has one value such as 1,5, a unit or a second header."
             )
     raise variable.expression.error(problem)
 
 
-def _factor(variable: Variable, key: Key, request: Request) -> Factor:
+def _factor(variable: Variable, key: Key, bound: _Expression, request: Request) -> Factor:
     is_implicit = not variable.is_factor
     is_column = is_implicit and variable.expression.column is not None
     factor = Factor(
@@ -354,7 +448,7 @@ def _factor(variable: Variable, key: Key, request: Request) -> Factor:
     contrast = chosen_contrast(request.contrasts, factor, "poly" if variable.is_ordered else "treatment")
     if variable.contrast:
         contrast = contrast_name(variable.contrast)
-    return replace(factor, contrast=contrast, indicators=variable.indicators)
+    return replace(factor, contrast=contrast, indicators=variable.indicators, counted_units=bound.counted_units)
 
 
 def _check_instruments(spec: Spec) -> None:

@@ -32,28 +32,32 @@ class Builtins:
     aggregates: frozenset[str]
     scalars: frozenset[str]
     steady: frozenset[str]  # functions of their arguments alone, and keywords and types, which may precede a bracket
+    of_zoned_times: frozenset[str]  # the functions that have a form for them
 
 
 @cache
 def builtins() -> Builtins:
     with open_scratch() as con:
         functions = con.execute(
-            "SELECT DISTINCT lower(function_name), function_type, stability, macro_definition FROM duckdb_functions()"
+            "SELECT DISTINCT lower(function_name), function_type, stability, macro_definition, "
+            "concat(parameter_types::VARCHAR, return_type) LIKE '%WITH TIME ZONE%' FROM duckdb_functions()"
         ).fetchall()
         words = con.execute("SELECT keyword_name FROM duckdb_keywords() UNION SELECT type_name FROM duckdb_types()")
         syntax = {word.lower() for (word,) in words.fetchall()}
-    unsteady = {name for name, _, stability, _ in functions if stability == "VOLATILE" or is_of_the_session(name)}
+    unsteady = {name for name, _, stability, *_ in functions if stability == "VOLATILE" or is_of_the_session(name)}
     unsteady |= {"age", "getvariable"}
     macros = [
         (name, {each.value.lower() for each in lexemes(body or "")})
-        for name, function_type, _, body in functions
+        for name, function_type, _, body, _ in functions
         if function_type == "macro"
     ]
     while more := {name for name, used in macros if used & (unsteady | {"select"})} - unsteady:
         unsteady |= more
-    scalars = {name for name, function_type, _, _ in functions if function_type in ("scalar", "macro")}
-    aggregates = {name for name, function_type, _, _ in functions if function_type == "aggregate"}
-    return Builtins(frozenset(aggregates - scalars), frozenset(scalars), frozenset((scalars | syntax) - unsteady))
+    scalars = {name for name, function_type, *_ in functions if function_type in ("scalar", "macro")}
+    aggregates = {name for name, function_type, *_ in functions if function_type == "aggregate"}
+    zoned = {name for name, *_, has_zoned_form in functions if has_zoned_form}
+    steady = (scalars | syntax) - unsteady
+    return Builtins(frozenset(aggregates - scalars), frozenset(scalars), frozenset(steady), frozenset(zoned))
 
 
 @lru_cache(maxsize=1024)

@@ -1,9 +1,12 @@
-"""`| a^b` alone is one absorbed factor, whose levels are text such as 'north:3'. So it merges and stores like any."""
+"""`| a^b` alone is one absorbed factor, whose levels are text such as 'north:3'. So it merges and stores like any.
+
+A cluster of combinations is such text too.
+"""
 
 from collections.abc import Sequence
 
 from ..errors import LmError, shorten
-from ..state.spec import Factor, Numeric
+from ..state.spec import Factor, KeyType, Numeric
 from .enums import label_of
 from .quoting import literal
 from .sqltypes import Key, as_key, presence
@@ -27,6 +30,18 @@ def combine(
         unused = presence("0", "INTEGER")
         variables[i] = Numeric(variables[i].label, variables[i].key, unused.unit, unused.rounding)
         numbers[i] = unused.sql
+
+
+def combined_cluster(members: Sequence[tuple[str, Key]]) -> Key:
+    """From each member's SQL and key. It is NULL where any of them is missing, and is never shown."""
+    texts = (
+        f"system.main.hex({key.columns[0]})" if key.type.family in ("sorted", "ranked") else _escaped(sql, key, "")
+        for sql, key in members
+    )
+    joined = "({})".format(" || ':' || ".join(texts))
+    if any(key.type.family == "ranked" for _, key in members):  # its window reorders the rows
+        return Key((joined, joined), KeyType("ranked"), "VARCHAR")
+    return as_key(joined, "VARCHAR")
 
 
 def _member(sql: str, key: Key, variable: Numeric | Factor) -> str:

@@ -1,17 +1,22 @@
-"""Reads what `group_by` and `cluster` are given: a column, or plain SQL with an optional `AS name`."""
+"""Reads a key of `group_by`, `cluster`, `order_by` or `folds`: a column, or plain SQL with an optional `AS name`.
+
+`cluster` also takes fixest's notation, in which `a^b + c` is two clusters: the combinations of a and b, and c. As SQL
+that would be arithmetic, so the other arguments refuse it.
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 
 from ..errors import LmError, shorten
-from ..formula.sqltext import Tree, is_valid_syntax, lexemes, parse_tree, subtrees
+from ..formula.sqltext import Lexeme, Tree, is_valid_syntax, lexemes, parse_tree, subtrees
 from .builtins import USER_KEYWORDS, builtins, is_value_keyword
-from .quoting import identifier
+from .quoting import identifier, literal
 from .schema import Schema
 
 COMPUTE_FIRST = "Store it as a column of the data, and name that column."
 _VOLATILE = frozenset(("random", "uuid", "gen_random_uuid", "uuidv4", "uuidv7", "nextval"))
+_COMBINING = ("^", ":")
 _DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
@@ -40,10 +45,12 @@ def read_key(text: str, schema: Schema, argument: str, may_be_named: bool = Fals
     """If it `may_be_named`, rows that lack an expression's columns can have its value, under its name."""
     if schema.get(text):
         return _column(text, schema, argument)
+    _check_joined_columns(text, schema, argument)
     body, name = _split(text)
     tree = parse_tree(f"({body})") if _is_one_expression(body) else None
     if tree is None or tree["class"] == "CONSTANT":
-        raise LmError(f"{argument}: {schema.missing(text)} Nor is it one SQL expression. Several keys go in a list.")
+        advice = " Several keys go in a list." if argument in ("group_by", "cluster") else ""
+        raise LmError(f"{argument}: {schema.missing(text)} Nor is it one SQL expression.{advice}")
     nodes = [node for node in subtrees(tree) if "class" in node]
     paths = [node["column_names"] for node in nodes if node["class"] == "COLUMN_REF"]
     has_own_names = any(node["class"] in ("LAMBDA", "SUBQUERY") for node in nodes)
@@ -61,6 +68,87 @@ def read_key(text: str, schema: Schema, argument: str, may_be_named: bool = Fals
     found = map(schema.get, [*(path[0] for path in paths), *receivers])
     is_volatile = any(node.get("function_name", "").lower() in _VOLATILE for node in nodes)
     return KeyExpression(name, f"({body})", None, frozenset(each[0] for each in found if each), is_volatile)
+
+
+@lru_cache(maxsize=256)
+def read_clusters(texts: tuple[str, ...], schema: Schema) -> tuple[tuple[KeyExpression, ...], ...]:
+    """Each cluster as the keys whose combinations it is. Most have just one."""
+    clusters = [members for text in texts for members in _clusters(text, schema)]
+    if len(clusters) > 2:
+        raise LmError(
+            f"cluster takes one or two, and {shorten(' + '.join(texts))} is {len(clusters)}. Leave out any that lies "
+            "within another. For one cluster of the combinations write a^b, and for arithmetic (a + b)."
+        )
+    return tuple(tuple(read_key(text, schema, "cluster") for text in members) for members in clusters)
+
+
+def _clusters(text: str, schema: Schema) -> list[list[str]]:
+    if schema.get(text):
+        return [[text]]
+    has_tilde, terms = _as_formula(text)
+    operands = [operand for term in terms for operand in term]
+    if all(_is_variable(each, schema) or (has_tilde and each.startswith("(")) for each in operands):
+        return terms
+    if has_tilde:
+        raise LmError(
+            f"cluster: {shorten(text)} is not columns or calls joined by + and ^. Put any arithmetic in parentheses."
+        )
+    return [[text]]
+
+
+def _as_formula(text: str) -> tuple[bool, list[list[str]]]:
+    """Whether it begins with ~, and the rest cut at each + and then at each ^ or : that is outside brackets."""
+    words = lexemes(text)
+    has_tilde = bool(words) and words[0].text == "~"
+    words = words[1:] if has_tilde else words
+    terms: list[list[list[Lexeme]]] = [[[]]]
+    for word, depth in zip(words, accumulate(_DEPTHS.get(each.text, 0) for each in words), strict=True):
+        if depth == 0 and word.text == "+":
+            terms.append([[]])
+        elif depth == 0 and word.text in _COMBINING:
+            terms[-1].append([])
+        else:
+            terms[-1][-1].append(word)
+    return has_tilde, [[text[own[0].start : own[-1].end] if own else "" for own in term] for term in terms]
+
+
+def _is_variable(text: str, schema: Schema) -> bool:
+    """Whether it is a column, or a call or cast of columns."""
+    if schema.get(text):
+        return True
+    tree = parse_tree(f"({text})") if _is_one_expression(text) else None
+    if tree is None or tree["class"] not in ("COLUMN_REF", "FUNCTION", "CAST") or tree.get("is_operator"):
+        return False
+    return any(
+        node.get("class") == "COLUMN_REF" and not is_value_keyword(node["column_names"][0]) for node in subtrees(tree)
+    )
+
+
+def _check_joined_columns(text: str, schema: Schema, argument: str) -> None:
+    has_tilde, terms = _as_formula(text)
+    operands = [operand for term in terms for operand in term]
+    if len(operands) == 1 and not has_tilde:
+        return
+    names = list(map(_unquoted, operands))
+    if not all(map(schema.get, names)):  # which also lets a sum with a name pass
+        return
+    problem = f"{argument}: SQL does not read {shorten(text)} as a formula would."
+    if len(operands) == 1:
+        raise LmError(f"{problem} Write {argument} := {literal(names[0])}.")
+    if argument == "group_by":
+        advice = f"For the combinations of these columns, give a list: group_by := [{', '.join(map(literal, names))}]."
+    elif argument == "order_by":
+        advice = "For one time from several columns, compute it, as in 'make_date(year, month, 1)'."
+    else:
+        row = literal(f"({', '.join(operands)})")
+        advice = f"For the combinations of these columns, write {argument} := {row}."
+    sum_of_powers = " + ".join("^".join(term) for term in terms)
+    raise LmError(f"{problem} {advice} For arithmetic, use parentheses: {literal(f'({sum_of_powers})')}.")
+
+
+def _unquoted(text: str) -> str:
+    tree = parse_tree(f"({text})") if _is_one_expression(text) else None
+    return ".".join(tree["column_names"]) if tree and tree["class"] == "COLUMN_REF" else text
 
 
 def _column(name: str, schema: Schema, argument: str) -> KeyExpression:

@@ -14,6 +14,8 @@ from ..state.keys import KeyColumn, text_of
 from ..state.rows import Rows
 from ..state.spec import KeyType, Spec
 from .keys import KeyExpression
+from .responses import TextResponse
+from .settings import guarded
 from .sqltypes import Key
 
 Column = Array | Strings  # doubles with NaN for NULL, or the bytes of any other values
@@ -26,7 +28,7 @@ class Scan:
     numbers: dict[int, str]  # by variable
     levels: dict[int, Key]
     weights: str | None = None
-    cluster: tuple[Key, ...] = ()  # what scores are summed by: one or two clusters, or the time of HAC errors
+    cluster: tuple[Key, ...] = ()  # one or two clusters, or the time of HAC errors; and then any folds
     order: Key | None = None
     extra: tuple[str, ...] = ()
     written: tuple[str, ...] = ()  # the expressions that the user wrote
@@ -35,6 +37,9 @@ class Scan:
     constants: tuple[str, ...] = ()  # the columns that the source must be given, with what nested scale() learnt
     anchored: Span | None = None  # a window that would mean something else over other rows
     computed_keys: tuple[KeyExpression, ...] = ()  # the group keys that are not columns
+    cluster_names: tuple[str, ...] = ()
+    text_response: TextResponse | None = None  # read last, only to be refused
+    is_lazy: bool = False  # whether it may run long after it was bound, when settings may have changed
 
     @property
     def keyed(self) -> list[Key]:
@@ -42,8 +47,16 @@ class Scan:
 
     @cached_property
     def columns(self) -> list[str]:
+        first, *others = self._unguarded
+        return [guarded(first, self.spec.settings) if self.is_lazy else first, *others]
+
+    @cached_property
+    def _unguarded(self) -> list[str]:
         columns = [*(sql for key in self.keyed for sql in key.columns), *self.numbers.values(), *self._further]
-        return [*columns, *([self.weights] if self.weights else []), *self.extra] or ["true"]
+        columns += [*filter(None, [self.weights]), *self.extra]
+        if self.text_response:
+            columns.append(self.text_response.sql)
+        return columns or ["true"]
 
     @cached_property
     def _further(self) -> list[str]:
@@ -79,9 +92,12 @@ class Scan:
         """Which column each numeric variable is, and each covariate."""
         first = sum(len(key.columns) for key in self.keyed)
         variables = {i: first + k for k, i in enumerate(self.numbers)}
-        return variables, [self.columns.index(sql, first) for sql in self.covariates]
+        return variables, [self._unguarded.index(sql, first) for sql in self.covariates]
 
     def rows(self, columns: Sequence[Column], count: int) -> Rows:
+        if self.text_response:
+            assert isinstance(columns[-1], Strings)
+            raise self.text_response.error(text_of(columns[-1]))
         remaining: Iterator[Any] = iter(columns)
 
         def keyed(key: Key) -> KeyColumn:

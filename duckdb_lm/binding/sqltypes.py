@@ -35,6 +35,11 @@ def base(sql_type: str) -> str:
     return "LIST" if sql_type.endswith("]") else re.split(r"[ (_]", sql_type, maxsplit=1)[0]
 
 
+def has_zone(sql_type: str) -> bool:
+    """Whether it is a time with a zone, or holds one."""
+    return "WITH TIME ZONE" in sql_type or "TIMESTAMPTZ" in sql_type
+
+
 @dataclass(frozen=True)
 class Number:
     sql: str

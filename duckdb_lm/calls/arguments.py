@@ -51,7 +51,7 @@ def _check_errors(found: dict[str, Any], uses_order: bool) -> None:
     if "cluster" in found and found.setdefault("se", "HC1") != "HC1":
         raise LmError(f"Clustered errors always have the HC1 correction, so se := '{found['se']}' cannot apply.")
     if found.get("se") == "HAC" and "order_by" not in found:
-        raise LmError("se := 'HAC' needs order_by, the column that holds each row's time, as in order_by := day.")
+        raise LmError("se := 'HAC' needs order_by, the column that holds each row's time, as in order_by := 'day'.")
     for name in ("order_by", "lags"):
         if name in found and found.get("se") != "HAC" and not uses_order:
             raise LmError(f"{name} applies only to HAC errors here. Give se := 'HAC', or leave it out.")
@@ -67,7 +67,7 @@ def one_model(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
     if arguments["formulas"]:
         raise LmError(
             "A Python model has one formula. Write [duckdb_lm.lm(formula, data) for formula in formulas], or fit them "
-            "all in one scan with SQL: FROM lm(['y1 ~ x', 'y2 ~ x'], data)."
+            "all in one scan with SQL: FROM lm(['y1 ~ x', 'y2 ~ x'], 'my_table')."
         )
     return arguments
 

@@ -55,7 +55,13 @@ ARGUMENTS = {
         Argument(
             "se", "The kind of standard error.", "choice", "classical", ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
         ),
-        Argument("cluster", "A column or SQL expression to cluster the errors by, or a list of two.", "clusters", ()),
+        Argument(
+            "cluster",
+            "A column or SQL expression to cluster the errors by, or a list of two. `'a + b'` is two, and `'a^b'` one, "
+            "of the combinations.",
+            "clusters",
+            (),
+        ),
         Argument("prefix", "Put before each computed column's name, where the input has one of them.", "text", ""),
         Argument("type", "Of the sums of squares.", "anova_type", 1, ("1", "2", "3", "I", "II", "III")),
         Argument("hypothesis", "A linear equation in the coefficients' names, or a list of them.", "as_given"),
@@ -64,9 +70,13 @@ ARGUMENTS = {
         Argument("within", "Factors within whose levels the comparisons are made.", "names", ()),
         Argument("adjust", "For the number of comparisons.", "choice", "tukey", ("tukey", "bonferroni", "none")),
         Argument("at", "Where numeric columns are held, as in `{price: 9}` or `{price: [8, 9]}`.", "settings", ()),
-        Argument("order_by", "The column that puts the rows in order.", "column"),
+        Argument("order_by", "The column or SQL expression that puts the rows in order.", "expression"),
         Argument("lags", "How many earlier values of `order_by` an error may be correlated with.", "count"),
-        Argument("folds", "The column whose values are held out in turn. By default, each row is.", "column"),
+        Argument(
+            "folds",
+            "The column or SQL expression whose values are held out in turn. By default, each row is.",
+            "expression",
+        ),
         Argument("span", "A window's length: a number of rows, or an interval.", "span", is_passed_as_text=True),
         Argument("min_obs", "The fewest usable rows that give a window a fit.", "row_count"),
     )

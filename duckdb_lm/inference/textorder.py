@@ -46,10 +46,9 @@ def check_order(name: str, levels: Levels) -> None:
     if pair := _misplaced(texts):
         column = shorten(name, 40)
         raise LmError(
-            f"order_by: {column} is text, which puts '{shorten(pair[0], 40)}' before "
-            f"'{shorten(pair[1], 40)}', and that "
-            "may not be the order of the dates or numbers that it spells. Convert it in the data's query, as in "
-            f"strptime({column}, '%d/%m/%Y') with its own format, or {column}::DOUBLE."
+            f"order_by: {column} is text, which puts '{shorten(pair[0], 40)}' before '{shorten(pair[1], 40)}', and "
+            "that may not be the order of the dates or numbers that it spells. Give order_by an expression that "
+            f"converts it, such as strptime({column}, '%d/%m/%Y') with its own format, or {column}::DOUBLE."
         )
 
 

@@ -1,8 +1,43 @@
 """Finds a fit's variables among those of other rows, and refuses any that would mean something else there."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
 from ..errors import LmError, shorten
 from ..state.matching import changed_count, have_same_unit, variable_type
+from ..state.rows import Rows
+from ..state.settings import check_settings, difference_between_parts
 from ..state.spec import Factor, Numeric, Spec
+
+_SECONDS_IN = {"days": 86400.0, "seconds": 1.0}  # the units of DATE and TIMESTAMP
+
+
+def check_meaning(fitted: Sequence[Spec], scanned: Spec) -> None:
+    """Refuses rows whose terms are computed under other settings than the fit's were."""
+    for other in fitted[1:]:
+        if difference := difference_between_parts(fitted[0].settings, other.settings):
+            raise LmError(f"These models cannot be applied in one call: {difference}.")
+    for spec in fitted:
+        check_settings(spec.settings, scanned.settings)
+
+
+def in_fitted_units(fitted: Sequence[Spec], scanned: Spec) -> tuple[Spec, Callable[[Rows], Rows]]:
+    """A DATE is its midnight, as for `=`. So where the fit had days, seconds are converted to them, and the reverse."""
+    units = {each.key: each.unit for spec in fitted for each in spec.numerics.values() if each.unit in _SECONDS_IN}
+    variables = list(scanned.variables)
+    ratios = {}
+    for i, variable in scanned.numerics.items():
+        if variable.unit in _SECONDS_IN and (unit := units.get(variable.key, variable.unit)) != variable.unit:
+            variables[i] = replace(variable, unit=unit)
+            ratios[i] = _SECONDS_IN[variable.unit], _SECONDS_IN[unit]
+    if not ratios:
+        return scanned, lambda rows: rows
+
+    def converted(rows: Rows) -> Rows:
+        numbers = {i: rows.numbers[i] * given / wanted for i, (given, wanted) in ratios.items()}
+        return replace(rows, numbers=rows.numbers | numbers)
+
+    return replace(scanned, variables=tuple(variables)), converted
 
 
 def match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:

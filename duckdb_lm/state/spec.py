@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ..formula.indicators import Indicators
 from ..formula.transform import Transform
+from .settings import Settings
 
 # The relative rounding that a value of each type may carry.
 INTEGER_ROUNDING = 2.0**-52
@@ -141,6 +142,7 @@ class Spec:
     reads: tuple[Reads, ...] = ()  # for each variable, if there are covariates
     several: tuple[tuple[int, ...], ...] = ()  # the variables of each absorbed factor, if there are more than one
     instrumented: int = 0  # how many of the first model's terms are, which come first
+    settings: Settings = ()  # those that its terms depend on, if the model may outlive its query
 
     @cached_property
     def absorbed_variables(self) -> frozenset[int]:

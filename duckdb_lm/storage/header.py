@@ -21,7 +21,7 @@ _LONGEST = 1 << 23  # bytes of JSON
 _MOST_PAIRS = 1 << 22  # of variables within terms, which is what choosing their coding costs
 _ROUNDINGS = (0, 52, 47, 23)  # as negative powers of two, with 0 for none
 _UNITS = ("number", "days", "seconds", "zoned seconds", "time of day", "duration", ANY_SECONDS, "unused")
-_FIELDS = {"model", "covariates", "reads", "counted_units", "instruments", "indicators"}
+_FIELDS = {"model", "covariates", "reads", "counted_units", "instruments", "indicators", "settings"}
 _COVARIATE_TYPES = ("DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIME", "TIMETZ", "INTERVAL")
 
 
@@ -52,6 +52,8 @@ def write_header(spec: Spec) -> bytes:
             header["reads"] = reads
     if counted := [[i, each.counted_units] for i, each in enumerate(spec.variables) if each.counted_units]:
         header["counted_units"] = counted
+    if spec.settings:
+        header["settings"] = dict(spec.settings)
     return zlib.compress(json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode(), 9, wbits=-15)
 
 
@@ -93,7 +95,7 @@ def read_header(header: bytes) -> Spec:
             )
             if "covariates" in fields:
                 spec = _with_covariates(spec, fields["covariates"], fields.get("reads", []))
-            return spec
+            return _with_settings(spec, fields.get("settings", {}))
     except (zlib.error, ValueError, TypeError, RecursionError, OverflowError):
         raise damaged("its specification cannot be read") from None
     raise LmError("A stored model uses a feature that this release does not have. Upgrade duckdb_lm.")
@@ -185,6 +187,11 @@ def _with_counted_units(spec: Spec, listed: Any) -> Spec:
         _require(_are(list, units) and all(unit in _UNITS for unit in units))
         variables[i] = replace(variables[i], counted_units=tuple(units))
     return replace(spec, variables=tuple(variables))
+
+
+def _with_settings(spec: Spec, settings: Any) -> Spec:
+    _require(_are(dict, settings) and _are(str, *settings, *settings.values()))
+    return replace(spec, settings=tuple(settings.items()))
 
 
 def _with_covariates(spec: Spec, listed: Any, unusual: Any) -> Spec:

@@ -19,6 +19,7 @@ from ..state.keys import Groups
 from ..state.matching import merged_variable, variable_difference
 from ..state.memory import check_state
 from ..state.rows import Rows
+from ..state.settings import difference_between_parts, united
 from ..state.spec import CONSTANT, KeyType, Spec
 from ..state.state import Piece, State
 from .body import read_blobs
@@ -111,7 +112,8 @@ class Merger:
                 return number
             if _difference(kind.spec, spec) is None:
                 merged = map(merged_variable, kind.spec.variables, spec.variables)
-                kind.spec = replace(kind.spec, variables=tuple(filter(None, merged)))
+                settings = united(kind.spec.settings, spec.settings)
+                kind.spec = replace(kind.spec, variables=tuple(filter(None, merged)), settings=settings)
                 return number
         constants = {i: np.zeros((0, transform.record_size)) for i, transform in spec.learnt.items()}
         self._kinds.append(_Kind(spec, State(spec), constants, Averages.empty(list(spec.covariate_types))))
@@ -149,6 +151,8 @@ def _difference(a: Spec, b: Spec) -> str | None:
         return f"their weights differ ({shorten(a.weights or 'none')} and {shorten(b.weights or 'none')})"
     if [variable.key for variable in a.variables] != [variable.key for variable in b.variables]:
         return "the . in their formula stood for different columns"
+    if difference := difference_between_parts(a.settings, b.settings):
+        return difference
     for one, other in zip(a.variables, b.variables, strict=True):
         if merged_variable(one, other) is None:
             return variable_difference(one, other)

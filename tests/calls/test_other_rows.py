@@ -74,3 +74,16 @@ def test_rows_of_weight_zero_are_in_the_means_of_columns(con):
     from_emmeans = pytest.approx([13.96392, 15.71134], rel=1e-6)
     for call in ("lm_means('y ~ x + g', weighed, g, weights := w)", "lm_means(models := pooled, factors := g)"):
         assert [estimate for (estimate,) in con.sql(f"SELECT estimate FROM {call}").fetchall()] == from_emmeans
+
+
+@pytest.mark.parametrize(("old", "new"), [("dated", "stamped"), ("stamped", "dated")])
+@pytest.mark.parametrize("formula", ["y ~ t", "y ~ poly(t, 2)", "t ~ y"])
+def test_a_date_is_its_midnight(tables, formula, old, new):
+    tables.execute(f"CREATE TABLE parts AS FROM lm_fit('{formula}', '{old}')")
+    query = f"SELECT residual FROM lm_residuals('{formula}', ?, models := 'parts')"
+    assert tables.execute(query, [new]).fetchall() == tables.execute(query, [old]).fetchall()
+
+
+def test_noon_lies_between_two_dates(tables):
+    fit = duckdb_lm.lm("x ~ t", "dated", con=tables)
+    assert fit.predict("SELECT TIMESTAMP '2024-03-04 12:00' AS t").df().predicted[0] == pytest.approx(3.5)

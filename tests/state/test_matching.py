@@ -93,7 +93,8 @@ def test_a_null_key_of_any_type_is_the_null_group(con):
     [
         ("y ~ k", ("TIMESTAMP", DAYS), ("TIMESTAMPTZ", DAYS), "TIMESTAMP in.*TIMESTAMPTZ"),
         ("y ~ k", ("TIMESTAMPTZ_NS", DAYS), ("TIMESTAMP_NS", DAYS), "TIMESTAMPTZ in.*TIMESTAMP"),
-        ("y ~ k", ("DATE", DAYS), ("TIMESTAMP", DAYS), "DATE.*TIMESTAMP"),
+        ("y ~ k", ("DATE", DAYS), ("TIMESTAMP", DAYS), None),
+        ("y ~ k", ("DATE", DAYS), ("TIMESTAMPTZ", DAYS), "DATE.*TIMESTAMPTZ"),
         ("y ~ k", ("TIME", ["01:00", "02:00"]), ("INTERVAL", ["1 hour"]), "TIME in.*INTERVAL"),
         ("y ~ factor(k)", ("FLOAT", REALS), ("DOUBLE", REALS), None),
         ("y ~ factor(k)", ("UUID", [UUID]), ("VARCHAR", [UUID.upper()]), None),

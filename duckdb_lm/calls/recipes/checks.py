@@ -1,11 +1,14 @@
 """`lm_checks`: one more pass for the tests of residuals, or for robust tests of instruments."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from ...binding.binder import bind
 from ...binding.scan import Scan
 from ...binding.schema import Asking
+from ...binding.settings import check_unchanged
 from ...errors import LmError
 from ...inference.checks.instruments import auxiliary_fits, instrument_checks
 from ...inference.checks.residuals import ResidualChecks, of_groups
@@ -14,10 +17,10 @@ from ...inference.checks.table import checks_table
 from ...model.absorbing.projector import projector_of
 from ...model.fit import Fit
 from ..call import Call, ModelRows, Models
-from ..fitting import bind_input, models_of, scoring
+from ..fitting import models_of, scoring
 from ..results import Result
 from ..sharing import together
-from ..work import Data, Passes
+from ..work import Passes
 from .models import table_of
 
 _MOST_LAGS = 400
@@ -27,6 +30,8 @@ def check(call: Call) -> Asking[ModelRows]:
     models = yield from models_of(call, with_se=False)
     rows = models.input
     se = call.arguments["se"]
+    if rows:
+        yield from check_unchanged(rows.scan.spec.settings)
     if rows and not rows.scan.spec.instrumented:
         if se != "classical":
             raise LmError("The tests of residuals do not use se or cluster. Leave them out.")
@@ -51,7 +56,8 @@ def _of_residuals(call: Call, models: Models) -> Asking[ModelRows]:
     if not 1 <= lags <= _MOST_LAGS:
         raise LmError(f"lags must be from 1 to {_MOST_LAGS} here.")
     if order_by and not rows.scan.order:  # a Python model, which was fitted without it
-        rows = yield from bind_input(call.request, Data(rows.source, rows.schema))
+        ordered = yield from bind(call.request, models.formulas, rows.source.sql, rows.schema)
+        rows = replace(rows, scan=replace(ordered, is_csv=rows.scan.is_csv))
     scan = rows.scan
 
     def passes(fit: Fit) -> Passes[Result]:

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from ...binding.binder import parse_formulas
+from ...binding.keys import KeyExpression, read_key
 from ...binding.meaning import refuse_learnt_terms
-from ...binding.quoting import identifier, literal
+from ...binding.quoting import literal
 from ...binding.scan import Scan
 from ...binding.schema import Asking
 from ...binding.sqltypes import base, ticks
@@ -38,23 +39,23 @@ def roll(call: Call) -> Asking[ModelRows]:
     if scan.spec.absorbed_variables:
         raise LmError("A rolling fit cannot absorb a factor. Write factor(f) in place of | f, or use group_by.")
     refuse_learnt_terms(parse_formulas(request, data.schema)[0], request.weights, data.schema)
-    name, kind = data.schema.column(request.order_by, "order_by")
-    window = Window(name, scan.order.type, span if isinstance(span, int) else None, min_obs)
-    leading = [*named_keys(request.group_by, data.schema, scan), (name, scan.order)]
+    order = read_key(request.order_by, data.schema, "order_by")
+    window = Window(order.name, scan.order.type, span if isinstance(span, int) else None, min_obs)
+    leading = [*named_keys(request.group_by, data.schema, scan), (order.name, scan.order)]
     if isinstance(span, str):
-        scan = _with_starts(scan, name, kind, span)
+        scan = _with_starts(scan, order, scan.order.sql_type, span)
     return ModelRows(Work((replace(rows, scan=scan),), partial(_rolling, call, scan, window)), leading)
 
 
-def _with_starts(scan: Scan, name: str, kind: str, interval: str) -> Scan:
+def _with_starts(scan: Scan, order: KeyExpression, kind: str, interval: str) -> Scan:
     """The scan also reads each row's time and the start of its window."""
     if base(kind) not in ("DATE", "TIMESTAMP"):
         raise LmError(
-            f"span is an interval, so order_by must be a date or timestamp, but {shorten(name)} is {shorten(kind)}."
+            f"span is an interval, so order_by must be a date or timestamp, but {shorten(order.name)} is "
+            f"{shorten(kind)}."
         )
-    time = identifier(name)
-    start = f"{time} - CAST({literal(interval)} AS INTERVAL)"
-    return replace(scan, extra=(ticks(time, kind), ticks(start, kind)))
+    start = f"{order.sql} - CAST({literal(interval)} AS INTERVAL)"
+    return replace(scan, extra=(ticks(order.sql, kind), ticks(start, kind)))
 
 
 def _rolling(call: Call, scan: Scan, window: Window) -> Passes[Result]:

@@ -11,6 +11,7 @@ from ...errors import LmError
 from ...model.absorbing.projector import projector_of
 from ...model.fit import Fit
 from ...model.projector import Basis
+from ...model.variables import check_meaning, in_fitted_units
 from ..call import Call, InputRows, Models, RowFunction
 from ..fitting import is_instant, models_of
 from ..lookups import constants_table
@@ -43,12 +44,18 @@ def expand(call: Call) -> Asking[InputRows]:
 
 
 def _applied(call: Call, models: Models, rows: Input, basis: Basis = Basis.ORTHONORMAL) -> InputRows:
+    if call.models:  # Python gives a relation, which is computed whenever it is read
+        rows = replace(rows, scan=replace(rows.scan, is_lazy=True))
     scan = rows.scan
 
     def row_function(fit: Fit) -> RowFunction:
+        fitted = [part.spec for part in fit.parts]
+        check_meaning(fitted, scan.spec)
+        spec, converted = in_fitted_units(fitted, scan.spec)
         with np.errstate(all="ignore"):
-            apply = call.statistic()(projector_of(fit, scan.spec, scan.kinds, call.limits.memory, basis))
-        return RowFunction(scan, apply, constants_table(fit, scan.constants) if scan.constants else None)
+            apply = call.statistic()(projector_of(fit, spec, scan.kinds, call.limits.memory, basis))
+        constants = constants_table(fit, scan.constants) if scan.constants else None
+        return RowFunction(scan, lambda rows: apply(converted(rows)), constants)
 
     return InputRows(models.work.map(row_function), rows, models.keys, rows.schema.names, is_instant(models))
 

@@ -38,14 +38,9 @@ def cross_validate(call: Call) -> Asking[ModelRows]:
     data = yield from call.open("data")
     request = call.request
     folds = call.arguments["folds"]
-    # The folds are read as a last cluster. A Python model's own clusters and times still decide which rows count.
-    clusters = [*request.cluster, *filter(None, [request.time])]
-    if folds:
-        clusters.append(data.schema.column(folds, "folds")[0])
     inputs = []
-    for formula in request.formulas:
-        own = replace(request, formulas=(formula,), cluster=tuple(clusters), time=None)
-        inputs.append((yield from bind_input(own, data)))
+    for formula in request.formulas:  # a Python model's own clusters and times still decide which rows count
+        inputs.append((yield from bind_input(replace(request, formulas=(formula,), folds=folds), data)))
     work = shared(inputs, [_validation(each, folds, call.limits) for each in inputs])
     return ModelRows(work.map(partial(_result, call)), named_keys(request.group_by, data.schema, inputs[0].scan))
 

@@ -1,0 +1,183 @@
+"""Finds which of DuckDB's settings some expressions depend on, from the plan that DuckDB binds for them.
+
+The time zone is read as a query runs, so it shows in the plan as a function or cast of a TIMESTAMPTZ. The other
+settings change the plan itself, which is bound under two values of each and compared.
+
+`ieee_floating_point_ops` and its like only choose between a value and an error, so they move no meaning.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+
+import duckdb
+
+from ..formula.scratch import scratch
+from ..formula.sqltext import Tree, lexemes, subtrees
+from ..state.settings import VARIABLE, Settings, changed_since_fit, check_settings
+from .builtins import builtins
+from .quoting import identifier, literal
+from .schema import Asking, Question
+from .sqltypes import has_zone
+
+Columns = tuple[tuple[str, str], ...]  # name and type
+
+_NO_SOURCE = "(SELECT 0)"
+_OF_TIMES = ("TimeZone", "Calendar")
+# Each with a value that is not its default.
+_OF_PLANS = {
+    "default_collation": "nocase",
+    "default_null_order": "NULLS_FIRST",
+    "default_order": "DESC",
+    "integer_division": "true",
+}
+_SYNONYMS = {"TimeZone": ("Etc/UTC", "UTC"), "default_order": ("ENDING", "")}  # DuckDB's defaults, as users write them
+_OF_INSTANTS = (
+    *("epoch", "epoch_ms", "epoch_us", "epoch_ns", "to_timestamp", "isfinite", "isinf", "uuid_extract_timestamp"),
+    *("now", "get_current_timestamp", "transaction_timestamp"),
+)
+_GIVEN_A_ZONE = {("timezone", 2), ("time_bucket", 3), ("make_timestamptz", 7)}  # with so many arguments, one as text
+_WRITING_TEXT = ("concat", "concat_ws", "format", "printf", "to_json", "json_object", "json_array")
+
+
+def ask_settings(expressions: Sequence[str], columns: Columns) -> Asking[Settings]:
+    """The settings that the expressions depend on, as they are now. Where there are none, it seldom asks a question."""
+    if not expressions:
+        return ()
+    variables = _variables(tuple(expressions))
+    nulls = "".join(f", CAST(NULL AS {sql_type}) AS {identifier(name)}" for name, sql_type in columns)
+    query = f"SELECT {', '.join([*expressions, *map(_value_of, variables)])} FROM (SELECT 0 AS _lm_row{nulls})"
+    plan, names = _bound_in_private(query)
+    if variables or plan is None:  # only the caller knows its macros, tables and variables
+        [text] = yield Question(_NO_SOURCE, (_plan_of(query),))
+        plan = _unless_failed(text)
+    of_times = _of_times(plan) if plan else None
+    if of_times is None:
+        of_times = _OF_TIMES if any(has_zone(sql_type) for _, sql_type in columns) else ()
+    return (yield from _current([*of_times, *names, *variables]))
+
+
+def check_unchanged(settings: Settings) -> Asking[None]:
+    check_settings(settings, (yield from _current([name for name, _ in settings])))
+
+
+def _current(names: Sequence[str]) -> Asking[Settings]:
+    values = (yield Question(_NO_SOURCE, tuple(map(_value_of, names)))) if names else []
+    return tuple(zip(names, values, strict=True))
+
+
+def guarded(sql: str, settings: Settings) -> str:
+    """The same value, or an error if it is computed under other settings. DuckDB decides which while it plans."""
+    if not settings:
+        return sql
+    refusals = (
+        f"WHEN {_value_of(name)} <> {literal(value)} THEN system.main.error({literal(changed_since_fit(name, value))})"
+        for name, value in settings
+    )
+    return f"CASE {' '.join(refusals)} ELSE {sql} END"
+
+
+def _value_of(name: str) -> str:
+    """SQL for a setting's value as text, which is never NULL."""
+    if name.startswith(VARIABLE):
+        variable = f"getvariable({literal(lexemes(name)[1].value)})"
+        quoted = f"'''' || replace(CAST({variable} AS VARCHAR), '''', '''''') || '''::' || typeof({variable})"
+        return f"coalesce({quoted}, 'NULL')"
+    value = f"CAST(current_setting({literal(name)}) AS VARCHAR)"
+    if name in _SYNONYMS:
+        return f"replace({value}, {', '.join(map(literal, _SYNONYMS[name]))})"
+    return f"lower({value})" if name == "default_collation" else value
+
+
+@lru_cache(maxsize=64)
+def _variables(expressions: tuple[str, ...]) -> tuple[str, ...]:
+    """The name of each that getvariable() reads."""
+    words = [word for sql in expressions for word in lexemes(sql)]
+    names = (
+        VARIABLE + identifier(argument.value.lower())
+        for function, argument in zip(words, words[2:], strict=False)
+        if function.value.lower() == "getvariable" and argument.kind == "string"
+    )
+    return tuple(dict.fromkeys(names))
+
+
+def _plan_of(query: str) -> str:
+    return f"system.main.json_serialize_plan({literal(query)})::VARCHAR"
+
+
+def _unless_failed(plan: str) -> str | None:
+    return None if plan.startswith('{"error":true') else plan
+
+
+@contextmanager
+def _set(con: duckdb.DuckDBPyConnection, name: str, value: str) -> Iterator[None]:
+    con.execute(f"SET {name} = {literal(value)}")
+    try:
+        yield
+    finally:
+        con.execute(f"RESET {name}")
+
+
+@lru_cache(maxsize=256)
+def _bound_in_private(query: str) -> tuple[str | None, tuple[str, ...]]:
+    """The plan, and the settings that change it. If it needs something of the caller's, any of them may."""
+    with scratch() as con:
+
+        def bound() -> str:
+            [(plan,)] = con.execute(f"SELECT {_plan_of(query)}").fetchall()
+            return str(plan).replace('"//"', '"/"')  # they differ only on integers, and then the types differ too
+
+        usual = bound()
+        if _unless_failed(usual) is None:
+            return None, tuple(_OF_PLANS)
+        names = []
+        for name, value in _OF_PLANS.items():
+            with _set(con, name, value):
+                if bound() != usual:
+                    names.append(name)
+    return usual, tuple(names)
+
+
+@lru_cache(maxsize=256)
+def _of_times(plan: str) -> tuple[str, ...] | None:
+    """None if the plan is too deep to read."""
+    try:
+        calls = [node for node in subtrees(json.loads(plan)) if node.get("expression_class") == "BOUND_FUNCTION"]
+    except RecursionError:
+        return None
+    return max(map(_read_by, calls), key=len, default=())
+
+
+def _read_by(call: Tree) -> tuple[str, ...]:
+    name = call["qname"]["path"][-1].lower()
+    arguments = call["children"]
+    zoned = [has_zone(json.dumps(each.get("return_type"))) for each in (call, *arguments)]
+    if not any(zoned) or name in _OF_INSTANTS:
+        return ()
+    first = _string(arguments[0]) if arguments else None
+    if call["type"] == "OPERATOR_CAST":
+        is_relabelling = all(zoned) and all("TIMESTAMP" in each["return_type"]["id"] for each in (call, *arguments))
+        is_null = arguments[0].get("value", {}).get("is_null")
+        return () if is_relabelling or is_null or (first is not None and _is_an_instant(first)) else _OF_TIMES
+    if (name, len(arguments)) in _GIVEN_A_ZONE and any(each["id"] == "VARCHAR" for each in call["arguments"]):
+        return ("Calendar",)
+    if (name, len(arguments)) == ("make_timestamptz", 1) or (first or "").lower() == "epoch":
+        return ()
+    return _OF_TIMES if name in builtins().of_zoned_times or name in _WRITING_TEXT else ()
+
+
+def _string(node: Tree) -> str | None:
+    """The text of a string, and None for anything else."""
+    is_string = node["expression_class"] == "BOUND_CONSTANT" and node["value"]["type"]["id"] == "VARCHAR"
+    return node["value"].get("value") if is_string else None
+
+
+def _is_an_instant(text: str) -> bool:
+    """Whether it means the same in every zone, as '2024-01-01 12:00+01' and 'infinity' do."""
+    instants = set()
+    with scratch() as con:
+        for zone in ("Asia/Tokyo", "America/Lima"):
+            with _set(con, "TimeZone", zone):
+                instants.update(con.execute(f"SELECT epoch_us(TRY_CAST({literal(text)} AS TIMESTAMPTZ))").fetchall())
+    return len(instants) == 1

@@ -1,0 +1,122 @@
+"""A model keeps the settings that its terms depend on. Under others it is refused, with the SET that mends it."""
+
+import pickle
+import re
+
+import duckdb
+import pytest
+from pytest import approx
+
+import duckdb_lm
+from duckdb_lm import LmError
+
+NEW = "SELECT TIMESTAMPTZ '2024-06-01 00:00+00' AS ts"  # 9 o'clock in Tokyo
+TOKYO = "SET TimeZone = 'Asia/Tokyo'"
+LIMA = "SET TimeZone = 'America/Lima'"
+
+
+@pytest.fixture(autouse=True)
+def table(con):
+    con.execute(f"""
+        {TOKYO}; SET VARIABLE k = 3;
+        CREATE MACRO hour_of(seconds) AS hour(to_timestamp(seconds));
+        CREATE MACRO squared(x) AS x * x;
+        CREATE TABLE t AS
+        SELECT i, sin(i) AS x, TIMESTAMPTZ '2024-01-01' + to_hours(5 * i) AS ts, ts::TIMESTAMP AS naive,
+               3 * hour(ts) AS y, ['a', 'A', 'b'][1 + i % 3] AS f
+        FROM range(40) AS r(i)""")
+
+
+def predictions(con, formula, arguments=""):
+    query = f"SELECT predicted FROM lm_predict(?, newdata := 't', models := 'stored'{arguments})"
+    return con.execute(query, [formula]).fetchall()
+
+
+@pytest.mark.parametrize(
+    ("formula", "arguments", "change"),
+    [
+        ("y ~ hour(ts)", "", LIMA),
+        ("y ~ I(ts > '2024-01-04')", "", LIMA),
+        ("y ~ I(ts > naive + INTERVAL (i) HOUR - INTERVAL 9 HOUR)", "", LIMA),
+        ("y ~ x | ts::DATE", "", LIMA),
+        ("y ~ hour_of(i * 5000)", "", LIMA),
+        ("y ~ x", ", group_by := 'ts::DATE AS day'", LIMA),
+        ("y ~ year(timezone('UTC', ts))", "", "SET Calendar = 'buddhist'"),
+        ("y ~ x", ", group_by := 'i / 20 < 0.5 AS half'", "SET integer_division = true"),
+        ("y ~ I(f = 'a')", "", "SET default_collation = 'nocase'"),
+        ("y ~ lag(x) OVER (ORDER BY i)", "", "SET default_order = 'DESC'"),
+        ("y ~ lag(x) OVER (ORDER BY nullif(i, 9) ASC)", "", "SET default_null_order = 'NULLS FIRST'"),
+        ("y ~ I(x * getvariable('k'))", "", "SET VARIABLE k = 4"),
+    ],
+)
+def test_a_stored_model_is_refused_until_its_setting_is_restored(con, formula, arguments, change):
+    con.execute(f"CREATE TABLE stored AS FROM lm_fit(?, 't'{arguments})", [formula])
+    expected = predictions(con, formula, arguments)
+    con.execute(change)
+    with pytest.raises(duckdb.Error, match="changed since the fit") as raised:
+        predictions(con, formula, arguments)
+    con.execute(re.findall("Run (.*) on the connection", str(raised.value))[0])
+    assert predictions(con, formula, arguments) == expected
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ ts + epoch(ts) + as.numeric(ts) + hour(naive) + I(i / 7) + f",
+        "y ~ factor(ts)",
+        "y ~ I(ts > '2024-01-04 00:00+09') + hour(ts AT TIME ZONE 'Asia/Tokyo')",
+        "hour(ts) ~ x",
+    ],
+)
+def test_a_term_that_depends_on_no_setting_is_not_refused(con, formula):
+    con.execute("CREATE TABLE stored AS FROM lm_fit(?, 't')", [formula])
+    expected = predictions(con, formula)
+    con.execute(f"{LIMA}; SET integer_division = true; SET default_order = 'DESC'; SET VARIABLE k = 4")
+    assert predictions(con, formula) == expected
+
+
+def test_a_macro_that_reads_no_time_and_two_names_of_utc_are_not_refused(con):
+    con.execute("SET TimeZone = 'Etc/UTC'")
+    fits = [duckdb_lm.lm(formula, "t", con=con) for formula in ("y ~ hour(ts)", "y ~ squared(x)")]
+    for fit, zone in zip(fits, ["UTC", "Asia/Tokyo"], strict=True):
+        con.execute(f"SET TimeZone = '{zone}'")
+        assert len(fit.predict("t").fetchall()) == 40
+
+
+def test_a_pickled_model_is_refused_in_another_zone(con):
+    fit = pickle.loads(pickle.dumps(duckdb_lm.lm("y ~ hour(ts)", "t", con=con)))
+    assert fit.predict(con.sql(NEW)).df().predicted[0] == approx(27)
+    con.execute(LIMA)
+    for method in (fit.predict, fit.residuals, fit.model_matrix, fit.update):
+        with pytest.raises(LmError, match=TOKYO if method != fit.update else "Asia/Tokyo"):
+            method(con.table("t"))
+
+
+def test_a_relation_is_refused_if_the_zone_changes_before_it_is_read(con, feed):
+    fit = duckdb_lm.lm("y ~ hour(ts)", "t", con=con)
+    relations = [fit.predict(NEW), fit.residuals()]
+    con.execute(LIMA)
+    for relation in relations:
+        with pytest.raises(duckdb.Error, match=TOKYO):
+            relation.fetchall()
+    with pytest.raises(LmError, match=TOKYO):
+        fit.checks()
+    con.execute(TOKYO)
+    assert relations[0].df().predicted[0] == approx(27)
+
+
+def test_models_of_two_zones_do_not_merge_and_are_not_applied_together(con):
+    fit = "FROM lm_fit('y ~ x', 'FROM t WHERE i % 2 = {}', group_by := 'i % 2 AS odd', weights := '1 + hour(ts)')"
+    con.execute(f"CREATE TABLE stored AS {fit.format(0)}; {LIMA}; INSERT INTO stored {fit.format(1)}")
+    assert len(con.sql("FROM lm_summary(models := 'stored')").fetchall()) == 2
+    with pytest.raises(duckdb.Error, match=r"cannot be merged.*TimeZone"):
+        con.sql("FROM lm_merge('stored')").fetchall()
+    with pytest.raises(duckdb.Error, match=r"in one call.*TimeZone"):
+        predictions(con, "y ~ x", ", group_by := 'i % 2 AS odd'")
+
+
+def test_a_merged_model_keeps_its_zone(con):
+    halves = [duckdb_lm.lm("y ~ hour(ts)", f"FROM t WHERE i % 2 = {k}", con=con) for k in (0, 1)]
+    con.execute(LIMA)
+    with pytest.raises(LmError, match=TOKYO):
+        halves[0].merge(halves[1]).predict(NEW)
