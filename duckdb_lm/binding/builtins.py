@@ -46,6 +46,7 @@ def builtins() -> Builtins:
         syntax = {word.lower() for (word,) in words.fetchall()}
     unsteady = {name for name, _, stability, *_ in functions if stability == "VOLATILE" or is_of_the_session(name)}
     unsteady |= {"age", "getvariable"}
+    unsteady.discard("error")  # volatile only so that it is not folded
     macros = [
         (name, {each.value.lower() for each in lexemes(body or "")})
         for name, function_type, _, body, _ in functions

@@ -5,7 +5,7 @@ arrives as 'zip', and `weights := coalesce(own, usual)` as 'own'. Building a lis
 formula or a query from a name that the user's macro was given, does mean what it says.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -38,9 +38,9 @@ _CHOICES = ("operator_coalesce", "ifnull", "nullif", "if", "case_expr", "operato
 _IN_CONSTANTS = ("struct_pack", "list_value", "NULL", "CAST", "AS")
 
 
-def check_bare_names(bound: str, query: str) -> Asking[None]:
-    """`bound` is the arguments' SQL once DuckDB has made strings of the names. It omits a COLLATE."""
-    if not _is_constant(bound) or "collate" in query.lower():
+def check_bare_names(bound: str, given: Mapping[str, Any]) -> Asking[None]:
+    """`bound` is the arguments' SQL once DuckDB has made strings of the names. It omits the COLLATE of a key."""
+    if not _is_constant(bound) or any(map(given.get, _KEYS)):
         [written] = (yield from ask_schema("_lm_written", "the arguments")).names
         _check(written, bound)
 

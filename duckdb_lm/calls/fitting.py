@@ -114,13 +114,13 @@ def scoring(fit: Fit, scan: Scan, se: str, request: Request, limits: Limits) -> 
     if se == "HAC":
         assert request.time
         estimator = Autocorrelated(request.time, values[0], request.lags, bands, limits.memory)
-    elif len(request.cluster) == 2:
+    elif len(scan.cluster_names) == 2:
         estimator = TwoWay(values, fit, bands, limits.memory)
     elif request.cluster:
         estimator = Clustered(values[0], bands, limits.memory)
     else:
         estimator = Heteroskedastic(se, bands, limits.threads, limits.memory)
-    scores = Scores(projector, estimator, len(request.cluster), limits.threads, limits.memory)
+    scores = Scores(projector, estimator, len(scan.cluster_names), limits.threads, limits.memory)
     estimate = fit.parts[0].estimate
     yield Reweighted(scores, projector) if estimate else scores
     for levels in values if scan.is_csv else ():

@@ -13,6 +13,7 @@ from ..binding.binder import Request
 from ..binding.quoting import identifier, literal
 from ..binding.scan import Scan
 from ..binding.schema import Schema
+from ..binding.settings import check_unchanged
 from ..binding.sqltypes import check_unitable
 from ..calls.arguments import read_argument, read_arguments, request_of
 from ..calls.call import Call, InputRows, ModelRows, Models
@@ -139,7 +140,11 @@ class Fitted:
     def kind_of_errors(self) -> str:
         if self.request.time:
             return f"HAC by {self.request.time}"
-        return f"clustered by {' and '.join(self.request.cluster)}" if self.request.cluster else self.se
+        return f"clustered by {' and '.join(self._clusters)}" if self._clusters else self.se
+
+    @property
+    def _clusters(self) -> tuple[str, ...]:
+        return self.scan.cluster_names if self.scan else ()
 
     @property
     def errors(self) -> str:
@@ -151,7 +156,7 @@ class Fitted:
         if self.request.time:
             times, lags = counts
             return f"{self.kind_of_errors} ({times:,} time{'s' * (times != 1)}, {lags:,} lag{'s' * (lags != 1)})"
-        counted = (f"{name} ({count:,})" for name, count in zip(self.request.cluster, counts, strict=True))
+        counted = (f"{name} ({count:,})" for name, count in zip(self._clusters, counts, strict=True))
         return f"clustered by {' and '.join(counted)}"
 
     def prefix(self, *names: str) -> str:
@@ -160,8 +165,9 @@ class Fitted:
 
     def rows(self, purpose: str) -> Input:
         with self.turn() as fitted:
-            if fitted.models.input:
-                return fitted.models.input
+            if rows := fitted.models.input:
+                Runner.of(rows.source).answer(check_unchanged(rows.scan.spec.settings))
+                return rows
         if self.models.input:
             raise LmError(f"{purpose} needs the fitted rows, and their connection is closed.")
         raise LmError(

@@ -16,6 +16,7 @@ import numpy as np
 
 from ..binding.quoting import identifier
 from ..binding.scan import Scan
+from ..binding.settings import guarded
 from ..binding.sqltypes import Key
 from ..errors import LmError
 from ..formula.sqltext import lexemes
@@ -83,6 +84,8 @@ class Writer:
         self._constants = scan.constants
         spec = part.spec
         places = match_variables(spec, scan.spec)
+        is_duckdb = isinstance(dialect, DuckDB)  # other dialects refuse the functions that read settings
+        self._settings = tuple(each for each in spec.settings if is_duckdb and each[0] in dict(scan.spec.settings))
         self._numbers = {i: scan.numbers[places[i]] for i in spec.numerics if i in places}
         self._keys = {f: scan.levels[places[i]] for f, i in enumerate(spec.factors) if i in places}
         self._labels = {f: part.index.factors[f].levels.labels() for f in self._keys}
@@ -116,9 +119,8 @@ class Writer:
             sql = self._inverse_link(f"({sql})")
         if is_estimable := row.is_estimable(predictor):
             sql = f"CASE WHEN {is_estimable} THEN {sql} END"
-        return self._dialect.double(
-            f"CASE WHEN {joined(' AND ', conditions)} THEN {sql} END" if conditions else f"({sql})"
-        )
+        sql = f"CASE WHEN {joined(' AND ', conditions)} THEN {sql} END" if conditions else f"({sql})"
+        return guarded(self._dialect.double(sql), self._settings)
 
     def _with_constants(self, sql: str, group: int) -> str:
         """With the values that each scale() inside it learnt."""

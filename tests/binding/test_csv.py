@@ -72,7 +72,7 @@ def test_the_same_model(fit, content):
     ("content", "words"),
     [
         (text().replace(",5.00,", ",n/a,"), "price is text.*'n/a'.*nullif"),
-        (text(separator=";", point=","), "units has type VARCHAR.*1,5"),
+        (text(separator=";", point=","), "units has type VARCHAR.*'102,66'"),
         (text("%d %b %Y"), "day was read as text.*dateformat"),
         (text("%m/%d/%Y", step=0), "day are ambiguous.*dateformat"),
         ("Sales,,,\n" + text(), "header"),

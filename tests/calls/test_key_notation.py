@@ -98,3 +98,21 @@ def test_a_python_model_takes_them_too(con):
     assert fit.rolling("-i AS back", 20).columns[0] == "back"
     [(rmse,)] = con.sql("SELECT rmse FROM lm_cv('y ~ x', 't', folds := 'year')").fetchall()
     assert fit.cv(folds="i % 5").df().rmse[0] == approx(rmse)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "fixest"),
+    [
+        ("firm + year", 0.28426098167),
+        ('~"the firm" + abs(year)', 0.28426098167),
+        (["firm+year"], 0.28426098167),
+        ("firm^side + year", 0.3021718475),
+    ],
+)
+def test_a_plus_joins_two_clusters(con, feed, cluster, fixest):
+    assert error_of_x(con, cluster) == approx(fixest)
+
+
+def test_the_printed_summary_names_each_cluster(con):
+    fit = duckdb_lm.lm("y ~ x", "t", cluster="~firm^side + year", con=con)
+    assert "clustered by firm^side (20) and year (5)" in repr(fit)

@@ -120,3 +120,33 @@ def test_a_merged_model_keeps_its_zone(con):
     con.execute(LIMA)
     with pytest.raises(LmError, match=TOKYO):
         halves[0].merge(halves[1]).predict(NEW)
+
+
+def test_the_fitted_rows_are_not_read_again_in_another_zone(con):
+    fit = duckdb_lm.lm("y ~ hour(ts) + f", "t", con=con)
+    con.execute(LIMA)
+    uses = [fit.residuals, fit.cv, lambda: fit.compare("y ~ f"), lambda: fit.vcov(se="HC1"), lambda: fit.means("f")]
+    for use in uses:
+        with pytest.raises(LmError, match=TOKYO):
+            use()
+    assert len(fit.coefficients().fetchall()) == 4
+
+
+def test_the_means_of_a_stored_model_keep_its_zone(con):
+    formula = "y ~ hour(to_timestamp(i * 5000)) + f"
+    con.execute(f"CREATE TABLE stored AS FROM lm_fit('{formula}', 't'); {LIMA}")
+    with pytest.raises(duckdb.Error, match=TOKYO):
+        con.execute(f"FROM lm_means('{formula}', factors := 'f', models := 'stored')").fetchall()
+
+
+def test_exported_sql_keeps_its_zone(con):
+    fit = pickle.loads(pickle.dumps(duckdb_lm.lm("y ~ hour(ts)", "t", con=con)))
+    [(expression,)] = con.sql("FROM lm_sql('y ~ hour(ts)', 't')").fetchall()
+    con.execute(f"CREATE TABLE fresh AS {NEW}")
+    for query in (f"SELECT {expression} FROM fresh", fit.to_sql("fresh")):
+        assert con.execute(f"{TOKYO}; {query}").fetchone()[-1] == approx(27)
+        with pytest.raises(duckdb.Error, match=TOKYO):
+            con.execute(f"{LIMA}; {query}").fetchall()
+    pytest.importorskip("sqlglot")
+    with pytest.raises(LmError, match="column"):
+        duckdb_lm.lm("y ~ I(ts > naive)", "t", con=con).to_sql("t", dialect="postgres")

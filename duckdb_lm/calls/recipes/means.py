@@ -7,6 +7,7 @@ import numpy as np
 from ...binding.grid import Grid, assumed_schema, bind_grid
 from ...binding.quoting import literal
 from ...binding.schema import Asking
+from ...binding.settings import ask_settings
 from ...binding.sqltypes import Key
 from ...errors import LmError, shorten
 from ...formula.parser import parse, split_sides
@@ -18,6 +19,7 @@ from ...model.block import Block
 from ...model.fit import Fit
 from ...state.learnt.table import TRANSFORMS
 from ...state.rows import Rows
+from ...state.settings import Settings, check_settings
 from ...state.spec import Factor, KeyType
 from ..call import Call, ModelRows, Models
 from ..fitting import models_of
@@ -41,6 +43,10 @@ def _on_grid(call: Call, factors: Sequence[str], shown: Sequence[str]) -> Asking
     models = yield from models_of(call, keeps_covariates=True)
     grid = _grid(call, models)
     stages = (grid,) if grid and grid.needs else ()
+    settings: Settings = ()
+    if grid and grid.needs:
+        columns = tuple((name, covariate.type) for name, covariate in grid.columns.items())
+        settings = yield from ask_settings(grid.scan.columns[:-1], columns)
     labels = [*((name, "VARCHAR") for name in shown), *((each.name, each.sql_type) for each in at if each.is_list)]
 
     def passes(fit: Fit) -> Passes[Result]:
@@ -48,6 +54,7 @@ def _on_grid(call: Call, factors: Sequence[str], shown: Sequence[str]) -> Asking
         for reference in references.values():
             for i in reference.computed:
                 _check_computable(reference, i, grid)
+                check_settings(reference.part.spec.settings, settings)
         for stage in stages:
             yield GridReader(stage, list(references.values()))
 

@@ -31,7 +31,7 @@ def write_sql(call: Call) -> Asking[ModelRows]:
     arguments = call.arguments
     if arguments["models"] is not None and arguments["newdata"] is None:  # then data only shows the types
         call = replace(call, arguments={**arguments, "data": None, "newdata": arguments["data"]})
-    models = yield from models_of(call)
+    models = yield from models_of(call, keeps_covariates=True)
     reading = yield from reading_of(call, models)
 
     def result(fit: Fit) -> Result:
