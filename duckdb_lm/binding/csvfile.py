@@ -2,6 +2,7 @@
 
 DuckDB's sniffer reads the whole file once, for the types. The source then reads text and casts it, so that
 binding it again takes only a sample, and so that a quoted "NA" can be text while a quoted "" is missing.
+Rows that are fitted are also added up, to find a last row of totals.
 """
 
 import json
@@ -14,11 +15,13 @@ from ..formula.sqltext import lexemes
 from .quoting import identifier, literal
 from .schema import Asking, Question, Schema, ask_schema, read_schema
 from .sources import Source, read_source
+from .totals import FILE, totals_check
 
 _MISSING = "['', 'NA', '#N/A']"
 _DIALECT = f"""comment = '', quote = '"', nullstr = {_MISSING}"""
 _EVERY_ROW = "sample_size = -1"
 _DELIMITER = r"[,;|\t]"
+_SPACED_DELIMITERS = (", ", "; ")  # which the sniffer does not try
 _MOST_TITLE_LINES = 50
 _SHORT_YEAR = r"^\s*\d\d?\D"
 _UNAMBIGUOUS_DATE = r"^\s*(\d{4}\D|(1[3-9]|[23]\d)\D\d\d?\D\d{4}|\d\d?\D(1[3-9]|[23]\d)\D\d{4})"
@@ -35,6 +38,26 @@ class _Sniffed:
     error: str = ""
 
 
+@dataclass(frozen=True)
+class _File:
+    """A path or glob, with its delimiter if DuckDB cannot find that."""
+
+    path: str
+    delimiter: str | None = None
+
+    @property
+    def name(self) -> str:
+        return shorten(self.path, 200)
+
+    @property
+    def is_glob(self) -> bool:
+        return re.search(r"[*?\[]", self.path) is not None
+
+    @property
+    def options(self) -> list[str]:
+        return [f"delim = {literal(self.delimiter)}"] if self.delimiter else []
+
+
 def open_source(text: object, argument: str) -> Asking[tuple[Source, Schema]]:
     source = yield from resolve_source(text, argument)
     return source, (yield from ask_schema(source.sql, argument))
@@ -43,14 +66,18 @@ def open_source(text: object, argument: str) -> Asking[tuple[Source, Schema]]:
 def resolve_source(text: object, argument: str) -> Asking[Source]:
     """What an argument names. Its questions are each over one row, and read none of the user's."""
     source = read_source(text, argument)
-    path = source.csv_path
-    if path is None:
+    if source.csv_path is None:
         return source
-    if (yield from _is_hidden(path)):
+    file = _File(source.csv_path)
+    if (yield from _is_hidden(file)):
         return Source(source.sql)
-    schema = yield from _columns(path)
-    layout = yield from _layout(path, schema)
-    return Source((yield from _typed_rows(path, schema, layout)), source.is_steady, path)
+    schema = yield from _columns(file)
+    file, schema = yield from _without_spaces(file, schema)
+    layout = yield from _layout(file, schema)
+    rows = yield from _typed_rows(file, schema, layout)
+    if argument == "data":
+        rows = _refusing_totals(rows, file, schema, layout)
+    return Source(rows, source.is_steady, file.path)
 
 
 def _sniff(source: str) -> Asking[_Sniffed]:
@@ -65,23 +92,29 @@ def _sniff(source: str) -> Asking[_Sniffed]:
     return _Sniffed(read_schema(constant["value"]["value"], "data"))
 
 
-def _reader(path: str, *options: str) -> str:
-    return f"read_csv({', '.join((literal(path), _DIALECT, *options))})"
+def _sniff_every_row(file: _File) -> Asking[_Sniffed]:
+    options = ["union_by_name = true"] if file.is_glob else []
+    return (yield from _sniff(_reader(file, _EVERY_ROW, *options)))
 
 
-def _advice(path: str, option: str) -> str:
+def _reader(file: _File, *options: str) -> str:
+    return f"read_csv({', '.join((literal(file.path), _DIALECT, *file.options, *options))})"
+
+
+def _advice(file: _File, *options: str) -> str:
     """A call for the user to write. It is read as DuckDB gives it, so it needs our options too."""
-    return f"read_csv({literal(shorten(path, 200))}, {option}, {_EVERY_ROW}, comment = '', nullstr = {_MISSING})"
+    given = ", ".join((literal(file.name), *options, *file.options, _EVERY_ROW))
+    return f"read_csv({given}, comment = '', nullstr = {_MISSING})"
 
 
-def _is_hidden(path: str) -> Asking[bool]:
+def _is_hidden(file: _File) -> Asking[bool]:
     """Whether a CTE, table or view has the path as its name, or no file has."""
-    if (yield from _sniff(literal(path))).error:  # so binding the bare path would fail, unless a CTE hides it
-        if (yield from _sniff(_reader(path))).error.startswith("No files found"):
+    if (yield from _sniff(literal(file.path))).error:  # so binding the bare path would fail, unless a CTE hides it
+        if (yield from _sniff(_reader(file))).error.startswith("No files found"):
             return True
-        return (yield from _is_named_as_cte(path))
+        return (yield from _is_named_as_cte(file.path))
     # A file has both of these virtual columns. Past anything else, a name binds to the outer list.
-    questions = tuple(f"typeof((SELECT {name} FROM {literal(path)}))" for name in ("file_index", "filename"))
+    questions = tuple(f"typeof((SELECT {name} FROM {literal(file.path)}))" for name in ("file_index", "filename"))
     sql_types = yield Question("(SELECT [0] AS file_index, [0] AS filename)", questions)
     return "INTEGER[]" in sql_types
 
@@ -97,33 +130,42 @@ def _is_named_as_cte(path: str) -> Asking[bool]:
     return any(word in names and following in ("as", "(") for word, following in pairwise(words))
 
 
-def _columns(path: str) -> Asking[Schema]:
+def _columns(file: _File) -> Asking[Schema]:
     """The columns, with the types that all of the rows allow."""
-    is_glob = _is_glob(path)
-    sniffed = yield from _sniff(_reader(path, _EVERY_ROW, *["union_by_name = true"] * is_glob))
+    sniffed = yield from _sniff_every_row(file)
     if sniffed.error:
-        raise (yield from _unreadable(path, sniffed.error))
+        raise (yield from _unreadable(file, sniffed.error))
     schema = sniffed.schema
     if len(schema.names) == 1 and re.search(_DELIMITER, schema.names[0]):
-        raise _ragged(path)
+        raise _ragged(file)
     if schema.columns == _NO_COLUMNS:
-        raise LmError(f"The file {shorten(path, 200)} is empty.")
-    if not is_glob and all(sql_type == "VARCHAR" for _, sql_type in schema.columns):
-        rest = yield from _sniff(_reader(path, "skip = 1", "header = false"))
+        raise LmError(f"The file {file.name} is empty.")
+    if not file.is_glob and all(sql_type == "VARCHAR" for _, sql_type in schema.columns):
+        rest = yield from _sniff(_reader(file, "skip = 1", "header = false"))
         if len(rest.schema.names) == 1 < len(schema.names):
-            raise LmError(f"The file {shorten(path, 200)} has only a header, and no rows.")
-    if is_glob:  # DuckDB then refuses a file that lacks one of the first file's columns
-        first = yield from _sniff(_reader(path, _header(schema)))
+            raise LmError(f"The file {file.name} has only a header, and no rows.")
+    if file.is_glob:  # DuckDB then refuses a file that lacks one of the first file's columns
+        first = yield from _sniff(_reader(file, _header(schema)))
         if first.error:
-            raise (yield from _unreadable(path, first.error))
+            raise (yield from _unreadable(file, first.error))
         if first.schema.names == ["column0"] and len(schema.names) > 1:
-            raise LmError(f"The first of the files {shorten(path, 200)} is empty. Leave it out.")
+            raise LmError(f"The first of the files {file.name} is empty. Leave it out.")
         schema = Schema(tuple(schema.get(name) or (name, "VARCHAR") for name in first.schema.names))
     return schema
 
 
-def _is_glob(path: str) -> bool:
-    return re.search(r"[*?\[]", path) is not None
+def _without_spaces(file: _File, schema: Schema) -> Asking[tuple[_File, Schema]]:
+    """A space after every comma belongs to the delimiter. DuckDB would keep it, but only in columns of text."""
+    if len(schema.names) == 1 or all(sql_type != "VARCHAR" for _, sql_type in schema.columns):
+        return file, schema
+    for delimiter in _SPACED_DELIMITERS:
+        spaced = _File(file.path, delimiter)
+        if (yield from _sniff(_reader(spaced))).schema.names != schema.names:  # a sample rules out most files
+            continue
+        whole = yield from _sniff_every_row(spaced)
+        if whole.schema.names == schema.names:
+            return spaced, whole.schema
+    return file, schema
 
 
 def _has_header(schema: Schema) -> bool:
@@ -134,85 +176,92 @@ def _header(schema: Schema) -> str:
     return f"header = {_has_header(schema)}"
 
 
-def _unreadable(path: str, error: str) -> Asking[LmError]:
+def _unreadable(file: _File, error: str) -> Asking[LmError]:
     if not error.startswith("Error when sniffing"):
         cause = error.split("Possible")[0].strip()
         if "Expected Number of Columns" in cause:
-            return LmError(f"{_ragged(path)}\n{shorten(cause, 300)}")
+            return LmError(f"{_ragged(file)}\n{shorten(cause, 300)}")
         if "utf-8" in cause:
-            advice = _advice(path, "encoding = 'latin-1'")
-            return LmError(f"{shorten(path, 200)} is not in UTF-8. Save it so, or name its encoding, as in {advice}.")
+            advice = _advice(file, "encoding = 'latin-1'")
+            return LmError(f"{file.name} is not in UTF-8. Save it so, or name its encoding, as in {advice}.")
         return LmError(shorten(cause, 600))
-    if (yield from _sniff(_reader(path, _EVERY_ROW, "strict_mode = false"))).error:
-        return _ragged(path)
+    if (yield from _sniff(_reader(file, _EVERY_ROW, "strict_mode = false"))).error:
+        return _ragged(file)
     return LmError(
-        f"{shorten(path, 200)} mixes line ends (CRLF and LF), or has a stray quote. Save it with one kind of line end, "
-        f"or use {_advice(path, 'strict_mode = false')}."
+        f"{file.name} mixes line ends (CRLF and LF), or has a stray quote. Save it with one kind of line end, "
+        f"or use {_advice(file, 'strict_mode = false')}."
     )
 
 
-def _ragged(path: str) -> LmError:
+def _ragged(file: _File) -> LmError:
     return LmError(
-        f"The lines of {shorten(path, 200)} do not all have the same number of fields, as with "
+        f"The lines of {file.name} do not all have the same number of fields, as with "
         "a line of spaces, a total "
         "row, a second header or an unclosed quote. Mend those lines. If they lack only their last fields, use "
-        f"{_advice(path, 'null_padding = true')}."
+        f"{_advice(file, 'null_padding = true')}."
     )
 
 
-def _layout(path: str, schema: Schema) -> Asking[list[str]]:
+def _layout(file: _File, schema: Schema) -> Asking[list[str]]:
     """The options that say where the rows start. Without them, a file after the first could lose some."""
-    skip = (yield from _title_lines(path, schema)) if _has_header(schema) else 0
-    if not skip or not _is_glob(path):
+    skip = (yield from _title_lines(file, schema)) if _has_header(schema) else 0
+    if not skip or not file.is_glob:
         return [_header(schema), f"skip = {skip}"]
     options = [_header(schema), "union_by_name = true"]  # which finds each file's own header
-    if (yield from _sniff(_reader(path, *options))).schema.names != schema.names:
-        raise _ragged(path)
+    if (yield from _sniff(_reader(file, *options))).schema.names != schema.names:
+        raise _ragged(file)
     return options
 
 
-def _title_lines(path: str, schema: Schema) -> Asking[int]:
+def _title_lines(file: _File, schema: Schema) -> Asking[int]:
     """The sniffer skips all that comes before the widest header. That may be a title, but not an earlier table."""
     for skip in range(_MOST_TITLE_LINES):
-        found = yield from _sniff(_reader(path, f"skip = {skip}", "header = true"))
+        found = yield from _sniff(_reader(file, f"skip = {skip}", "header = true"))
         if found.schema.names == schema.names:
             return skip
-        line = yield from _sniff(_reader(path, f"skip = {skip}", "header = true", "ignore_errors = true"))
+        line = yield from _sniff(_reader(file, f"skip = {skip}", "header = true", "ignore_errors = true"))
         fields = [field for name in line.schema.names for field in re.split(_DELIMITER, name)]
         if sum(schema.get(field) is not None for field in fields) > 1 and _has_header(line.schema):
             break
-    raise _ragged(path)
+    raise _ragged(file)
 
 
-def _typed_rows(path: str, schema: Schema, layout: list[str]) -> Asking[str]:
+def _typed_rows(file: _File, schema: Schema, layout: list[str]) -> Asking[str]:
     options = [*layout, "all_varchar = true", "allow_quoted_nulls = false"]
-    as_text = _reader(path, *options)
-    formatted = yield from _formatted_dates(path, schema)
+    as_text = _reader(file, *options)
+    formatted = yield from _formatted_dates(file, schema)
     if formatted:  # only the reader knows their format
         types = ", ".join(f"{literal(name)}: {literal(sql_type)}" for name, sql_type in formatted.items())
         options.append(f"types = {{{types}}}")
     columns = []
     for name, sql_type in schema.columns:
-        value = _formatted_date(path, name, sql_type, as_text) if name in formatted else _value(path, name, sql_type)
+        value = _formatted_date(file, name, sql_type, as_text) if name in formatted else _value(file, name, sql_type)
         columns.append(f"{value} AS {identifier(name)}")
-    return f"(SELECT {', '.join(columns)} FROM {_reader(path, *options)})"
+    return f"(SELECT {', '.join(columns)} FROM {_reader(file, *options)})"
+
+
+def _refusing_totals(rows: str, file: _File, schema: Schema, layout: list[str]) -> str:
+    """The check adds no row. Unlike a join or a subquery, a UNION ALL keeps the others in order."""
+    as_text = _reader(file, *layout, "all_varchar = true", f"filename = {literal(FILE)}")
+    nulls = ", ".join(f"CAST(NULL AS {sql_type}) AS {identifier(name)}" for name, sql_type in schema.columns)
+    return f"(SELECT {nulls} FROM ({totals_check(as_text, _advice(file, *layout))}) UNION ALL FROM {rows})"
 
 
 def _is_date(sql_type: str) -> bool:
     return sql_type.startswith(("DATE", "TIMESTAMP"))
 
 
-def _formatted_dates(path: str, schema: Schema) -> Asking[dict[str, str]]:
+def _formatted_dates(file: _File, schema: Schema) -> Asking[dict[str, str]]:
     """The types of the date columns that a cast cannot read."""
     dates = {name: sql_type for name, sql_type in schema.columns if _is_date(sql_type)}
     if not dates:
         return {}
-    iso = yield from _sniff(_reader(path, _header(schema), "dateformat = 'iso'", "timestampformat = 'iso'"))
+    iso = yield from _sniff(_reader(file, _header(schema), "dateformat = 'iso'", "timestampformat = 'iso'"))
     castable = {name for name, sql_type in iso.schema.columns if _is_date(sql_type)}
     return {name: sql_type for name, sql_type in dates.items() if name not in castable}
 
 
-def _value(path: str, name: str, sql_type: str) -> str:
+def _value(file: _File, name: str, sql_type: str) -> str:
     text = f"CAST({identifier(name)} AS VARCHAR)"  # a column from a folder's name has a type already
     if sql_type == "VARCHAR":
         return f"CASE WHEN system.main.ltrim({text}, ' ') <> '' THEN {text} END"
@@ -220,22 +269,22 @@ def _value(path: str, name: str, sql_type: str) -> str:
     if not _is_date(sql_type):
         return value
     is_ambiguous = f"system.main.regexp_matches({text}, {literal(_SHORT_YEAR)})"
-    return f"CASE WHEN {is_ambiguous} THEN {_ambiguity(path, name, sql_type, '%y')} ELSE {value} END"
+    return f"CASE WHEN {is_ambiguous} THEN {_ambiguity(file, name, sql_type, '%y')} ELSE {value} END"
 
 
-def _formatted_date(path: str, name: str, sql_type: str, as_text: str) -> str:
+def _formatted_date(file: _File, name: str, sql_type: str, as_text: str) -> str:
     """DuckDB guesses the order of day and month for each file, so each must have a date that settles it."""
     column = identifier(name)
     settles = f"system.main.regexp_matches(CAST({column} AS VARCHAR), {literal(_UNAMBIGUOUS_DATE)})"
     is_ambiguous = f"EXISTS (SELECT 1 FROM {as_text} GROUP BY file_index HAVING NOT system.main.bool_or({settles}))"
-    return f"CASE WHEN {is_ambiguous} THEN {_ambiguity(path, name, sql_type, '%Y')} ELSE {column} END"
+    return f"CASE WHEN {is_ambiguous} THEN {_ambiguity(file, name, sql_type, '%Y')} ELSE {column} END"
 
 
-def _ambiguity(path: str, name: str, sql_type: str, year: str) -> str:
+def _ambiguity(file: _File, name: str, sql_type: str, year: str) -> str:
     """SQL that fails, so that the column is refused only where it is read."""
     option = f"dateformat = '%d/%m/{year}'" if sql_type == "DATE" else f"timestampformat = '%d/%m/{year} %H:%M:%S'"
     message = (
         f"The dates in column {shorten(name)} are ambiguous: more than one order of day, month and year may fit. "
-        f"Say which, as in {_advice(path, option)}."
+        f"Say which, as in {_advice(file, option)}."
     )
     return f"system.main.error({literal(message)})"

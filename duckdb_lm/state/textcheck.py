@@ -45,24 +45,37 @@ def check_labels(factor: Factor, levels: Levels, rows: Array, is_absorbed: bool,
         if from_csv:
             _check_dates(name, labels, rows)
         _check_measurements(name, labels, rows)
+    as_factor = f"| factor({name})" if is_absorbed else f"factor({name})"
     if from_csv and (padded := _matches(labels, _PADDED_NA)).any():
         raise LmError(
             f"{name} has the level '{labels[padded.argmax()]}', with spaces. Write nullif(trim({name}), "
-            f"'{labels[padded.argmax()].as_py().strip()}') if it means missing, or factor({name}) to keep it."
+            f"'{labels[padded.argmax()].as_py().strip()}') if it means missing, or {as_factor} to keep it."
         )
     if from_csv and (pair := _spelt_twice(labels)):
         cause, mended = _difference(name, *pair)
-        raise LmError(f"{name} has levels that {cause}. Write {mended}, or factor({name}) to keep them apart.")
+        raise LmError(f"{name} has levels that {cause}. Write {mended}, or {as_factor} to keep them apart.")
+    if from_csv and not is_absorbed and (spaced := _after_a_space(labels)):
+        raise LmError(
+            f"{name} has the level {spaced}, which begins with a space. Write trim({name}), or {as_factor} to keep it."
+        )
 
 
 def check_keys(argument: str, levels: Levels) -> None:
-    """Refuses a CSV file's group key or cluster that is spelt in two ways."""
+    """Refuses a CSV file's group key or cluster that is spelt in two ways, or a key with a space before it."""
     if levels.type.family == "text" and (pair := _spelt_twice(levels.labels().drop_null())):
         cause, mended = _difference("the column", *pair)
         raise LmError(
             f"{argument} has values that {cause}. Give a query as data, and select {mended} in it. "
             "A query that leaves them as they are keeps them apart."
         )
+    if levels.type.family == "text" and argument == "group_by" and (spaced := _after_a_space(levels.labels())):
+        raise LmError(f"group_by has the value {spaced}, which begins with a space. Group by trim() of its column.")
+
+
+def _after_a_space(labels: pa.Array) -> str | None:
+    """A label that begins with a space, as where only some of a file's commas have one after them."""
+    is_spaced = _matches(labels, "^ ")
+    return quoted(labels[is_spaced.argmax()].as_py()) if is_spaced.any() else None
 
 
 def _check_dates(name: str, labels: pa.Array, rows: Array) -> None:
