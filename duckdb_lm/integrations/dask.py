@@ -20,15 +20,8 @@ from ..python.data import Connection, Relation, as_data, relation_of
 from ..python.fitted import Fitted
 from ..python.model import LinearModel, Names, load
 from ..python.running import Runner
-from .partitions import (
-    Columns,
-    columns_of_files,
-    columns_of_frame,
-    find_files,
-    mentioned,
-    read_partition,
-    with_categories,
-)
+from .files import find_files
+from .partitions import Columns, columns_of_files, columns_of_frame, mentioned, read_partition, with_categories
 from .session import Session, refusal, session_of
 
 FAN_IN = 8  # states that one task merges
@@ -103,7 +96,8 @@ def _checked(request: Request, columns: Columns, con: Connection) -> Scan:
         raise LmError(
             "This fit cannot be merged across partitions: "
             f"{shorten(scan.spec.variables[i].label)} would learn different "
-            "constants in each. Use poly(x, k, raw = TRUE), or give scale() its center and scale."
+            "constants in each. Use poly(x, k, raw = TRUE), give scale() its center and scale, "
+            "or give a spline its knots and Boundary.knots."
         )
     Fitted.of(request, data, con, may_be_empty=True).table("lm_fit")
     return scan

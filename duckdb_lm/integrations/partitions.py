@@ -3,13 +3,11 @@
 A part's own types cannot be trusted: a column of NULLs has none, and categories differ from part to part.
 """
 
-import glob
 from collections.abc import Iterable
-from os import PathLike, fspath
-from os.path import isdir, isfile, join
 from typing import Any
 
 import dask
+import duckdb
 
 from ..binding.enums import label_of
 from ..binding.quoting import identifier, literal
@@ -17,37 +15,20 @@ from ..binding.sqltypes import base
 from ..errors import LmError, shorten
 from ..python.data import Connection, Relation, columns_of
 from ..python.frames import category_labels, enum_of, read_frame
+from .files import pattern_of
 
 Columns = tuple[tuple[str, str], ...]  # names and SQL types
 
 
-def find_files(data: Any, con: Connection) -> list[str]:
-    given = list(data) if isinstance(data, list | tuple) else [data]
-    if not given or not all(isinstance(each, str | PathLike) for each in given):
-        raise LmError("data must be a Dask data frame, or Parquet files: a path, a glob, a folder or a list of them.")
-    files = []
-    for path in map(fspath, given):
-        pattern = _pattern_of(path) if isfile(path) else path
-        if isdir(path):
-            pattern = join(_pattern_of(path), "**", "*.parquet")
-        found = con.execute("SELECT file FROM glob(?) ORDER BY file", [pattern]).fetchall()
-        if not found:
-            raise LmError(f"No Parquet files match {shorten(path, 200)}.")
-        files += [file for (file,) in found]
-    return files
-
-
 def columns_of_files(files: list[str], con: Connection) -> Columns:
-    patterns = ", ".join(literal(_pattern_of(file)) for file in files)
-    return columns_of(con.sql(f"FROM read_parquet([{patterns}], union_by_name = true)"))
-
-
-def _pattern_of(file: str) -> str:
-    """The glob that matches this file alone. DuckDB takes every path for a glob, except a web address."""
-    if file.startswith(("http://", "https://")):
-        return file
-    path, mark, query = file.partition("?") if "://" in file else (file, "", "")
-    return glob.escape(path) + mark + query
+    patterns = ", ".join(literal(pattern_of(file)) for file in files)
+    try:
+        return columns_of(con.sql(f"FROM read_parquet([{patterns}], union_by_name = true)"))
+    except duckdb.InvalidInputException as error:  # which names the file
+        raise LmError(
+            f"Every file must be Parquet, and one is not. {shorten(str(error).splitlines()[0], 300)}\n"
+            "If it holds rows, convert it, or read the files as a Dask data frame. If not, give a glob of the others."
+        ) from None
 
 
 def columns_of_frame(frame: Any, con: Connection) -> Columns:
@@ -96,7 +77,7 @@ def read_partition(partition: Any, columns: Columns, con: Connection) -> Relatio
     """A Parquet file or a pandas data frame. A column that it lacks is NULL."""
     is_file = isinstance(partition, str)
     if is_file:  # as text, the keys in a Hive path lose nothing before they are cast
-        relation = con.sql(f"FROM read_parquet({literal(_pattern_of(partition))}, hive_types_autocast = false)")
+        relation = con.sql(f"FROM read_parquet({literal(pattern_of(partition))}, hive_types_autocast = false)")
     else:
         relation = read_frame(partition, con)
     own = {name.lower(): sql_type for name, sql_type in columns_of(relation)}
