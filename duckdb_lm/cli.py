@@ -20,6 +20,7 @@ from .binding.quoting import identifier
 from .errors import LmError
 from .extension.registration import connect
 from .pipes import spooled
+from .python.layouts import markdown_text
 
 _EPILOG = """\
 examples:
@@ -69,8 +70,15 @@ def _box(relation: duckdb.DuckDBPyRelation) -> None:
     sys.stdout.write(box.getvalue().translate(missing))
 
 
+class _Lines:
+    """Prints the csv module's rows with plain line ends. It quotes a carriage return only if its own have one."""
+
+    def write(self, row: str) -> None:
+        print(row.removesuffix("\r\n"))
+
+
 def _csv(relation: duckdb.DuckDBPyRelation) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer = csv.writer(_Lines(), lineterminator="\r\n")
     rows = _rows(relation, "COLUMNS(*)::VARCHAR")
     first = next(rows, None)  # so that a failing query prints nothing
     writer.writerows([relation.columns] + ([first] if first else []))
@@ -96,10 +104,9 @@ def _json(relation: duckdb.DuckDBPyRelation) -> None:
 
 
 def _markdown(relation: duckdb.DuckDBPyRelation) -> None:
-    escapes = str.maketrans({"|": "\\|", "\\": "\\\\", "<": "&lt;", "\n": " ", "\r": " "})
     rows = list(_rows(relation, "coalesce(COLUMNS(*)::VARCHAR, 'NULL')"))
     for row in (relation.columns, ["---"] * len(relation.columns), *rows):
-        print("| " + " | ".join(cell.translate(escapes) for cell in row) + " |")
+        print("| " + " | ".join(map(markdown_text, row)) + " |")
     print()
 
 

@@ -163,3 +163,18 @@ def test_any_console_encoding(encoding, monkeypatch):
     assert printed("csv").split() == ["a", escaped]
     assert escaped in printed("box")
     assert "\\u25" not in printed("box")
+
+
+def test_csv_quotes_every_kind_of_line_break(capsys):
+    assert main(["--format", "csv", "SELECT e'a\\rb' AS \"x\ry\", e'c\\r\\n' AS z"]) == 0
+    assert capsys.readouterr().out == '"x\ry",z\n"a\rb","c\r\n"\n'
+
+
+def test_markdown_cells_and_headers_stay_text(capsys):
+    query = "SELECT e'a*b*c _d_ `e` [f](g) &lt; <i> ~h~ \\\\|\\r\\nend' AS \"*std_error*|\""
+    assert main(["--format", "markdown", query]) == 0
+    assert capsys.readouterr().out.splitlines()[:3] == [
+        r"| \*std_error\*\| |",
+        "| --- |",
+        r"| a\*b\*c \_d\_ \`e\` \[f\](g) &amp;lt; &lt;i> \~h\~ \\\| end |",
+    ]

@@ -14,6 +14,7 @@ class Cell(NamedTuple):
 Row = list[Cell]
 Sections = list[list[Row]]
 
+_MARKDOWN = r"[\\`*\[\]|~$^]|(?<![^\W_])_|_(?![^\W_])"  # inside a word, as in std_error, _ is no emphasis
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -22,6 +23,7 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
     "²": "$^2$",
     "[": "{[}",  # after \\, a bracket or a star would be read as its argument
     "]": "{]}",
@@ -50,13 +52,16 @@ def _text(sections: Sections, note: str) -> str:
     return "\n".join([*lines, note])
 
 
-def _markdown(sections: Sections, note: str) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|~&$^]", r"\\\g<0>", _one_line(text))
+def markdown_text(text: str) -> str:
+    """On one line, and with no markup. Not every renderer lets a backslash stop HTML."""
+    escaped = re.sub(_MARKDOWN, r"\\\g<0>", _one_line(text))
+    return re.sub("<(?! )", "&lt;", escaped.replace("&", "&amp;"))
 
+
+def _markdown(sections: Sections, note: str) -> str:
     rows = [row for section in sections for row in section]
-    first, *others = ("| " + " | ".join(escaped(cell.text + cell.stars) for cell in row) + " |" for row in rows)
-    return "\n".join([first, "| :-- |" + " --: |" * (len(rows[0]) - 1), *others, "", escaped(note)])
+    first, *others = ("| " + " | ".join(markdown_text(cell.text + cell.stars) for cell in row) + " |" for row in rows)
+    return "\n".join([first, "| :-- |" + " --: |" * (len(rows[0]) - 1), *others, "", markdown_text(note)])
 
 
 def _html(sections: Sections, note: str) -> str:
@@ -76,7 +81,9 @@ def _html(sections: Sections, note: str) -> str:
 def _latex(sections: Sections, note: str) -> str:
     def escaped(cell: Cell) -> str:
         text = "".join(_LATEX.get(character, character) for character in _one_line(cell.text))
-        return re.sub(r"^-(?=\d)", "$-$", text) + f"$^{{{cell.stars}}}$" * bool(cell.stars)
+        text = re.sub(r"([-'])(?=\1)", r"\1{}", text)  # a pair would become a dash or a quotation mark
+        text = re.sub(r"^-(?=\d)", "$-$", text)
+        return f"{text}$^{{{cell.stars}}}$" if cell.stars else text
 
     width = len(sections[0][0])
     lines = [rf"\begin{{tabular}}{{l{'c' * (width - 1)}}}", r"\hline"]
