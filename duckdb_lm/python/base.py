@@ -11,6 +11,7 @@ from .display import as_html, as_text
 from .fitted import Fitted
 from .frames import enum_columns
 from .plotting import Plotting
+from .terms import require_distinct_names
 
 
 class Model(Plotting):
@@ -57,6 +58,7 @@ class Model(Plotting):
                 f"coef is for a single model, and this has {self.n_groups:,}, by {listing(self.group_by)}. "
                 "Use coefficients()."
             )
+        require_distinct_names(self._fitted.fit, "coef")
         rows = self._fitted.records(self._fitted.functions.coefficients)
         named = (row for row in rows if row["term"] is not None)
         return {row["term"]: float("nan") if row["estimate"] is None else row["estimate"] for row in named}

@@ -17,6 +17,7 @@ from .fitted import Fitted, opened
 from .frames import with_enums
 from .plotting import LinearPlotting, Names
 from .relations import wide_matrix
+from .terms import require_distinct_names
 
 
 def lm(
@@ -135,9 +136,14 @@ class LinearModel(Model, LinearPlotting):
     def checks(
         self, order_by: str | None = None, lags: int | None = None, *, se: str | None = None, prefix: str = ""
     ) -> Relation:
-        """`lm_checks`. It reads the data again. Only the tests of instruments use the model's robust errors."""
+        """`lm_checks`. It reads the data again. Only the tests of instruments take robust errors."""
         fitted = self._fitted
-        se = se or (fitted.se if fitted.fit.parts and fitted.fit.parts[0].spec.instrumented else None)
+        if any(part.spec.instrumented for part in fitted.fit.parts):
+            if order_by is not None or lags is not None:
+                raise LmError("With instruments there is no test of serial correlation. Leave out order_by and lags.")
+            se = se or fitted.se
+        elif se is None or fitted.request.cluster:
+            self._require_classical("checks", "Its tests of residuals are classical: fit it without se and cluster.")
         return fitted.table("lm_checks", order_by=order_by, lags=lags, se=se, prefix=prefix)
 
     def compare(self, *others: "str | LinearModel | Sequence[str]", prefix: str = "") -> Relation:
@@ -179,6 +185,8 @@ class LinearModel(Model, LinearPlotting):
 
     def model_matrix(self, data: Any = None) -> Relation:
         """`lm_model_matrix`, but wide: any group keys, `row_number`, and a column for each coefficient."""
+        if self.group_by:  # the groups' columns are matched by name
+            require_distinct_names(self._fitted.fit, "a grouped model_matrix")
         with self._fitted.turn(data) as fitted:
             entries = fitted.input_rows("lm_model_matrix", data, prefix=fitted.prefix())
             return wide_matrix(for_result(fitted.con), entries, fitted.fit, fitted.models.keys)

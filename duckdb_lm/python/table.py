@@ -1,14 +1,17 @@
 """Models side by side, as a paper shows them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import LmError, listing, shorten
 from .base import Model
 from .display import absorbed_levels, first_part, instrument_terms
 from .fitted import Fitted
 from .layouts import LAYOUTS, Cell, Row
+from .terms import meanings
 
 MOST_COLUMNS = 50
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"))
@@ -17,10 +20,16 @@ _STATISTICS = {"r_squared": "R²", "adj_r_squared": "Adjusted R²", "within_r_sq
 _GENERALISED_STATISTICS = {"deviance": "Deviance", "log_lik": "Log-likelihood", "aic": "AIC"}
 
 
+class _Term(NamedTuple):
+    name: str = ""
+    estimate: Cell = Cell("")
+    error: Cell = Cell("")
+
+
 @dataclass(frozen=True)
 class _Column:
     heading: dict[str, str]
-    terms: dict[str, tuple[Cell, Cell]]  # the estimate and its error
+    terms: dict[Hashable, _Term]  # by meaning
     design: dict[str, str]
     statistics: dict[str, str]
 
@@ -61,14 +70,6 @@ def _column(model: Fitted, digits: int) -> _Column:
     part = first_part(model.fit)
     heading = {"Response": part.spec.models[0].text.partition("~")[0].strip()}
     heading |= {f"Group: {name}": key for name, key in zip(model.group_by, summary["keys"], strict=True)}
-    terms = {}
-    for row in model.records(model.functions.coefficients):
-        if row["term"] is not None:
-            stars = next(
-                (stars for below, stars in _STARS if row["p_value"] is not None and row["p_value"] < below), ""
-            )
-            error = "" if row["estimate"] is None else f"({_number(row['std_error'], digits)})"
-            terms[row["term"]] = (Cell(_number(row["estimate"], digits), stars), Cell(error))
     design = {f"Absorbed: {name}": "Yes" for name in absorbed_levels(part, model.fit.order[0])}
     design |= instrument_terms(part)
     if model.family:
@@ -79,7 +80,22 @@ def _column(model: Fitted, digits: int) -> _Column:
     statistics = {"N": "NA" if summary["n_obs"] is None else f"{summary['n_obs']:,}"}
     labels = _GENERALISED_STATISTICS if model.family else _STATISTICS
     statistics |= {label: f"{summary[name]:.3f}" for name, label in labels.items() if summary.get(name) is not None}
-    return _Column(heading, terms, design, statistics)
+    return _Column(heading, _terms(model, digits), design, statistics)
+
+
+def _terms(model: Fitted, digits: int) -> dict[Hashable, _Term]:
+    by_name = {name: iter(each) for name, each in meanings(model.fit).items()}
+    repeats: Counter[Hashable] = Counter()  # as in f + factor(f), where the second is aliased
+    terms: dict[Hashable, _Term] = {}
+    for row in model.records(model.functions.coefficients):
+        if (name := row["term"]) is None:
+            continue
+        meaning = next(by_name.get(name, iter(())), name)
+        repeats[meaning] += 1
+        stars = next((stars for below, stars in _STARS if row["p_value"] is not None and row["p_value"] < below), "")
+        error = "" if row["estimate"] is None else f"({_number(row['std_error'], digits)})"
+        terms[meaning, repeats[meaning]] = _Term(name, Cell(_number(row["estimate"], digits), stars), Cell(error))
+    return terms
 
 
 def _number(value: float | None, digits: int) -> str:
@@ -91,21 +107,30 @@ def _number(value: float | None, digits: int) -> str:
 
 
 def _term_rows(columns: list[_Column]) -> list[Row]:
+    """Each term is named as the first model that has it spells it."""
     rows = []
-    for term in _merged([list(column.terms) for column in columns]):
-        estimates, errors = zip(*(column.terms.get(term, (Cell(""), Cell(""))) for column in columns), strict=True)
-        rows += [[Cell(term), *estimates], [Cell(""), *errors]]
+    for meaning in _merged([list(column.terms) for column in columns]):
+        names, estimates, errors = zip(*(column.terms.get(meaning, _Term()) for column in columns), strict=True)
+        rows += [[Cell(next(filter(None, names))), *estimates], [Cell(""), *errors]]
     return rows
 
 
 def _rows(columns: list[dict[str, str]]) -> list[Row]:
-    labels = _merged([list(column) for column in columns])
-    return [[Cell(label), *(Cell(column.get(label, "")) for column in columns)] for label in labels]
+    labels = {_spelling(label): label for column in reversed(columns) for label in column}
+    values = [{_spelling(label): value for label, value in column.items()} for column in columns]
+    keys = _merged([list(each) for each in values])
+    return [[Cell(labels[key]), *(Cell(each.get(key, "")) for each in values)] for key in keys]
 
 
-def _merged(orders: list[list[str]]) -> list[str]:
+def _spelling(label: str) -> Hashable:
+    """Equal for "Absorbed: a^b" and "Absorbed: B^A"."""
+    kind, _, names = label.lower().partition(":")
+    return kind, frozenset("".join(names.split()).split("^"))
+
+
+def _merged(orders: list[list[Hashable]]) -> list[Hashable]:
     """Every name once. A new one goes before the next that its own list shares with the earlier lists."""
-    merged: list[str] = []
+    merged: list[Hashable] = []
     for order in orders:
         place = len(merged)
         for name in reversed(order):

@@ -11,6 +11,7 @@ from ...errors import LmError, shorten
 from ..data import Relation
 from ..fitted import Fitted
 from ..functions import LINEAR, Functions
+from ..terms import require_distinct_names
 from .rows import Rows
 from .scatter import draw_cloud
 from .style import ACCENT, new_figure, plain
@@ -27,7 +28,11 @@ def plot_added(
     if spec.instrumented:
         raise LmError("A model with instruments has no added-variable plots, which show least squares.")
     if spec.absorbed_variables:
-        raise LmError("Added-variable plots need a column for every level. Write + factor(f) in place of | f.")
+        raise LmError(
+            "Added-variable plots need a column for every level, and an absorbed factor has none. "
+            "Use plot_fit(x), whose points are adjusted for the absorbed factors and the other terms."
+        )
+    require_distinct_names(model.fit, "plot_added")
     model = replace(model, se="classical")
     chosen = Group.of(model, group, functions)
     prefix = model.prefix()

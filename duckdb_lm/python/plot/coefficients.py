@@ -10,6 +10,7 @@ from ...binding.quoting import literal
 from ..data import Relation
 from ..fitted import Fitted
 from ..functions import LINEAR, Functions
+from ..terms import require_distinct_names
 from .events import draw_study, find_studies
 from .style import ACCENT, GUIDE, INK, new_figure, plain
 from .tables import chosen_terms, key_text, numbers, renamed
@@ -31,6 +32,8 @@ def plot_coefficients(
         "term IS NOT NULL"
     )
     caption = f"Estimate and {100 * level:g}% interval"
+    if model.family and model.family.link_name != "identity":
+        caption += f" ({model.family.link_name} scale)"
     if (
         terms is None
         and model.n_groups <= _MOST_PANELS
@@ -39,11 +42,13 @@ def plot_coefficients(
         return figure
     names = chosen_terms(table, terms, _MOST_PANELS if model.group_by else _MOST_TERMS)
     if not model.group_by:
-        figure, (axes,) = new_figure(model.formula, (7, 1.4 + 0.3 * len(names)))
-        _named(axes, table.filter(f"term IN ({', '.join(map(literal, names))})"), "term")
+        rows = table.filter(f"term IN ({', '.join(map(literal, names))})")
+        figure, (axes,) = new_figure(model.formula, (7, 1.4 + 0.3 * len(rows)))
+        _named(axes, rows, "term")
         axes.set_xlabel(caption)
         return figure
 
+    require_distinct_names(model.fit, "a plot of groups")
     is_named = model.n_groups <= _MOST_NAMED
     columns = min(len(names), 3)
     height = (1.6 + 0.2 * model.n_groups if is_named else 3.6) * -(-len(names) // columns)
@@ -64,6 +69,7 @@ def _event_studies(model: Fitted, functions: Functions, level: float, se: str | 
     studies = [(group, study) for group in groups for study in find_studies(group)]
     if not studies:
         return None
+    require_distinct_names(model.fit, "an event study")
     columns = min(len(studies), 2)
     size = (7 if columns == 1 else 11, 0.4 + 3.6 * -(-len(studies) // columns))
     figure, panels = new_figure(model.formula, size, len(studies), columns)
