@@ -42,6 +42,7 @@ class Plotting:
         """The data along the column `x`, with the fitted curve and its band for each level of `by`.
 
         Other predictors are held at their median or commonest level. `by` may be a grouped fit's only key.
+        With absorbed factors the curve is the average unit's, with no band, and the points are adjusted to match.
         """
         from .plot import plot_fit
 

@@ -55,8 +55,8 @@ def test_curves_and_bands_are_predictions_at_the_median(fit):
 @pytest.mark.parametrize(
     "terms",
     [
-        "poly(x, 3)", "factor(x)", "scale(x) + I(x > 4)", "x + offset(sqrt(x))", "x | f", "x | f + g", "x + f + b",
-        "I(scale(x)^2)", "x | f | x2 ~ z", "i(f, x)", "x + day", "x + t::DOUBLE", 'x + "A b"', "x + s.k",
+        "poly(x, 3)", "factor(x)", "scale(x) + I(x > 4)", "x + offset(sqrt(x))", "x + f + b",
+        "I(scale(x)^2)", "x | x2 ~ z", "i(f, x)", "x + day", "x + t::DOUBLE", 'x + "A b"', "x + s.k",
     ],
 )  # fmt: skip
 def test_any_term_gives_a_curve_through_the_fitted_values(fit, terms):
@@ -127,7 +127,7 @@ def test_refusals_say_what_to_do(fit):
         (lambda: model.plot_fit("education"), "plot_residuals"),
         (lambda: model.plot_fit("income", by="rownames"), "more than 10"),
         (lambda: model.plot_added("I(2 * income)"), "aliased"),
-        (lambda: fit("prestige ~ income | type").plot_added(), r"factor\(f\)"),
+        (lambda: fit("prestige ~ income | type").plot_added(), "Use plot_fit"),
         (lambda: fit("prestige ~ lag(income) OVER (ORDER BY rownames)").plot_fit("income"), "data's query"),
     ]:
         with pytest.raises(LmError, match=message):

@@ -1,29 +1,49 @@
-"""The data along one predictor, with the fitted curve and its confidence band."""
+"""The data along one predictor, with the fitted curve and its confidence band.
 
-from collections.abc import Sequence
+Absorbed factors give each unit a curve of its own height. Then the average one is drawn, and the points are moved
+to match, since the raw ones may well slope the other way.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from textwrap import wrap
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from duckdb import ColumnExpression, ConstantExpression
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 
+from ...binding.quoting import identifier
 from ...errors import LmError, listing, shorten
+from ...kernels.simd import Array
 from ...state.spec import Factor
-from ..data import Relation
+from ..data import Relation, connection_of
 from ..fitted import Fitted
 from ..functions import LINEAR, Functions
-from .rows import Column, Rows, columns_read, is_window, predictors
-from .scatter import draw_cloud
+from .rows import Column, Rows, absorbed_variables, columns_read, interacting, is_window, predictors
+from .scatter import draw_cloud, draw_one_of_several
 from .style import ACCENT, new_figure, plain
 from .tables import Group, numbers, renamed
-from .thinning import cloud
+from .thinning import Cloud, cloud
 
 _MOST_LINES = 10  # as many as there are colours
 _STEPS = 200
 _OBSERVED = "fitted + residual"
+
+
+class _Curve(NamedTuple):
+    name: str
+    points: Cloud
+    places: Array
+    mean: Array
+    band: tuple[Array, Array] | None
+
+    @property
+    def is_estimable(self) -> bool:
+        return bool(np.isfinite(self.mean).sum() >= min(2, len(self.mean)))
 
 
 def plot_fit(
@@ -47,35 +67,65 @@ def plot_fit(
             "For another column, use plot_residuals."
         )
     if not across.is_continuous:
-        raise LmError(f"plot_fit needs a number or a time, and {shorten(x)} is neither. Use plot_means.")
+        other = "plot_coefficients" if model.family else "plot_means"
+        raise LmError(f"plot_fit needs a number or a time, and {shorten(x)} is neither. Use {other}.")
     if lines == across:
         raise LmError("by must be another column than x.")
 
     held = [column for column in rows.columns.values() if column not in (across, lines)]
+    absorbed = {rows.column(key) for i in absorbed_variables(spec) for key in columns_read(spec, i)}
+    shaping = {rows.column(key) for key in interacting(spec, x.lower())}
+    is_averaged = any(column in absorbed and column not in shaping for column in held)
+    if is_averaged and (se is not None or level != 0.95):
+        raise LmError("With absorbed factors plot_fit draws no band. Leave out level and se.")
+    if is_averaged:  # the curve is moved to the data's height, so only the columns that change its shape matter
+        held = [column for column in held if column in shaping]
     typical = {column: _typical(rows.table, column) for column in held}
+    others = [column for column in rows.columns.values() if column != across and column not in typical]
     in_factor = any(x.lower() in spec.reads[i].keys for i in predictors(spec) if isinstance(spec.variables[i], Factor))
+    keyed = model.by_key_names()
     curves = []
     for name, part in _levels(rows.table, lines):
         grid = _observed(part, across) if in_factor or across.is_time else _evenly_spaced(part, across)
-        fixed = typical | ({lines: part.project(lines.sql).limit(1).to_arrow_table().column(0)} if lines else {})
-        curve = _predicted(model.by_key_names(), functions, across, grid, fixed, level, se)
-        curves.append((name, cloud(part, across.position, _OBSERVED), curve))
+        fixed = typical | _of_nearest_row(part, others, typical if is_averaged else {})
+        places, mean, low, high = _predicted(keyed, functions, across, grid, fixed, level, se)
+        if is_averaged:
+            points, shift = _adjusted(keyed, functions, part, across, fixed)
+            curves.append(_Curve(name, points, places, mean + shift, None))
+        else:
+            band = (low, high) if np.isfinite(low).any() else None
+            curves.append(_Curve(name, cloud(part, across.position, _OBSERVED), places, mean, band))
+    if not any(curve.is_estimable for curve in curves):
+        raise LmError(
+            f"The model cannot tell {shorten(x)} from its other terms or absorbed factors, so it has no curve along "
+            "it. coefficients() shows what is aliased."
+        )
 
     figure, (axes,) = new_figure(chosen.title, (6.5, 4.2))
-    for i, (_, points, (places, mean, low, high)) in enumerate(curves):
-        colour = f"C{i}" if lines else ACCENT
-        draw_cloud(axes, points, colour if lines else None)
-        axes.fill_between(places, low, high, color=colour, alpha=0.2, linewidth=0, zorder=2)
-        axes.plot(places, mean, color=colour, linewidth=1.6, zorder=3)
-    response = spec.models[0].response
-    assert response is not None
-    axes.set(xlabel=plain(across.name), ylabel=plain(spec.variables[response].label))
+    _draw(axes, curves, is_coloured=lines is not None)
+    assert spec.models[0].response is not None
+    response = plain(spec.variables[spec.models[0].response].label)
+    axes.set(xlabel=plain(across.name), ylabel=f"{response}, adjusted" if is_averaged else response)
     across.format_axis(axes)
-    _caption(axes, level, [(column, typical[column]) for column in held if column.name not in model.group_by])
+    settings = {column.name: value[0].as_py() for column, value in typical.items() if column.name not in model.group_by}
+    axes.set_title(_caption(curves, level, settings, is_averaged), fontsize="small")
     if lines:
-        names = [plain(name) for name, _, _ in curves]
+        names = [plain(each.name if each.is_estimable else f"{each.name} (not estimable)") for each in curves]
         figure.legend(axes.lines, names, title=plain(lines.name), frameon=False, loc="outside right center")
     return figure
+
+
+def _draw(axes: Axes, curves: Sequence[_Curve], is_coloured: bool) -> None:
+    for i, curve in enumerate(curves):
+        colour = f"C{i}" if is_coloured else ACCENT
+        if is_coloured:
+            draw_one_of_several(axes, curve.points, colour, [each.points for each in curves])
+        else:
+            draw_cloud(axes, curve.points)
+        if curve.band:
+            axes.fill_between(curve.places, *curve.band, color=colour, alpha=0.2, linewidth=0, zorder=2)
+        outline = [withStroke(linewidth=3, foreground="white")] if curve.points.rows.max(initial=1) > 1 else []
+        axes.plot(curve.places, curve.mean, color=colour, linewidth=1.6, zorder=3, path_effects=outline)
 
 
 def _levels(table: Relation, by: Column | None) -> list[tuple[str, Relation]]:
@@ -102,6 +152,16 @@ def _typical(table: Relation, column: Column) -> pa.ChunkedArray:
         return table.aggregate(f"quantile_disc({column.sql}, 0.5)").to_arrow_table().column(0)
     counts = table.aggregate(f"{column.sql}, count(*) AS n", column.sql)
     return counts.order(f"n DESC, {column.sql} ASC").limit(1).to_arrow_table().column(0)
+
+
+def _of_nearest_row(table: Relation, columns: Sequence[Column], typical: dict[Column, Any]) -> dict[Column, Any]:
+    """Values from one row, which has the typical ones if any row has. Those of several rows may not go together."""
+    if not columns:
+        return {}
+    same = [ColumnExpression(each.sql) == ConstantExpression(value[0].as_py()) for each, value in typical.items()]
+    order = [each.desc() for each in same] + [ColumnExpression(each.sql).asc() for each in columns]
+    row = table.sort(*order).limit(1).project(", ".join(each.sql for each in columns)).to_arrow_table()
+    return dict(zip(columns, row.columns, strict=True))
 
 
 def _ends(table: Relation, x: Column) -> tuple[float, float]:
@@ -131,8 +191,29 @@ def _predicted(
     return numbers(table.project(f"{replace(x, sql='c0').position}, predicted, conf_low, conf_high"))
 
 
-def _caption(axes: Axes, level: float, held: Sequence[tuple[Column, Any]]) -> None:
-    values = [(column.name, value[0].as_py()) for column, value in held]
-    settings = [f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}" for name, value in values]
-    at = f", at {', '.join(settings)}" if settings else ""
-    axes.set_title(plain(f"Fitted mean and {100 * level:g}% band{at}", 80), fontsize="small")
+def _adjusted(
+    model: Fitted, functions: Functions, table: Relation, x: Column, fixed: dict[Column, Any]
+) -> tuple[Cloud, float]:
+    """Each row's residual plus the curve at its x, and the shift that gives the curve the rows' mean fitted value."""
+    prefix = model.prefix(x.name, *(column.name for column in fixed))
+    kept = [x.name, f"{prefix}fitted", f"{prefix}residual"]
+    own = table.project(f"{x.sql} AS {identifier(x.name)}, fitted AS {kept[1]}, residual AS {kept[2]}")
+    values = connection_of(table).from_arrow(pa.table({column.name: value for column, value in fixed.items()}))
+    found = renamed(model.input_rows(functions.predict, own.cross(values), kept, prefix=prefix), prefix)
+    [(shift,)] = found.aggregate("coalesce(avg(fitted - predicted), 0)").fetchall()
+    return cloud(found, replace(x, sql="c0").position, f"predicted + residual + '{shift!r}'::DOUBLE"), shift
+
+
+def _caption(curves: Sequence[_Curve], level: float, held: Mapping[str, Any], is_averaged: bool) -> str:
+    caption = "Fitted mean"
+    if is_averaged:
+        caption += " of the average unit" if len(curves) == 1 else " of each level's average unit"
+    if any(curve.band for curve in curves):
+        caption += f" and {100 * level:g}% band"
+    if held:
+        values = (f"{value:.4g}" if isinstance(value, float) else value for value in held.values())
+        caption += ", at " + listing(f"{name} = {value}" for name, value in zip(held, values, strict=True))
+    lines = wrap(caption, 75)
+    if is_averaged:
+        lines.append("Points are that mean plus each row's residual")
+    return "\n".join(plain(line, 80) for line in lines)

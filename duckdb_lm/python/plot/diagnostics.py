@@ -66,6 +66,8 @@ def plot_diagnostics(
         _quantiles(normal, rows.filter("isfinite(abs_deviance)"), "abs_deviance", largest, is_half=True)
     else:
         caption = captions.standardised if has_leverage(model) else captions.residual
+        if model.fit.parts[0].spec.weights and not has_leverage(model):  # unequal spreads look like heavy tails
+            caption += ", not scaled by their weights"
         normal.set(title="Normal Q-Q", xlabel="Theoretical quantiles", ylabel=caption)
         _quantiles(normal, rows.filter(f"isfinite({residual})"), residual, outliers)
     if not has_leverage(model):

@@ -34,7 +34,8 @@ def plot_residuals(model: Fitted, against: str, group: Any, data: Any, functions
         figure, (axes,) = new_figure(chosen.title, (6.5, 4.2))
         placed, names = with_places(rows.table, [column.sql])
         draw_levels(axes, cloud(placed, "place", "residual"), names, [])
-    axes.set(title=plain(f"Residuals vs {column.name}"), xlabel=plain(column.name), ylabel="Residuals")
+    residuals = "Response residuals" if model.family else "Residuals"
+    axes.set(title=plain(f"Residuals vs {column.name}"), xlabel=plain(column.name), ylabel=residuals)
     axes.axhline(0, color=GUIDE, linestyle=":", linewidth=1)
     return figure
 

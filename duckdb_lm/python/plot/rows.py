@@ -74,13 +74,26 @@ def predictors(spec: Spec) -> list[int]:
     """The variables that a prediction needs, which leaves out the response and any instruments."""
     model = spec.models[0]
     in_terms = (i for term in model.terms for i in term.variables)
-    return sorted({*in_terms, *model.offsets, *spec.absorbed_variables}) if spec.reads else []
+    return sorted({*in_terms, *model.offsets, *absorbed_variables(spec)}) if spec.reads else []
+
+
+def absorbed_variables(spec: Spec) -> set[int]:
+    """With the b of a lone a^b, which the specification calls unused, but which is read."""
+    combined = (i for i, variable in spec.numerics.items() if variable.unit == "unused" and spec.reads[i].keys)
+    return {*spec.absorbed_variables, *combined}
 
 
 def columns_read(spec: Spec, variable: int) -> tuple[str, ...]:
     """With any windows. A number cast from text has its own key before its column's."""
     keys, is_plain = spec.reads[variable]
     return keys[1:] if is_plain and len(keys) > 1 else keys
+
+
+def interacting(spec: Spec, key: str) -> set[str]:
+    """The columns that share a term with this one."""
+    terms = [*(term.variables for term in spec.models[0].terms), *((i,) for i in predictors(spec))]
+    read = [{each for i in variables for each in columns_read(spec, i)} for variables in terms]
+    return {each for keys in read if key in keys for each in keys}
 
 
 def is_window(key: str) -> bool:

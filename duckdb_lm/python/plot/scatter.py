@@ -21,18 +21,26 @@ class Mark(NamedTuple):
     y: float
 
 
-def draw_cloud(axes: Axes, points: Cloud, colour: str | None = None) -> None:
-    """Where points stand for many rows, their colour shows how many, or with one `colour` its strength does."""
+def draw_cloud(axes: Axes, points: Cloud) -> None:
+    """Where points stand for many rows, their colour shows how many."""
     if not len(points.x):
         return draw_nothing(axes)
     if points.rows.max() == 1:
-        draw_circles(axes, points.x, points.y, colour or INK)
-    elif colour:
-        strength = 0.08 + 0.3 * np.log(points.rows) / np.log(points.rows.max())
-        axes.scatter(points.x, points.y, s=6, color=colour, alpha=strength, linewidths=0)
+        draw_circles(axes, points.x, points.y)
     else:
         drawn = axes.scatter(points.x, points.y, s=8, c=points.rows, cmap=_DENSITY, norm=LogNorm(1), linewidths=0)
         axes.figure.colorbar(drawn, ax=axes, label="Rows", aspect=40, pad=0.02)
+
+
+def draw_one_of_several(axes: Axes, points: Cloud, colour: str, clouds: Sequence[Cloud]) -> None:
+    """All the `clouds` share one scale, on which more rows are never fainter. Smaller ones lie on top."""
+    most = max(each.rows.max(initial=1) for each in clouds)
+    if most == 1 or not len(points.x):
+        return draw_circles(axes, points.x, points.y, colour)
+    strength = 0.3 + 0.6 * np.log(points.rows) / np.log(most)
+    size = 4 + 12 * points.rows / most
+    height = 1 + 1 / (1 + points.rows.sum())
+    axes.scatter(points.x, points.y, s=size, color=colour, alpha=strength, linewidths=0, zorder=height)
 
 
 def draw_scatter(axes: Axes, points: Cloud, marks: list[Mark]) -> None:
