@@ -109,5 +109,5 @@ def test_instruments_are_tested_by_their_own_regressions(con, data, absorbed, er
 
 
 def test_python_checks_a_model_that_was_fitted_with_robust_errors(con, data):
-    table = duckdb_lm.lm("y ~ x", "t", se="HC1", con=con).checks("i")
+    table = duckdb_lm.lm("y ~ x", "t", se="HC1", con=con).checks("i", se="classical")
     assert table.fetchall() == [pytest.approx(row) for row in con.execute("FROM lm_checks('y ~ x', t, i)").fetchall()]

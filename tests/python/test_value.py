@@ -125,7 +125,7 @@ def test_a_table_keeps_each_models_order_and_describes_it(con):
     ("format", "escaped"),
     [
         ("text", "<b>|_% 1"),
-        ("markdown", r"\<b\>\|\_% 1"),
+        ("markdown", r"&lt;b>\|\_% 1"),
         ("html", "&lt;b&gt;|_%\n1"),
         ("latex", r"\textless{}b\textgreater{}\textbar{}\_\% 1"),
     ],
