@@ -21,9 +21,9 @@ from .covariates import Predictor, find_covariates
 from .expressions import translate
 from .keys import COMPUTE_FIRST, KeyExpression, read_clusters, read_key
 from .quoting import identifier
-from .responses import TextResponse
+from .responses import TextResponse, counts_of, share_and_trials
 from .scan import Scan
-from .schema import Asking, Question, Schema
+from .schema import Asking, Question, Schema, enum_labels
 from .settings import ask_settings
 from .sqltypes import FACTORS, Key, Number, as_key, as_number, base, collation_question, has_zone, presence
 from .translation import NestedScale, Translation
@@ -48,6 +48,10 @@ class Request:
     needs_response: bool = True
     keeps_covariates: bool = False  # for marginal means. Only such a model may outlive its query
     is_applied: bool = False  # to other rows than the fit's own, which then learn nothing
+
+    @property
+    def is_binomial(self) -> bool:
+        return self.family in ("binomial", "quasibinomial")
 
 
 @dataclass(frozen=True)
@@ -201,7 +205,7 @@ def bind(
 
 @lru_cache(maxsize=64)
 def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_new: bool) -> _Draft:
-    variables = _by_role(formulas, is_new)
+    variables = _by_role(formulas, is_new, request.is_binomial)
     if is_new:
         request = replace(request, weights=None, cluster=(), time=None)
     keys = _keys(request, schema)
@@ -216,11 +220,13 @@ def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_n
     return _Draft(request, formulas, schema, variables, keys, weights, expressions, is_new)
 
 
-def _by_role(formulas: tuple[Formula, ...], is_new: bool) -> dict[tuple[str, str], Variable]:
+def _by_role(formulas: tuple[Formula, ...], is_new: bool, is_binomial: bool) -> dict[tuple[str, str], Variable]:
     variables: dict[tuple[str, str], Variable] = {}
     for formula in formulas:
         if formula.response and not is_new:
-            variables.setdefault(("response", formula.response.key), formula.response)
+            counts = counts_of(formula.response.expression, is_binomial) or [formula.response.expression]
+            for role, span in zip(("response", "failures"), counts, strict=False):
+                variables.setdefault((role, formula.response.key), replace(formula.response, expression=span))
         for variable in formula.absorbed_variables:
             variables["absorbed", variable.key] = variable
     used = {
@@ -249,6 +255,8 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
     variables = _read_variables(draft, typed)
     keys = dict(zip(draft.keys.all, typed[len(draft.variables) :], strict=False))
     weights = _number(plain(draft.weights), "weights", typed[-1].bound, typed[-1].type).sql if draft.weights else None
+    if variables.trials is not None:
+        weights = f"({weights or 1}) * {variables.numbers[variables.trials]}"
     scan = Scan(
         _spec(draft, variables),
         tuple(keys[key].as_key() for key in draft.keys.groups),
@@ -280,6 +288,7 @@ class _Variables:
     levels: dict[int, Key] = field(default_factory=dict)
     absorbed: list[tuple[int, ...]] = field(default_factory=list)  # the variables of each absorbed factor
     text_response: TextResponse | None = None
+    trials: int | None = None  # the variable that has those of cbind()
 
 
 def _read_variables(draft: _Draft, typed: Sequence[_Typed]) -> _Variables:
@@ -294,12 +303,16 @@ def _read_variables(draft: _Draft, typed: Sequence[_Typed]) -> _Variables:
             found.levels[i] = own.as_key(is_factor=True)
             found.listed.append(_factor(variable, found.levels[i], own.bound, draft.request))
             continue
-        if role == "response" and own.type == "VARCHAR":
-            is_binomial = draft.request.family in ("binomial", "quasibinomial")
-            found.text_response = TextResponse(variable.expression, own.bound.sql, is_binomial)
-            own = own._replace(bound=replace(own.bound, sql="CAST(NULL AS DOUBLE)"), type="DOUBLE")
+        is_outcome = role == "response" and ("failures", variable.key) not in draft.variables
+        if is_outcome and base(own.type) in ("VARCHAR", "ENUM"):
+            _read_outcomes(variable, own, draft, found)
+            continue
         numeric, found.numbers[i] = _numeric(variable, role, own, draft)
         found.listed.append(numeric)
+        if role == "failures":  # which follow the successes
+            found.numbers[i - 1], found.numbers[i] = share_and_trials(found.numbers[i - 1], found.numbers[i])
+            found.listed[i] = replace(numeric, unit="unused")
+            found.trials = i
     if draft.formulas:
         if not draft.is_new:
             check_contrasts(draft.request.contrasts, found.listed)
@@ -308,6 +321,19 @@ def _read_variables(draft: _Draft, typed: Sequence[_Typed]) -> _Variables:
     if len(found.absorbed) == 1 and len(found.absorbed[0]) > 1:
         combine(found.absorbed[0], found.sql, found.listed, found.levels, found.numbers)
     return found
+
+
+def _read_outcomes(variable: Variable, typed: _Typed, draft: _Draft, found: _Variables) -> None:
+    """Of an ENUM's two levels, the first is failure."""
+    refusal = TextResponse(variable.expression, typed.bound.sql, draft.request.is_binomial)
+    labels = enum_labels(typed.type)
+    if typed.type == "VARCHAR":
+        found.text_response = refusal
+    elif len(labels) != 2 or not draft.request.is_binomial:
+        raise refusal.enum_error(labels)
+    code = f"system.main.enum_code({typed.bound.sql})" if labels else "NULL"
+    found.numbers[len(found.listed)] = f"CAST({code} AS DOUBLE)"
+    found.listed.append(Numeric(variable.label, variable.key, outcomes=labels))
 
 
 def _is_factor(variable: Variable, sql_type: str) -> bool:
@@ -352,14 +378,18 @@ def _spec(draft: _Draft, variables: _Variables) -> Spec:
     if instrumented:
         models += (_model(draft.formulas[0], draft.formulas[0].instruments, place, coded),)
     absorbed = variables.absorbed
+    weights = draft.weights.key if draft.weights else None
+    if variables.trials is not None:
+        weights = f"{weights or 1} * trials of {variables.listed[variables.trials].key}"
     spec = Spec(
         tuple(variables.listed),
         models,
         absorbed=absorbed[0][0] if len(absorbed) == 1 else None,
-        weights=draft.weights.key if draft.weights else None,
+        weights=weights,
         is_windowed=any(each.is_windowed for each in draft.expressions),
         several=tuple(absorbed) if len(absorbed) > 1 else (),
         instrumented=instrumented,
+        trials=variables.trials,
     )
     if instrumented:
         _check_instruments(spec)
@@ -427,7 +457,7 @@ def _number(variable: Variable, role: str, bound: _Expression, sql_type: str) ->
     name = shorten(variable.expression.column or variable.expression.text, 60)
     problem = f"{name} has type {shorten(sql_type, 60)}, which cannot be in a model. Cast it to a number or to text."
     if role != "predictor" or variable.transform or variable.is_offset:
-        place = {"response": "the response", "weights": "a weight"}.get(role, "this")
+        place = {"response": "the response", "failures": "a count", "weights": "a weight"}.get(role, "this")
         problem = f"{name} has type {shorten(sql_type, 60)}, but {place} must be a number."
         if base(sql_type) == "VARCHAR":
             written = shorten(variable.expression.text, 60)

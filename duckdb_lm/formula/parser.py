@@ -198,14 +198,6 @@ def _absorbed_variable(span: Span, whole: Span, transforms: Transforms) -> Varia
 
 
 def _response(span: Span, transforms: Transforms) -> Variable:
-    if called(span) == "cbind":
-        right = span.source[span.tokens[-1].start + 1 :].strip()
-        formulas = (f"{each.text} {shorten(right, 60)}".replace("'", "''") for each in span[2:-1].split(","))
-        listed = shorten(", ".join(f"'{each}'" for each in formulas), 300)
-        raise span.error(
-            f"A model has one response. In SQL, lm fits a list of formulas in one scan: [{listed}]. "
-            "For successes and failures, give glm the share of successes, with the trials as weights."
-        )
     transform = transforms.get(called(span) or "")
     return read_variable(span, transforms) if transform and transform.is_rescaling else plain(span)
 

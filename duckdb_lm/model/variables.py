@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..errors import LmError, shorten
 from ..state.matching import changed_count, have_same_unit, variable_type
+from ..state.numerals import quoted
 from ..state.rows import Rows
 from ..state.settings import check_settings, difference_between_parts
 from ..state.spec import Factor, Numeric, Spec
@@ -65,6 +66,7 @@ def match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
                 f"{shorten(variable.label)} was {_kind(variable)} in the fit, but here it is "
                 f"{_kind(scanned.variables[place])}. Cast it to the type that it had."
             )
+        _check_outcomes(variable, scanned.variables[place])
         if types := changed_count(variable, scanned.variables[place]):
             raise LmError(
                 f"What {shorten(variable.label)} counts was {types[0]} in the fit, but here it is {types[1]}. "
@@ -72,6 +74,14 @@ def match_variables(fitted: Spec, scanned: Spec) -> dict[int, int]:
             )
         found[i] = place
     return found
+
+
+def _check_outcomes(fitted: Numeric | Factor, scanned: Numeric | Factor) -> None:
+    if isinstance(fitted, Numeric) and isinstance(scanned, Numeric) and fitted.outcomes != scanned.outcomes:
+        kind = f"ENUM({', '.join(map(quoted, fitted.outcomes))})" if fitted.outcomes else "number"
+        raise LmError(
+            f"{shorten(fitted.label)} had the type {kind} in the fit, which says what success is. Cast it so."
+        )
 
 
 def _place(key: str, is_absorbed: bool, scanned: Spec) -> int | None:

@@ -58,6 +58,7 @@ class Numeric:
     transform: Transform | None = None
     argument: str = ""  # the key of what the transform is applied to
     counted_units: tuple[str, ...] = ()  # of the argument of each as.numeric() and epoch(); format 1 has none
+    outcomes: tuple[str, ...] = ()  # of an ENUM as a binomial response: the levels that count as 0 and 1
 
     @property
     def width(self) -> int:
@@ -142,6 +143,7 @@ class Spec:
     reads: tuple[Reads, ...] = ()  # for each variable, if there are covariates
     several: tuple[tuple[int, ...], ...] = ()  # the variables of each absorbed factor, if there are more than one
     instrumented: int = 0  # how many of the first model's terms are, which come first
+    trials: int | None = None  # the variable that has those of cbind(), which the weights include
     settings: Settings = ()  # those that its terms depend on, if the model may outlive its query
 
     @cached_property

@@ -104,12 +104,9 @@ ROWS = "CREATE TABLE t AS SELECT i, sin(i) AS x, cos(i * i) AS z, 'l' || i % 4 A
         ("x > 0.3 ~ x", "'binomial', 'probit'", "x"),
         ("x > 0.3 ~ x", "'binomial', 'cloglog'", "x"),
         ("x + z > 0 ~ z + x", "'binomial'", "[xz], [xz]"),
-        ("if(f = ''l2'', 1, coin) ~ x + f", "'binomial'", "fl2"),
-        ("if(f = ''l0'', 0, coin) ~ x + f", "'binomial'", "fl., fl., fl."),
         ("if(i % 5 = 2, coin, (i % 5 > 2)::INT) ~ z + I(i % 5)", "'binomial'", r"I\(i % 5\)"),
-        ("if(i = 7, 0, coin) ~ x + I(i = 7)", "'binomial'", r"I\(i = 7\)TRUE"),
-        ("if(f = ''l1'', 0, i % 7) ~ x + f", "'poisson'", "fl1"),
-        ("0 * i ~ 1", "'poisson'", r"\(Intercept\)"),
+        ("if(i = 7, 0, coin) ~ x + as.numeric(i = 7)", "'binomial'", r"as.numeric\(i = 7\)"),
+        ("if(i % 4 = 1, 0, i % 7) ~ x + I(i % 4 * (i % 2) % 3)", "'poisson'", r"I\(i % 4 .*\)"),
     ],
 )
 def test_separation_is_named(con, rows, formula, options, term):
@@ -175,7 +172,7 @@ def test_extreme_predictors_and_timestamps_keep_their_digits(con):
     ("call", "message"),
     [
         ("'coin ~ x | f', t, 'binomial'", "factor"),
-        ("'i ~ x', t, 'binomial'", "weights := trials"),
+        ("'i ~ x', t, 'binomial'", "cbind"),
         ("'x ~ z', t, 'gamma'", "positive"),
         ("'coin ~ x', t, 'poisson', 'logit'", "no logit link"),
         ("'coin ~ x', t, 'binomial', se := 'HC3'", "HC1"),

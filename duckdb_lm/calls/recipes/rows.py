@@ -24,7 +24,8 @@ def diagnose(call: Call) -> Asking[InputRows]:
     rows = yield from _rows(call, models, is_prediction=False)
 
     def weighted_alike(fit: Fit) -> Fit:
-        check_weights(fit, call.request.weights)
+        if any(part.spec.weights != rows.scan.spec.weights for part in fit.parts):
+            check_weights(fit, call.request.weights)
         return fit
 
     return _applied(call, replace(models, work=models.work.map(weighted_alike)), rows)

@@ -173,7 +173,7 @@ _BINOMIAL = Family(
     links=_BINOMIAL_LINKS,
     bounds=(0.0, 1.0),
     advice="must be a BOOLEAN, or from 0 to 1, and some are negative or above 1. For counts of successes, write "
-    "cbind(successes, trials - successes) ~ ...",
+    "cbind(successes, trials - successes) ~ ..., in which neither can be negative",
     start=lambda y, weight: (weight * y + 0.5) / (weight + 1),
     deviance=_binomial_deviance,
     score=_binomial_score,

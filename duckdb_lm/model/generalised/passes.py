@@ -152,10 +152,10 @@ class _Evaluating:
         deviance = self._family.deviance(points.y, points.link)
         with self._sums.borrowed() as sums:
             _summarise(points.group, points.y, prior, deviance, sides[places], change, points.reach, sums)
-            self._add_sums(points, sums)
+            self._add_sums(rows, points, sums)
         self._regress(rows, np.maximum(found.group, 0), points, deviance)
 
-    def _add_sums(self, points: _Points, sums: Array) -> None:
+    def _add_sums(self, rows: Rows, points: _Points, sums: Array) -> None:
         if (predictors := self._evaluation.null_predictor) is not None:
             null = self._family.link(predictors.take(points.group) if len(predictors) > 1 else predictors)
             deviance = self._family.deviance(points.y, null)
@@ -203,8 +203,8 @@ class NewtonStep(_Evaluating):
         self._refuge = refuge
         self._is_first = is_first
 
-    def _add_sums(self, points: _Points, sums: Array) -> None:
-        super()._add_sums(points, sums)
+    def _add_sums(self, rows: Rows, points: _Points, sums: Array) -> None:
+        super()._add_sums(rows, points, sums)
         if self._is_first:
             add_at(sums, BAD_RESPONSES, points.group[self._family.is_outside(points.y)], NONE)
 
@@ -248,14 +248,16 @@ class LastStep(_Evaluating):
         self.row_cost = accumulator.row_cost
         self._accumulator = accumulator
 
-    def _add_sums(self, points: _Points, sums: Array) -> None:
-        super()._add_sums(points, sums)
+    def _add_sums(self, rows: Rows, points: _Points, sums: Array) -> None:
+        super()._add_sums(rows, points, sums)
         family = self._family
         low, high = family.bounds
         add_at(sums, BAD_MEANS, points.group[(points.link.mean < low) | (points.link.mean > high)], NONE)
         if self._evaluation.null_predictor is not None and family.likelihood_term:
             weight = points.prior if len(points.prior) else np.ones(len(points.y))
-            add_at(sums, TERMS, points.group, family.likelihood_term(points.y, weight, points.link))
+            # As in R, a weight beside cbind() repeats its row, where otherwise it is the row's trials.
+            own = weight if self._spec.trials is None else rows.numbers[self._spec.trials][points.places]
+            add_at(sums, TERMS, points.group, weight / own * family.likelihood_term(points.y, own, points.link))
 
     def _regress(self, rows: Rows, group: Array, points: _Points, _: Array) -> None:
         weight, residual = weighed(*self._family.score(points.y, points.link), points.reach, NONE, points.prior)
