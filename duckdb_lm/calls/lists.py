@@ -14,7 +14,7 @@ from ..state.responses import RESPONSE, cut, joint_spec, right_side
 from ..state.rows import Rows
 from .call import Call, Keys
 from .fitting import accumulation, bind_input, named_keys, scoring
-from .sharing import SharedRows, SharedScan, in_step, shared, shared_input
+from .sharing import SharedRows, SharedScan, asked_together, in_step, shared, shared_input
 from .work import Input, Limits, Passes, Shortcut, Work
 
 _LARGEST = 1e150  # a larger response might overflow, which would spoil the others
@@ -27,9 +27,8 @@ def fit_each(call: Call) -> Asking[tuple[Work[list[Fit]], Keys]]:
         raise LmError("Stored models have their own formulas, so models cannot go with a list. Leave the list out.")
     data = yield from call.open("data")
     request = call.request
-    inputs = []
-    for formula in request.formulas:
-        inputs.append((yield from bind_input(replace(request, formulas=(formula,)), data)))
+    bindings = [bind_input(replace(request, formulas=(formula,)), data) for formula in request.formulas]
+    inputs = yield from asked_together(bindings)
     limits = replace(call.limits, memory=call.limits.memory / len(inputs))
     batches = _by_right_side(inputs)
     pairs = [_fitting([inputs[k] for k in batch], call, limits) for batch in batches]

@@ -6,11 +6,32 @@ from functools import cached_property
 from typing import TypeVar
 
 from ..binding.scan import Column, Scan
+from ..binding.schema import Asking, Question
 from ..state.rows import Rows
 from ..state.spec import Spec
 from .work import Consumer, Finished, Input, Loop, Passes, Work, advance
 
 T = TypeVar("T")
+
+
+def asked_together(askings: Sequence[Asking[T]]) -> Asking[list[T]]:
+    """Joins their questions, since each one nests the planned SQL deeper and DuckDB limits its depth."""
+    steps = [_answered(asking, None) for asking in askings]
+    while waiting := {k: step for k, step in enumerate(steps) if isinstance(step, Question)}:
+        source = next(iter(waiting.values())).source
+        asked = {k: question.expressions for k, question in waiting.items() if question.source == source}
+        distinct = tuple(dict.fromkeys(sql for expressions in asked.values() for sql in expressions))
+        answers = dict(zip(distinct, (yield Question(source, distinct)), strict=True))
+        for k, expressions in asked.items():
+            steps[k] = _answered(askings[k], [answers[sql] for sql in expressions])
+    return [step.result for step in steps if isinstance(step, Finished)]
+
+
+def _answered(asking: Asking[T], answers: list[str] | None) -> Question | Finished:
+    try:
+        return next(asking) if answers is None else asking.send(answers)
+    except StopIteration as stop:
+        return Finished(stop.value)
 
 
 def shared(inputs: Sequence[Input], works: Sequence[Work[T]]) -> Work[list[T]]:
