@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import LmError
 from .extension.native.installation import install
-from .extension.registration import connect, register
+from .extension.registration import connect, register, register_default_connection
 
 if TYPE_CHECKING:
     from .python.generalised import GeneralisedLinearModel, glm
@@ -19,6 +19,7 @@ __all__ = ["GeneralisedLinearModel", "LinearModel", "LmError", "connect", "glm",
 _MODULES = {"GeneralisedLinearModel": "generalised", "glm": "generalised", "table": "table"}
 
 install()
+register_default_connection()
 
 
 def __getattr__(name: str) -> Any:

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 
 from ..errors import LmError, shorten
-from ..formula.sqltext import Lexeme, lexemes
+from ..formula.sqltext import Lexeme, lexemes, parse_tree, subtrees
+from ..formula.tokens import lower_ascii
 from .quoting import identifier, literal
 
 _PART = r'"(?:[^"]|"")+"|[^."]+'
@@ -25,6 +27,30 @@ class Source:
     @property
     def reads_csv(self) -> bool:
         return self.csv_path is not None
+
+
+@dataclass(frozen=True)
+class Mentions:
+    """What some SQL names, in lower case."""
+
+    tables: tuple[tuple[str, ...], ...]  # each time that one is read, with any catalog and schema before it
+    functions: frozenset[str]
+    has_ctes: bool
+
+
+@lru_cache(maxsize=64)
+def mentions(source: str, expressions: tuple[str, ...] = ()) -> Mentions | None:
+    """Of a source and expressions over it. None if DuckDB cannot write out their parse tree."""
+    tree = parse_tree(f"(SELECT {', '.join(expressions) or 0} FROM {source})")
+    if tree is None:
+        return None
+    nodes = list(subtrees(tree))
+    paths = (node["qualified_name"]["path"] for node in nodes if node.get("type") == "BASE_TABLE")
+    return Mentions(
+        tuple(tuple(map(lower_ascii, path)) for path in paths),
+        frozenset(lower_ascii(node["function_name"]) for node in nodes if "function_name" in node),
+        any(node["cte_map"]["map"] for node in nodes if "cte_map" in node),
+    )
 
 
 def _starts_as_query(text: str, found: list[Lexeme]) -> bool:

@@ -1,6 +1,5 @@
 """Work is a series of passes over rows. It is described before it is done, so that SQL can be written to drive it."""
 
-import re
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
@@ -10,6 +9,7 @@ from ..binding.scan import Scan
 from ..binding.schema import Schema
 from ..binding.sources import Source
 from ..state.rows import Rows
+from .limits import Limits as Limits
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -33,17 +33,6 @@ class Shortcut(Protocol):
 
 # Yields a consumer for each pass, and goes on when that has seen every row.
 Passes = Generator[Consumer, None, T]
-
-
-@dataclass(frozen=True)
-class Limits:
-    threads: int
-    memory: float
-
-    @staticmethod
-    def of_settings(threads: int, memory_limit: str) -> "Limits":
-        size = re.fullmatch(r"([\d.]+) (?:bytes?|([KMGTP])iB)", memory_limit)
-        return Limits(threads, float(size[1]) * 1024 ** " KMGTP".index(size[2] or " ") if size else float("inf"))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from .statements import STAGES
 
 
 def claim(handle: int) -> int:
-    return Job.of(handle).claim()
+    job = Job.of(handle)
+    return job.run(job.claim)
 
 
 def next_step(handle: int, fed: int | None) -> int:
@@ -31,23 +32,31 @@ def computed_columns(handles: list[int], steps: list[int]) -> pa.ListArray:
     def as_structs(chunk: Chunk) -> pa.Array:
         return pa.Array.from_buffers(kind, len(chunk[0]), [None], 0, children=chunk[-kind.num_fields :])
 
-    return _fetched(handles[0], steps, kind, as_structs)
+    return _fetched(handles, steps, kind, as_structs)
 
 
 def integer_column(handles: list[int], steps: list[int], positions: list[int]) -> pa.ListArray:
-    return _fetched(handles[0], steps, pa.int64(), lambda chunk: chunk[positions[0]])
+    return _fetched(handles, steps, pa.int64(), lambda chunk: chunk[positions[0]])
 
 
 def text_column(handles: list[int], steps: list[int], positions: list[int]) -> pa.ListArray:
-    return _fetched(handles[0], steps, pa.large_string(), lambda chunk: chunk[positions[0]])
+    return _fetched(handles, steps, pa.large_string(), lambda chunk: chunk[positions[0]])
 
 
-def _fetched(handle: int, steps: list[int], kind: pa.DataType, pick: Callable[[Chunk], pa.Array]) -> pa.ListArray:
+def _fetched(
+    handles: list[int], steps: list[int], kind: pa.DataType, pick: Callable[[Chunk], pa.Array]
+) -> pa.ListArray:
     """Each chunk as the list of the row that asks for it. Rows that only waited get empty ones."""
-    job = Job.of(handle)
+    job = _job_of(handles)
     delivery = job.run(lambda: job.outcome)
     chunks = delivery.fetch(steps) if isinstance(delivery, Delivery) else [None] * len(steps)
     return _as_lists([pick(chunk) if chunk else pa.nulls(0, kind) for chunk in chunks], kind)
+
+
+def _job_of(handles: list[int]) -> Job:
+    job = Job.of(handles[0])
+    job.check_alone(len(set(handles)) == 1)
+    return job
 
 
 def _as_lists(parts: list[pa.Array], kind: pa.DataType) -> pa.ListArray:
@@ -57,7 +66,7 @@ def _as_lists(parts: list[pa.Array], kind: pa.DataType) -> pa.ListArray:
 
 
 def lookup(handles: list[int]) -> pa.ListArray:
-    job = Job.of(handles[0])
+    job = _job_of(handles)
     found = job.run(lambda: job.lookup(handles[0] % STAGES))
     rows = as_lookup(np.empty((0, 0))) if found is None else found
     return _as_lists([rows] * len(handles), rows.type)

@@ -15,7 +15,7 @@ from typing import Any
 
 from .sessions import Held
 
-_CALLBACKS = (f"{__package__}.native.execution", f"{__package__}.python_feed.functions")
+_CALLBACKS = (f"{__package__}.native.execution", f"{__package__}.python_feed.execution")
 _watched: set[Held] = set()
 
 

@@ -18,11 +18,11 @@ from ..calls.call import RowFunction
 from ..calls.work import Consumer, Finished, Input, Loop, Passes, Work, advance
 from ..cancel import CancelScope, Stopped, Task
 from ..errors import LmError
-from ..kernels.digest import digest_of
 from ..kernels.simd import Array
 from ..state.rows import Rows
 from .delivery import Delivery
 from .interrupts import unwatch, watch
+from .lasting import lasting
 from .passes import Pass, Seen
 from .sessions import Caller
 from .statements import DONE, SCAN, STAGES, WAIT
@@ -30,17 +30,18 @@ from .statements import DONE, SCAN, STAGES, WAIT
 T = TypeVar("T")
 
 _FEW_ROWS = 40_000
+_MOST_CLAIMS = 64  # that are kept. A recursive CTE makes one in each iteration
+_REMEDY = "Put the call, or its view, in a CTE of the outer query, and use group_by for a model for each key."
 _TANGLED = (
-    "This call is being run for several sets of rows at once, as DuckDB does in a correlated subquery, a lateral join "
-    "or a NOT MATERIALIZED CTE. Put the call, or its view, in a CTE of the outer query, and use group_by for a model "
-    "for each key."
+    "This call is being run for several sets of rows at once, as DuckDB does in a correlated subquery or a lateral "
+    f"join. {_REMEDY}"
 )
 _CHANGED = (
     "This fit reads its data more than once, and got other rows the second time, as when a file is replaced. Run it "
     "again, or store the data in a table and fit that."
 )
-_numbers = itertools.count(1)
-_jobs: "weakref.WeakValueDictionary[int, Job]" = weakref.WeakValueDictionary()
+_numbers = lasting("job_numbers", itertools.count(1))
+_jobs: "weakref.WeakValueDictionary[int, Job]" = lasting("jobs", weakref.WeakValueDictionary())
 _planned: "deque[Job]" = deque(maxlen=256)  # keeps a job until DuckDB has bound its SQL, which may never happen
 
 
@@ -52,7 +53,6 @@ class Order:
     work: Work[Any]
     is_instant: bool = False  # its SQL does not wait in a loop
     may_change: bool = False  # its passes read their source afresh, and must be compared
-    checks_last_scan: bool = False  # so does the scan that gives each row its results
     is_quiet: bool = False  # a failure leaves the query to finish, so that a transaction survives it
 
 
@@ -67,12 +67,14 @@ class Job:
         self._scope = CancelScope(caller.session.idle_seconds)
         self._lock = threading.RLock()
         self._holds = 0
-        self._claims: list[Job] | None = None
+        self._claims: deque[Job] = deque()
+        self._is_claimed = False
+        self._has_begun = False
+        self._is_one_of_several = False  # runs of the same call
         self._passes: Passes[Any] | None = None
         self._pass: Pass | None = None
         self._ending: Task[Pass | Finished] | None = None
         self._first_seen: Seen | None = None
-        self._applied = Seen()
         _jobs[self.handle] = self
 
     @staticmethod
@@ -85,6 +87,8 @@ class Job:
 
     @staticmethod
     def of(handle: int) -> "Job":
+        if handle < 0:  # a feed found several in one vector
+            raise LmError(_TANGLED)
         if (job := _jobs.get(handle - handle % STAGES)) is None:
             raise LmError("This query's model is gone: its connection was dropped or ran another query. Run it again.")
         return job
@@ -92,6 +96,11 @@ class Job:
     @staticmethod
     def every() -> "list[Job]":
         return [job for reference in _jobs.valuerefs() if (job := reference())]
+
+    def check_alone(self, are_handles_alike: bool) -> None:
+        """A vector's rows must all be for one job."""
+        if not are_handles_alike:
+            self.run(_refuse_tangle)
 
     def hold(self) -> None:
         """Some plan may run it."""
@@ -109,18 +118,24 @@ class Job:
             if self._holds:
                 return
         self.stop()
-        for claimed in self._claims or ():
-            claimed.release()
+        while self._claims:
+            self._claims.pop().release()
 
     def claim(self) -> int:
-        """The handle of a job that no other copy of the call's plan is using."""
+        """The handle of a job that no other run of the call's plan is using."""
         with self._lock:
-            if self._claims is None:
-                self._claims = []
+            if not self._is_claimed:
+                self._is_claimed = True
                 return self.handle
-            self._claims.append(Job(self.order, self.caller))
-            self._claims[-1].hold()
-            return self._claims[-1].handle
+            if len(self._claims) == _MOST_CLAIMS:
+                if not any(claimed._has_begun for claimed in self._claims):  # there is one for each outer row
+                    raise LmError(_TANGLED)
+                self._claims.popleft().release()
+            job = Job(self.order, self.caller)
+            self._is_one_of_several = job._is_one_of_several = True
+            self._claims.append(job)
+            job.hold()
+            return job.handle
 
     def interrupt(self) -> None:
         """From a signal handler, so it takes no lock."""
@@ -128,7 +143,7 @@ class Job:
         self._scope.is_stopped = True
         if current := self._pass:
             current.detach()
-        for claimed in self._claims or ():
+        for claimed in list(self._claims):
             claimed.interrupt()
         self.caller.session.interrupt()
 
@@ -163,9 +178,9 @@ class Job:
     def enter(self, stage: int) -> Pass:
         """The pass that SQL is feeding."""
         with self._lock:
-            if stage == 0 and self._passes is None:  # again, if the call is in a recursive CTE
+            if stage == 0 and not self._has_begun:
+                self._has_begun = True
                 self.caller.session.begin(self.caller.query)
-                self.outcome = self._first_seen = None
                 self._passes = self.order.work.begin()
                 self._pass = self._pass_of(0, next(self._passes))
             if self._pass is None or self._pass.stage != stage:
@@ -218,6 +233,10 @@ class Job:
         try:
             following = None if self.failure else self._following(current, fed, passes)
         except LmError as failure:
+            if self._is_one_of_several and not fed:
+                raise LmError(
+                    f"{failure} In a correlated subquery, this happens if any outer row matches none. {_REMEDY}"
+                ) from None
             if not self.order.is_quiet:
                 raise
             self._fail(failure)
@@ -254,18 +273,7 @@ class Job:
 
     def apply(self, columns: Sequence[Column], count: int) -> Array | pa.Array:
         function = self.row_function
-        if self.order.checks_last_scan:
-            self._compare_applied(Seen(count, digest_of(columns, count)))
         return function.apply(function.scan.rows(columns, count))
-
-    def _compare_applied(self, more: Seen) -> None:
-        """Once as many rows have come as were fitted. Fewer may only mean a filter or a LIMIT."""
-        with self._lock:
-            self._applied += more
-            if self._first_seen and self._applied.rows >= self._first_seen.rows:
-                if self._applied != self._first_seen:
-                    raise LmError(_CHANGED)
-                self._applied = Seen()
 
     def lookup(self, stage: int) -> pa.StructArray | None:
         """What SQL reads next: the grid of this pass, or after the last pass the constants for its rows."""
@@ -280,6 +288,10 @@ class _Ignorer:
 
     def add(self, rows: Rows) -> None:
         pass
+
+
+def _refuse_tangle() -> None:
+    raise LmError(_TANGLED)
 
 
 def _without_frames(failure: BaseException) -> BaseException:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from ..binding.quoting import identifier
 from ..binding.schema import Asking
 from ..calls.call import Call, InputRows, ModelRows
 from ..calls.results import Result
@@ -37,13 +38,18 @@ def _in_chunks(result: Result, threads: int) -> Delivery:
 def _plan_input_rows(call: Call, output: InputRows, caller: Caller) -> Asking[str]:
     names = call.column_names(output.kept)
     order, fitted = yield from prepare(Order(call.function.name, output.work, output.is_instant), caller, output.input)
-    # A transaction holds a table still, but not a file. A recursive query may run part of the last scan many times.
-    is_file = fitted.with_input and not fitted.is_stored and output.input.source.is_steady
-    if is_file and "recursive" not in caller.text.lower():
-        order = replace(order, may_change=True, checks_last_scan=True)
     steps = drive(Job.planned(order, caller), fitted)
-    reading = fitted if fitted.with_input else applied_reading(output)
-    return statements.input_rows(call.function, steps, reading, output.kept_sql(), names)
+    return statements.input_rows(call.function, steps, _last_reading(output, fitted), output.kept_sql(), names)
+
+
+def _last_reading(output: InputRows, fitted: Reading) -> Reading:
+    if not fitted.with_input:
+        return applied_reading(output)
+    if fitted.scan is output.input.scan:
+        return fitted
+    # Predictions for the fit's own rows have a scan of their own.
+    columns = ", ".join(map(identifier, output.input.schema.names))
+    return replace(applied_reading(output), source=fitted.input_columns(columns))
 
 
 def applied_reading(output: InputRows) -> Reading:
@@ -57,16 +63,17 @@ def prepare(order: Order, caller: Caller, applied: Input | None = None) -> Askin
     if not isinstance(first, Input):  # a grid, which brings its own rows
         return order, Reading("", first.scan)
     is_reread = isinstance(stages[0], Loop) or any(isinstance(stage, Input | Loop) for stage in stages[1:])
-    is_stored = (is_reread or applied is first) and not (yield from is_steady(first))
-    reading = Reading(first.source.sql, first.scan, with_input=applied is first, is_stored=is_stored)
-    # A transaction holds its tables still. But a CTE may hide the table that the plan was checked for.
-    is_held = not first.source.is_steady and not any(word in caller.text.lower() for word in ("with", "execute"))
-    return replace(order, may_change=is_reread and not is_stored and not is_held), reading
+    is_applied = applied is not None and applied.source is first.source
+    may_be_replaced = first.source.is_steady  # a file or a frame. A transaction holds only its tables still
+    if is_applied and may_be_replaced:
+        # Passes are compared, but a last scan cannot be: the query round it may want only some of its rows.
+        is_stored = True
+    else:
+        is_stored = (is_reread or is_applied) and not (yield from is_steady(first, caller.has_outer_query))
+    reading = Reading(first.source.sql, first.scan, with_input=is_applied, is_stored=is_stored)
+    return replace(order, may_change=is_reread and may_be_replaced and not is_stored), reading
 
 
 def drive(job: Job, reading: Reading, delivers: bool = False) -> statements.Steps:
-    text = job.caller.text.lower()
-    # A false alarm costs only a little time. The text of a prepared statement is not known.
-    may_be_copied = "materialized" in text or "execute" in text
-    driving = Driving(job.order.is_instant, delivers, may_be_copied, job.caller.limits.threads)
+    driving = Driving(job.order.is_instant, delivers, job.caller.has_outer_query, job.caller.limits.threads)
     return statements.passes(job.handle, job.order.work.stages, reading, driving)

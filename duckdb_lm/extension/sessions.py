@@ -6,8 +6,9 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
-from ..calls.work import Limits
+from ..calls.limits import Limits
 from ..errors import LmError
+from .lasting import lasting
 
 _MOST_REPORTED = 1024  # connections whose last feeds are remembered
 
@@ -30,7 +31,7 @@ class Session:
 
     feed = "native"
     reason = "the database was opened after duckdb_lm was imported"
-    by_name: ClassVar["weakref.WeakValueDictionary[str, Session]"] = weakref.WeakValueDictionary()
+    by_name: ClassVar["weakref.WeakValueDictionary[str, Session]"] = lasting("sessions", weakref.WeakValueDictionary())
 
     def adopt(self, job: Held) -> None:
         """The job has been planned."""
@@ -66,6 +67,7 @@ class Caller:
     query: int
     limits: Limits
     text: str  # empty if the query is only being described
+    has_outer_query: bool = True  # whether the planned SQL goes inside the user's, as it does not for a Python model
 
     @staticmethod
     def of(context: str) -> "Caller":

@@ -1,8 +1,12 @@
-"""The SQL that drives a job. For `lm('y ~ x', sales, group_by := store)`, with the handle 16, it is:
+"""The SQL that drives a job. For `lm('y ~ x', 'sales', group_by := 'store')`, planned with the handle 16, it is:
 
-    WITH RECURSIVE _lm_steps_0(h, i) AS (
+    WITH RECURSIVE
+    -- DuckDB may copy a plan, or run it again in a recursive CTE. So each run claims a job of its own.
+    _lm_stage_0(_lm_handle) AS MATERIALIZED (SELECT _lm_claim(16)),
+    _lm_steps_0(h, i) AS (
         -- The pass. Every thread feeds the job, and then it is told how many rows that was.
-        SELECT 16, _lm_next(16, count(_lm_feed(16, row(store, y, x)))) FROM sales
+        SELECT _lm_handle, _lm_next(_lm_handle, _lm_fed)
+        FROM (SELECT count(_lm_feed(_lm_handle, row(store, y, x))) AS _lm_fed FROM sales, _lm_stage_0), _lm_stage_0
         UNION ALL
         -- DuckDB can be interrupted only between calls, so solving is waited for a moment at a time.
         SELECT h, _lm_next(h, NULL) FROM _lm_steps_0 WHERE i <> DONE
@@ -11,7 +15,7 @@
     SELECT unnest(_lm_bigint(h, i, 0)) AS store, unnest(_lm(h, i), recursive := true) FROM _lm_steps_0
 
 Each further stage takes its handle from the last step of the stage before. That orders them, and keeps the optimizer
-from dropping a call whose value is not otherwise used.
+from dropping a call whose value is not otherwise used. Handles are joined, since subqueries take longer to plan.
 """
 
 from collections.abc import Sequence
@@ -58,6 +62,13 @@ class Reading:
     def rows(self) -> str:
         return "_lm_rows" if self.is_stored else f"({self.query()})"
 
+    def input_columns(self, columns: str) -> str:
+        """A source that has these of the input's columns, in the rows that were read."""
+        if not self.is_stored:
+            return self.source
+        order = " ORDER BY _lm_place ASC" if self.scan.reorders else ""
+        return f"(SELECT {columns} FROM _lm_rows{order})"
+
     def values(self) -> tuple[str, str]:
         """The scan's columns, and what to read them from. A subquery would cost a small fit some time."""
         if self.is_stored or self.scan.reorders:
@@ -90,43 +101,50 @@ class Driving:
 
     is_instant: bool = False  # whether one step follows each pass
     delivers: bool = False  # whether chunks follow the last
-    may_be_copied: bool = False  # whether DuckDB may run several copies of the plan
+    may_be_copied: bool = False  # whether DuckDB may copy the plan, or run it several times
     threads: int = 1
 
 
 def passes(first_handle: int, stages: Sequence[Stage], reading: Reading, driving: Driving) -> Steps:
     ctes = []
-    handle = str(first_handle)
-    if driving.may_be_copied:
-        ctes.append(f"_lm_job AS MATERIALIZED (SELECT _lm_claim({handle}))")
-        handle = "(FROM _lm_job)"
     if reading.is_stored:
         ctes.append(f"_lm_rows AS MATERIALIZED ({reading.query()})")
+    finding_handle = f"SELECT _lm_claim({first_handle})" if driving.may_be_copied else None
     for k, stage in enumerate(stages):
+        handle, holder = str(first_handle), None
+        if finding_handle:
+            handle, holder = "_lm_handle", f"_lm_stage_{k}"
+            ctes.append(f"{holder}({handle}) AS MATERIALIZED ({finding_handle})")
         columns, source = reading.values()
         if isinstance(stage, Grid):
             columns = ", ".join(stage.scan.columns)
-            source = f"(SELECT {stage.select_list()} FROM {_lookup(handle)})"
-        fed = f"count(_lm_feed({handle}, row({columns})))"
-        steps = Steps(ctes, handle, f"_lm_next({handle}, {fed})", source)
-        is_last = k + 1 == len(stages)
+            source = f"(SELECT {stage.select_list()} FROM {_lookup(handle, holder)})"
+        if holder:
+            counted = f"{_feeding(columns, source, holder)}, {holder}"
+            steps = Steps(ctes, handle, f"_lm_next({handle}, _lm_fed)", counted)
+        else:
+            steps = Steps(ctes, handle, f"_lm_next({handle}, count(_lm_feed({handle}, row({columns}))))", source)
         if not driving.is_instant or isinstance(stage, Loop):
             name = f"_lm_steps_{k}"
-            goes_on = f"i <> {DONE}" if is_last and driving.delivers else "i < 0"
+            goes_on = f"i <> {DONE}" if k + 1 == len(stages) and driving.delivers else "i < 0"
+            start = f"SELECT {handle}::BIGINT AS h, {steps.step} AS i FROM {steps.source}"
             if isinstance(stage, Loop):
-                ctes.append(_scanning_again(name, steps, fed, goes_on, driving.threads))
+                ctes.append(_scanning_again(name, start, columns, source, goes_on, driving.threads))
                 name = f"(FROM {name} WHERE pad = 0)"
             else:
                 again = f"SELECT h, _lm_next(h, NULL) FROM {name} WHERE {goes_on}"
-                ctes.append(f"{name}(h, i) AS (SELECT {handle}::BIGINT, {steps.step} FROM {source} UNION ALL {again})")
+                ctes.append(f"{name}(h, i) AS ({start} UNION ALL {again})")
             steps = Steps(ctes, "h", "i", name)
-        if not is_last:
-            ctes.append(f"_lm_stage_{k + 1} AS MATERIALIZED ({steps.last()})")
-            handle = f"(FROM _lm_stage_{k + 1})"
+        finding_handle = steps.last()
     return steps
 
 
-def _scanning_again(name: str, first: Steps, fed: str, goes_on: str, threads: int) -> str:
+def _feeding(columns: str, source: str, holder: str) -> str:
+    """Gives the source's rows to the job whose handle is in `holder`, and counts them."""
+    return f"(SELECT count(_lm_feed(_lm_handle, row({columns}))) AS _lm_fed FROM {source}, {holder})"
+
+
+def _scanning_again(name: str, start: str, columns: str, source: str, goes_on: str, threads: int) -> str:
     """A recursive CTE that also reads the source again whenever the last step was SCAN.
 
     DuckDB gives an iteration threads by the size of the one before, so a SCAN step is padded with rows. After any other
@@ -134,14 +152,14 @@ def _scanning_again(name: str, first: Steps, fed: str, goes_on: str, threads: in
     """
     padded = f"SELECT h, i, unnest(range(CASE i WHEN {SCAN} THEN {_PADDING * threads} ELSE 1 END)) FROM"
     latest = f"(FROM {name} WHERE pad = 0 AND {goes_on})"
-    scanned = f"SELECT {fed} FROM {first.source}, (SELECT 0 AS _lm_wanted FROM {name} WHERE pad = 0 AND i = {SCAN})"
-    again = f"SELECT h, _lm_next(h, CASE i WHEN {SCAN} THEN fed END) AS i FROM {latest}, ({scanned}) AS _lm_scan(fed)"
-    start = f"SELECT {first.handle}::BIGINT AS h, {first.step} AS i FROM {first.source}"
+    scanned = _feeding(columns, source, f"(SELECT h AS _lm_handle FROM {name} WHERE pad = 0 AND i = {SCAN})")
+    again = f"SELECT h, _lm_next(h, CASE i WHEN {SCAN} THEN _lm_fed END) AS i FROM {latest}, {scanned}"
     return f"{name}(h, i, pad) AS ({padded} ({start}) UNION ALL {padded} ({again}))"
 
 
-def _lookup(handle: str) -> str:
-    return f"(SELECT unnest(_lm_lookup({handle}), max_depth := 2))"
+def _lookup(handle: str, holder: str | None) -> str:
+    source = f" FROM {holder}" if holder else ""
+    return f"(SELECT unnest(_lm_lookup({handle}), max_depth := 2){source})"
 
 
 def _renamed(function: Function, names: Sequence[str]) -> list[str]:
@@ -162,16 +180,16 @@ def model_rows(function: Function, steps: Steps, leading: Keys, names: Sequence[
 
 def input_rows(function: Function, steps: Steps, reading: Reading, kept: Sequence[str], names: Sequence[str]) -> str:
     """The `kept` select list for each row of the reading, and the computed ones."""
-    call = f"_{function.name}((FROM _lm_done), row({', '.join(reading.scan.aliases)}))"
+    call = f"_{function.name}(_lm_handle, row({', '.join(reading.scan.aliases)}))"
     order = " ORDER BY _lm_place ASC" * reading.scan.reorders
     computed = _renamed(function, names)
-    source = f"(SELECT *, {call} AS _lm_result FROM {reading.rows()}){order}"
+    source = f"(SELECT *, {call} AS _lm_result FROM {reading.rows()}, _lm_done){order}"
     if function.lists_rows:  # each carries the number of the input's row
         number = "_lm_place" if reading.scan.reorders else "row_number() OVER ()"
         computed[0] = f"_lm_number AS {identifier(names[0])}"
-        listed = f"SELECT *, {number} AS _lm_number, {call} AS _lm_listed FROM {reading.rows()}{order}"
+        listed = f"SELECT *, {number} AS _lm_number, {call} AS _lm_listed FROM {reading.rows()}, _lm_done{order}"
         source = f"(SELECT *, unnest(_lm_listed) AS _lm_result FROM ({listed}))"
-    ctes = [*steps.ctes, f"_lm_done AS MATERIALIZED ({steps.last()})"]
+    ctes = [*steps.ctes, f"_lm_done(_lm_handle) AS MATERIALIZED ({steps.last()})"]
     if reading.scan.constants:
-        ctes.append(f"_lm_learnt AS MATERIALIZED {_lookup('(FROM _lm_done)')}")
+        ctes.append(f"_lm_learnt AS MATERIALIZED {_lookup('_lm_handle', '_lm_done')}")
     return f"WITH RECURSIVE {', '.join(ctes)} SELECT {', '.join([*kept, *computed])} FROM {source}"

@@ -6,8 +6,10 @@ from typing import Any
 
 from ..binding.builtins import builtins
 from ..binding.quoting import identifier, literal
-from ..binding.schema import Asking, Question
+from ..binding.schema import Asking, Question, read_schema
+from ..binding.sources import mentions
 from ..calls.work import Input
+from ..formula.tokens import lower_ascii
 
 # Samples, limits, windows and sums of doubles all depend on the order in which threads happen to run.
 _OPERATORS = frozenset(
@@ -28,9 +30,11 @@ _OPERATORS = frozenset(
     ]
 )
 _SCANS = ("seq_scan", "range", "generate_series", "unnest")
+_DECOY = "STRUCT(_lm_decoy INTEGER)"
+_HOME = ("system.main.current_database()", "system.main.current_schema()")
 
 
-def is_steady(rows: Input) -> Asking[bool]:
+def is_steady(rows: Input, has_outer_query: bool) -> Asking[bool]:
     """By DuckDB's plan. What it cannot plan alone or write out, such as a CTE, is taken to be unsteady."""
     source = rows.source.sql
     if rows.source.is_steady:
@@ -40,12 +44,61 @@ def is_steady(rows: Input) -> Asking[bool]:
         source = f"(SELECT {', '.join(nulls)})"
     query = f"SELECT {rows.scan.select_list()} FROM {source}"
     plan = f"system.main.json_serialize_plan({literal(query)}, skip_null := true, skip_empty := true)::VARCHAR"
-    [text] = yield Question("(SELECT 0)", (plan,))
+    text, catalog, schema = yield Question("(SELECT 0)", (plan, *_HOME))
     try:
         answer = json.loads(text)
-        return not answer["error"] and all(map(_is_steady_node, _nodes(answer["plans"])))
+        if answer["error"] or not all(map(_is_steady_node, nodes := list(_nodes(answer["plans"])))):
+            return False
+        if not has_outer_query:
+            return True
+        return (yield from _is_read_as_planned(rows, source, nodes, (catalog, schema)))
     except RecursionError:
         return False
+
+
+def _is_read_as_planned(rows: Input, source: str, plan: list[dict[str, Any]], home: tuple[str, str]) -> Asking[bool]:
+    """The plan was made apart from the calling query, in which a CTE may hide any name that has no schema."""
+    named = mentions(source, rows.scan.written)
+    if named is None or named.has_ctes:
+        return False
+    leaves = [node for node in plan if _is_operator(node) and "children" not in node]
+    has_macros = not named.functions <= builtins().steady | set(_SCANS)
+    if has_macros and len(leaves) > len(named.tables):  # one of them may read a name that is not in sight
+        return False
+    names = list(dict.fromkeys(name for name, *more in named.tables if not more))
+    if not names:
+        return True
+    if list(map(identifier, names)) == [lower_ascii(source)]:
+        columns = rows.schema.names[:1]
+    else:
+        row_types = (f"typeof((SELECT struct_pack(*COLUMNS(*)) FROM {identifier(name)}))" for name in names)
+        columns = [read_schema(each, "data").names[0] for each in (yield Question("(SELECT 0)", tuple(row_types)))]
+    tables = [leaf["function_data"] for leaf in leaves if "table" in leaf.get("function_data", ())]
+    paths = [
+        (*schema, name, column)
+        for name, column in zip(names, columns, strict=True)
+        for schema in _schemas_of(name, tables, home)
+    ]
+    sql_types = yield Question("(SELECT 0)", tuple(_type_at(*path) for path in paths))
+    return {name for (_, _, name, _), found in zip(paths, sql_types, strict=True) if found != _DECOY} == set(names)
+
+
+def _schemas_of(name: str, tables: list[dict[str, Any]], home: tuple[str, str]) -> set[tuple[str, str]]:
+    """Where the plan may have found the name, with the catalog. It does not show its views."""
+    schemas = [(table["catalog"], table["schema"]) for table in tables]
+    exact = {schema for schema, table in zip(schemas, tables, strict=True) if lower_ascii(table["table"]) == name}
+    return exact or {home, ("temp", "main"), *schemas}
+
+
+def _type_at(catalog: str, schema: str, name: str, column: str) -> str:
+    """The column's type if the name is bound to that schema's table or view. Otherwise the path leads to a decoy."""
+    # The decoy is a table named like the path's first part, which must therefore differ from the name.
+    path = [schema, name, column] if lower_ascii(catalog) == name else [catalog, schema, name, column]
+    decoy = f"NULL::{_DECOY}"
+    for field in reversed(path[2:]):
+        decoy = f"{{{literal(field)}: {decoy}}}"
+    tables = f"{identifier(name)}, (SELECT {decoy} AS {identifier(path[1])}) AS {identifier(path[0])}"
+    return f"typeof((SELECT {'.'.join(map(identifier, path))} FROM {tables}))"
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
@@ -56,9 +109,13 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
             yield from _nodes(child)
 
 
-def _is_steady_node(node: dict[str, Any]) -> bool:
+def _is_operator(node: dict[str, Any]) -> bool:
     kind = node.get("type")
+    return isinstance(kind, str) and kind.startswith("LOGICAL_")
+
+
+def _is_steady_node(node: dict[str, Any]) -> bool:
     name = node["qname"]["path"][-1].lower() if "qname" in node else None
-    if isinstance(kind, str) and kind.startswith("LOGICAL_"):
-        return kind in _OPERATORS and name in (None, *_SCANS)
+    if _is_operator(node):
+        return node["type"] in _OPERATORS and name in (None, *_SCANS)
     return name is None or name.startswith("__") or name in builtins().steady

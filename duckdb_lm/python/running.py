@@ -60,7 +60,7 @@ class Runner:
 
     @cached_property
     def _caller(self) -> Caller:
-        return replace(Caller.of(self._context[0]), text="")
+        return replace(Caller.of(self._context[0]), text="", has_outer_query=False)
 
     @property
     def limits(self) -> Limits:

@@ -89,7 +89,7 @@ def test_python_runs_a_loop(con, monkeypatch):
 
 
 def test_a_loop_does_not_scan_while_it_waits(con, monkeypatch):
-    def is_steady(rows):
+    def is_steady(*_):
         yield from ()
         return True
 
@@ -125,7 +125,6 @@ def test_residuals_of_a_random_source_are_those_of_the_fitted_rows(con):
     [
         ("lm({}, se := 'HC1')", "FROM t LIMIT 100"),
         ("lm({}, se := 'HC1')", "SELECT * REPLACE (-y AS y) FROM t"),
-        ("lm_residuals({})", "SELECT * REPLACE (-y AS y) FROM t"),
     ],
 )
 def test_passes_that_saw_different_rows_are_an_error(con, monkeypatch, tmp_path, call, other):

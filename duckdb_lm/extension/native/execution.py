@@ -14,44 +14,49 @@ from typing import TYPE_CHECKING, Any
 from ...cancel import Stopped
 from ...errors import LmError
 from ..callbacks import CALLBACKS, Style
+from ..lasting import lasting, latest
 from . import capi, values
 
 if TYPE_CHECKING:
     from .gates import Gates
 
-_gates: "Gates"
-_kept: dict[int, Any] = {}  # what DuckDB holds, by the word that it was given. Each has a `release` method
-_holds = itertools.count(1, 2)  # odd, so that none is an address
+_gates: "dict[str, Gates]" = lasting("gates", {})  # by the extension's name, once they are compiled
+_kept: dict[int, Any] = lasting("kept", {})  # what DuckDB holds, by the word that it was given. Each has `release`
+_holds = lasting("holds", itertools.count(1, 2))  # odd, so that none is an address
+_NAME = "duckdb_lm"
 
 
-def compile_gates(name: str, entry: Callable[[int], None]) -> "Gates":
+def has_gates() -> bool:
+    return _NAME in _gates
+
+
+def compile_gates(entry: Callable[[int], None]) -> "Gates":
     from .gates import Gate, Gates
 
-    global _gates
-    _gates = Gates(
-        name,
+    _gates[_NAME] = Gates(
+        _NAME,
         {
             "entry": Gate(entry, 1, can_fail=False),
-            "bind": Gate(_bind, 4, can_fail=True),
-            "start": Gate(_start, 3, can_fail=True),
-            "execute": Gate(_execute, 3, can_fail=True),
-            "gather": Gate(_take_batch, 3, can_fail=True),
-            "release": Gate(_release, 1, can_fail=False),
+            "bind": Gate(latest(__name__, "_bind"), 4, can_fail=True),
+            "start": Gate(latest(__name__, "_start"), 3, can_fail=True),
+            "execute": Gate(latest(__name__, "_execute"), 3, can_fail=True),
+            "gather": Gate(latest(__name__, "_take_batch"), 3, can_fail=True),
+            "release": Gate(latest(__name__, "_release"), 1, can_fail=False),
         },
     )
-    return _gates
+    return _gates[_NAME]
 
 
 def attach(function: int, number: int) -> None:
     """Gives a scalar function the code of the callback of this number."""
     style = CALLBACKS[number].style
     if CALLBACKS[number].takes_rows:
-        capi.call("scalar_function_set_init_callback", function, _gates.address("start"))
-        capi.call("scalar_function_set_exec_callback", function, _gates.address("gather"))
+        capi.call("scalar_function_set_init_callback", function, _gates[_NAME].address("start"))
+        capi.call("scalar_function_set_exec_callback", function, _gates[_NAME].address("gather"))
     else:
-        capi.call("scalar_function_set_exec_callback", function, _gates.address("execute"))
+        capi.call("scalar_function_set_exec_callback", function, _gates[_NAME].address("execute"))
     if style is Style.STEP:
-        capi.call("scalar_function_set_bind_callback", function, _gates.address("bind"))
+        capi.call("scalar_function_set_bind_callback", function, _gates[_NAME].address("bind"))
     capi.call("scalar_function_set_user_data", function, ctypes.byref(capi.Opaque(1 + number)))
 
 
@@ -82,7 +87,7 @@ def _reporting(callback: Callable[..., None]) -> Callable[..., None]:
 
 def _keep(setter: str, info: int, word: int, kept: Any) -> None:
     _kept[word] = kept
-    capi.call(setter, info, ctypes.byref(capi.Opaque(word, _gates.address("release"))))
+    capi.call(setter, info, ctypes.byref(capi.Opaque(word, _gates[_NAME].address("release"))))
 
 
 def _release(word: int) -> None:
@@ -106,8 +111,8 @@ def _bind(info: int, result: int, _: int, __: int) -> None:
 @_reporting
 def _start(info: int, _: int, __: int) -> None:
     """A thread is about to run a function that takes rows."""
-    _gates.bypass("gather", _module(".gathering").gather_address())
-    batch = _module(".batches").Batch(_gates.python_address("gather"))
+    _gates[_NAME].bypass("gather", _module(".gathering").gather_address())
+    batch = _module(".batches").Batch(_gates[_NAME].python_address("gather"))
     _keep("scalar_function_init_set_init_data", info, batch.address, batch)
 
 

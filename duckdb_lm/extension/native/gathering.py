@@ -128,14 +128,30 @@ def _has_nulls(validity: int, count: int) -> bool:
 
 
 @inlined
-def _handle(info: int, answer: int, error: int) -> int:
-    """The first row's, or -1. A call that DuckDB runs for several jobs at once fails its count of rows."""
+def _is_uniform(view: Pointer, count: int) -> bool:
+    """Of a vector of 64-bit integers. A constant one selects its first value for every row."""
+    values = words_at(view[DATA])
+    selection = int32s_at(view[SELECTION])
+    selected = 0
+    for i in range(count if view[SELECTION] else 0):
+        selected |= selection[i]
+    if view[SELECTION] and not selected:
+        return True
+    differences = 0
+    for i in range(1, count):
+        differences |= values[selection[i]] ^ values[selection[0]] if view[SELECTION] else values[i] ^ values[0]
+    return differences == 0
+
+
+@inlined
+def _handle(info: int, count: int, answer: int, error: int) -> int:
+    """The one that all rows have, or -1."""
     compiled.get_argument(info, 0, answer, error)
     vector = words_at(answer)[0]
     view = words_at(answer)
     if compiled.get_view(vector, answer, 0):
         view = flat_view(vector, answer, error)
-    if view[DATA] == 0:
+    if view[DATA] == 0 or not _is_uniform(view, count):
         return -1
     row = int32s_at(view[SELECTION])[0] if view[SELECTION] else 0
     return int(words_at(view[DATA])[row]) if is_valid(view[VALIDITY], row) else -1
@@ -211,7 +227,7 @@ def _gather(info: int, context: int, error: int) -> None:
     count = words_at(answer)[0]
     if count == 0:
         return
-    header[WANTED_HANDLE] = _handle(info, answer, error)
+    header[WANTED_HANDLE] = _handle(info, count, answer, error)
     is_due = header[HANDLE] != header[WANTED_HANDLE] or header[SHORTCUT_ROWS] > _MOST_SHORTCUT_ROWS
     if (is_due and not _call_python(header, info, context, error)) or not _locate(header, info, count, answer, error):
         return

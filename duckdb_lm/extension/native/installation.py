@@ -7,17 +7,19 @@ it registers no macro, and the database is left to the Python feed.
 import ctypes
 import itertools
 import os
+import threading
 from contextlib import ExitStack
 from typing import Any
 
 import _duckdb
+import duckdb
 
 from ...binding.builtins import opening_scratch
 from ..callbacks import CALLBACKS, Callback, Style
+from ..lasting import lasting, latest
 from ..macros import Macro, macros
 from . import capi, execution
 
-_NAME = "duckdb_lm"
 # Members of the enumerations in duckdb_v2.h.
 _ANY = 3
 _SCALAR_MACRO, _TABLE_MACRO = range(2)
@@ -27,37 +29,57 @@ _VOLATILE = 65537
 _NULL_HANDLING = 65792
 _SPECIAL = 65793
 
-_databases = itertools.count(1)
-_problems: list[str] = []
+_databases = lasting("databases", itertools.count(1))
+_problems: list[str] = lasting("problems", [])
+_probing: set[int] = set()  # threads that are finding out whether the default connection is open
 
 
 def why_not_installed() -> str | None:
-    if _is_refused():
+    if is_refused():
         return "DUCKDB_LM_FEED asks for it"
     return _problems[0] if _problems else None
 
 
-def _is_refused() -> bool:
+def is_refused() -> bool:
     return os.environ.get("DUCKDB_LM_FEED") == "python"
 
 
 def install() -> None:
-    if _is_refused():
+    """Once in a process, however often the package is imported."""
+    if is_refused() or execution.has_gates():
         return
     try:
         if not _duckdb.__version__.startswith("2.0."):
             raise RuntimeError(f"this is DuckDB {_duckdb.__version__}")
-        if vars(_duckdb).setdefault(f"_{_NAME}_installer", __spec__) is not __spec__:
-            return  # the package is being imported a second time, and the first has done it
-        describe = execution.compile_gates(_NAME, _enter).address("describe")
+        describe = execution.compile_gates(latest(__name__, "_enter")).address("describe")
         if capi.library().duckdb_register_static_extension(ctypes.c_void_p(describe)):
             raise RuntimeError("it refused the extension")
     except Exception as error:
         _problems.append(f"DuckDB's C API is not as expected ({error})")
 
 
+def earlier_default_connection() -> duckdb.DuckDBPyConnection | None:
+    """DuckDB's default connection, if it is open.
+
+    To ask for it is to open it. That shows in a call of our entry point, and it is then closed again.
+    """
+    thread = threading.get_ident()
+    _probing.add(thread)
+    try:
+        con = duckdb.default_connection()
+        if thread in _probing:
+            return con
+        con.close()
+        return None
+    finally:
+        _probing.discard(thread)
+
+
 def _enter(given: int) -> None:
-    if _is_refused() or opening_scratch():
+    if threading.get_ident() in _probing:
+        _probing.remove(threading.get_ident())
+        return
+    if is_refused() or opening_scratch():
         return
     try:
         _, extension, context, _ = (ctypes.c_int64 * 4).from_address(given)

@@ -8,26 +8,20 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 
-from ...cancel import Stopped
-from ...errors import LmError
 from ..callbacks import CALLBACKS, Callback, Style
-from ..dialogue import failing
-from ..jobs import Job
+from ..lasting import lasting, latest
 from ..macros import Macro, macros
 from ..probe import binds
-from ..statements import STAGES, WAIT
-from . import vectors
 from .sessions import PythonSession
 
-_INTERRUPTED = "Query interrupted"
+_EXECUTION = f"{__package__}.execution"  # which is slow to import
 _lock = threading.Lock()
-_copies = itertools.count(1)
+_copies = lasting("python_copies", itertools.count(1))
+_given: dict[str, Callable[..., Any]] = lasting("python_functions", {})  # DuckDB's catalog has raw pointers to them
 
 
 def create_functions(con: duckdb.DuckDBPyConnection) -> None:
@@ -45,14 +39,15 @@ def create_functions(con: duckdb.DuckDBPyConnection) -> None:
 
 def _create(con: duckdb.DuckDBPyConnection, suffix: str) -> None:
     options: dict[str, Any] = {"null_handling": "special"}
-    for callback in CALLBACKS:
+    for number, callback in enumerate(CALLBACKS):
         parameters: Any = None if "ANY" in callback.parameters else list(callback.parameters)
         returns: Any = callback.returns
         options["type"] = "native" if callback.style in (Style.PLANNING, Style.STEP) else "arrow"
         options["side_effects"] = callback.style is not Style.PLANNING
-        con.create_function(f"{callback.name}_{suffix}", _function(callback), parameters, returns, **options)
+        function = _given.setdefault(callback.name, _function(number))
+        con.create_function(f"{callback.name}_{suffix}", function, parameters, returns, **options)
     options["type"] = "native"
-    con.create_function(f"_lm_failure_{suffix}", _failure, **options)
+    con.create_function(f"_lm_failure_{suffix}", _given.setdefault("_lm_failure", _failure), **options)
 
 
 def _wrapper(callback: Callback, suffix: str) -> Macro:
@@ -70,71 +65,16 @@ def _definition(macro: Macro) -> str:
 
 
 def _failure(handle: int) -> str:
-    try:
-        return str(Job.of(handle).failure or _INTERRUPTED)
-    except LmError as gone:
-        return str(gone)
+    return str(latest(_EXECUTION, "failure")(handle))
 
 
-@cache
-def _function(callback: Callback) -> Callable[..., Any]:
-    """Kept for good, because DuckDB's catalog has a raw pointer to it. DuckDB counts its parameters."""
-    run: Any = {Style.PLANNING: _plan, Style.STEP: _step}.get(callback.style, _vector)
+def _function(number: int) -> Callable[..., Any]:
+    """For the callback of this number. DuckDB counts its parameters."""
+    callback = CALLBACKS[number]
+    run = latest(_EXECUTION, "execute")
     return (
-        lambda a: run(callback, a),
-        lambda a, b: run(callback, a, b),
-        lambda a, b, c: run(callback, a, b, c),
-        lambda a, b, c, d: run(callback, a, b, c, d),
+        lambda a: run(number, a),
+        lambda a, b: run(number, a, b),
+        lambda a, b, c: run(number, a, b, c),
+        lambda a, b, c, d: run(number, a, b, c, d),
     )[0 if callback.takes_rows else len(callback.parameters) - 1]
-
-
-def _plan(callback: Callback, *arguments: Any) -> str:
-    try:
-        return str(callback.function(*arguments))
-    except KeyboardInterrupt:
-        return failing(_INTERRUPTED)
-
-
-def _or_none(handle: Any, step: Callable[[], Any], if_stopped: Any = None) -> Any:
-    try:
-        return step()
-    except LmError:
-        return None
-    except Stopped:  # DuckDB has an error of its own for an interrupt, which a loop of steps is sure to meet
-        job = Job.of(handle)
-        job.caller.session.interrupt()
-        return None if job.order.is_instant else if_stopped
-
-
-def _step(callback: Callback, handle: int, *arguments: Any) -> int | None:
-    return _or_none(handle, lambda: callback.function(handle, *arguments), WAIT)  # type: ignore[no-any-return]
-
-
-def _vector(callback: Callback, *columns: pa.ChunkedArray) -> pa.Table:
-    """Rows come in one struct with their handle, since each argument costs a conversion of its own."""
-    arrays = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in columns]
-    arrays = arrays[0].flatten() if callback.takes_rows else arrays
-    handle = arrays[0][0].as_py()
-    results = _or_none(handle, lambda: _results(callback, handle, arrays))
-    if results is True:
-        return _all_true(len(arrays[0]))
-    return pa.Table.from_arrays([pa.nulls(len(arrays[0])) if results is None else results], ["result"])
-
-
-def _results(callback: Callback, handle: int, arrays: list[pa.Array]) -> pa.Array | bool:
-    if callback.style is Style.LISTS:
-        return callback.function(*(array.to_pylist() for array in arrays))
-    vector = arrays[1]
-    job = Job.of(handle)
-    if callback.style is Style.APPLY:
-        return job.run(lambda: vectors.apply(job, vector))
-    try:
-        job.run(lambda: vectors.feed(job, handle % STAGES, vector))
-    except Stopped:  # the scan ends with DuckDB's interrupt, or else the next step fails
-        job.caller.session.interrupt()
-    return True
-
-
-@cache
-def _all_true(count: int) -> pa.Table:
-    return pa.table({"result": pa.repeat(True, count)})

@@ -19,11 +19,12 @@ import duckdb
 
 from ...cancel import PATIENCE
 from ..interrupts import is_watched, unwatch
+from ..lasting import lasting
 from ..native.installation import why_not_installed
 from ..sessions import Held, Session
 
 _MOST_WAITING = 32  # jobs of other queries that were bound and never ran
-_numbers = itertools.count(1)
+_numbers = lasting("python_sessions", itertools.count(1))
 _lock = threading.RLock()
 _Place = tuple[int, int, int]
 
@@ -89,7 +90,9 @@ class PythonSession(Session):
         if PythonSession._has_warned or os.environ.get("DUCKDB_LM_FEED") == self.feed:
             return
         PythonSession._has_warned = True
-        remedy = "Install duckdb 2.0." if why_not_installed() else "Import duckdb_lm before you open the database."
+        remedy = "Import duckdb_lm before you open the database. If it is DuckDB's default, use duckdb.connect()."
+        if why_not_installed():
+            remedy = "Install duckdb 2.0."
         warnings.warn(f"This fit is several times slower than it could be: {self.reason}. {remedy}", stacklevel=1)
 
 
