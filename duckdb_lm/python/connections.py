@@ -21,6 +21,7 @@ class _Usage:
 
 _usages: WeakKeyDictionary[Connection, _Usage] = WeakKeyDictionary()
 _usages_lock = threading.Lock()
+_default: Connection | None = None  # the Python feed needs this object, which DuckDB does not keep
 
 
 def _usage(con: Connection) -> _Usage:
@@ -33,8 +34,9 @@ def _usage(con: Connection) -> _Usage:
 
 def default_connection() -> Connection:
     """DuckDB's own, which the main thread may use at any time."""
+    global _default
     with _usages_lock:
-        con = duckdb.default_connection()
+        con = _default = duckdb.default_connection()
         _usages.setdefault(con, _Usage()).threads.add(threading.main_thread())
         return con
 

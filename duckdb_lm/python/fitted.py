@@ -35,6 +35,7 @@ from ..model.fit import Fit
 from ..model.generalised.families import Family, family_of
 from .connections import default_connection, for_result, is_open, turn
 from .data import Connection, Relation, as_data, columns_of, connection_of, index_of, open_data
+from .detachment import Detachment, is_restricted
 from .functions import GENERALISED, LINEAR, Functions
 from .indexed import with_index
 from .relations import result_relation
@@ -60,6 +61,8 @@ class Fitted:
     robust: dict[str, Fit] = field(default_factory=dict)  # by the kind of errors, as they are asked for
     functions: Functions = LINEAR
     scan: Scan | None = None  # of the fitted rows, kept even when they are gone
+    was_restricted: bool = False  # its own connection, at the time of the fit
+    detachment: Detachment | None = None  # once it no longer has that connection
 
     @staticmethod
     def of(
@@ -76,7 +79,8 @@ class Fitted:
         robust = {se: fit} if fit.sandwich else {}
         models = _done(models, replace(fit, sandwich=None))
         assert models.input
-        return Fitted(con, runner.con, runner.limits, request, models, se, robust, functions, models.input.scan)
+        fitted = Fitted(con, runner.con, runner.limits, request, models, se, robust, functions, models.input.scan)
+        return replace(fitted, was_restricted=is_restricted(fitted.con))
 
     @staticmethod
     def loaded(request: Request, data: Data, con: Connection | None) -> "Fitted":
@@ -84,34 +88,46 @@ class Fitted:
         models = runner.answer(
             load_models(with_stored_keys(request, data.schema), data, runner.limits, may_merge=True, is_listing=False)
         )
-        return Fitted(con, runner.con, runner.limits, request, _done(models, runner.run("lm_merge", models.work)))
+        models = _done(models, runner.run("lm_merge", models.work))
+        return Fitted(con, runner.con, runner.limits, request, models, was_restricted=is_restricted(con or runner.con))
 
     @property
     def con(self) -> Connection:
-        """Where results go."""
-        return self.given_con or self.data_con or default_connection()
+        """Its own connection, which reads text and takes results. Or else one that stands in for it."""
+        own = self.detachment.con if self.detachment else self.given_con or self.data_con
+        assert own
+        return own
 
     def detached(self) -> "Fitted":
         """Without connections or rows, as a pickle holds it."""
-        models = replace(self.models, input=None)
-        return replace(self, given_con=None, data_con=None, models=models, robust=dict(self.robust))
+        detachment = self._less_closed().detachment
+        detachment = detachment or Detachment(is_restricted(self.con), was_default=self.con is default_connection())
+        return replace(self._without_rows(), detachment=replace(detachment, is_closed=False), robust=dict(self.robust))
+
+    def _without_rows(self) -> "Fitted":
+        return replace(self, given_con=None, data_con=None, models=replace(self.models, input=None), detachment=None)
 
     @contextmanager
     def turn(self, rows: Any = None) -> Iterator["Fitted"]:
         """Keeps other threads off the connections that a call with `rows` uses. Gives the model less any closed."""
-        known = [self.given_con, self.data_con]
-        with turn(*known):
-            given_con, data_con = (con if con and is_open(con) else None for con in known)
-        models = self.models if data_con else replace(self.models, input=None)
-        fitted = replace(self, given_con=given_con, data_con=data_con, models=models)
-        with turn(fitted.con, data_con, rows, fitted._reader(rows)):
+        with turn(self.given_con, self.data_con):
+            fitted = self._less_closed()
+        reader = fitted.detachment.reader if fitted.detachment and isinstance(rows, str | PathLike) else None
+        with turn(fitted.con, fitted.data_con, rows, reader):
             yield fitted
 
-    def open(self, rows: Any, role: str = "data") -> Data:
-        return open_data(rows, self._reader(rows), role)
+    def _less_closed(self) -> "Fitted":
+        given_con, data_con = (con if con and is_open(con) else None for con in (self.given_con, self.data_con))
+        detachment = self.detachment
+        if not detachment and not (given_con if self.given_con else data_con):
+            detachment = Detachment(self.was_restricted, is_closed=True)
+        models = self.models if data_con else replace(self.models, input=None)
+        return replace(self, given_con=given_con, data_con=data_con, models=models, detachment=detachment)
 
-    def _reader(self, rows: Any) -> Connection:
-        return (self.given_con or default_connection()) if isinstance(rows, str | PathLike) else self.con
+    def open(self, rows: Any, role: str = "data") -> Data:
+        if self.detachment and isinstance(rows, str | PathLike):
+            return self.detachment.open(rows, role)
+        return open_data(rows, self.con, role)
 
     @property
     def fit(self) -> Fit:
@@ -208,7 +224,8 @@ class Fitted:
         if FUNCTIONS[name].stores and self.scan:
             check_storable(self.scan)
         call = self._call(name, given)
-        runner = Runner.of(self.models.input.source) if self.models.input else Runner(self.con)
+        rows = given.get("newdata") or self.models.input
+        runner = Runner.of(rows.source) if rows else Runner(self.con)
         output = runner.answer(call.output())
         assert isinstance(output, ModelRows)
         work = output.work
@@ -236,19 +253,21 @@ class Fitted:
         if columns is not None:
             output = _keeping(output, columns)
         function = without_rows(output.work, self.fit.is_small)
-        relation = runner.input_rows(call, output, function, for_result(self.given_con or runner.con))
+        stays = not self.given_con and not isinstance(rows, str | PathLike)  # on the connection that has the rows
+        relation = runner.input_rows(call, output, function, for_result(runner.con if stays else self.con))
         return relation if call.function.lists_rows else with_index(relation, index_of(source))
 
     def merged(self, others: Sequence["Fitted"], names: Sequence[str]) -> "Fitted":
         with self.turn() as fitted:
-            homed = (replace(each.detached(), given_con=fitted.con) for each in (self, *others))
+            homed = (replace(each._without_rows(), given_con=fitted.con) for each in (self, *others))
             tables = [each._stored(names) for each in homed]
             for position, name in enumerate(names):
                 check_unitable(name, [str(table.types[position]) for table in tables])
             data = as_data(reduce(Relation.union, tables), "models")
             written = dict(zip(map(str.lower, self.group_by), self.request.group_by, strict=True))
             keys = tuple(written.get(name.lower(), name) for name in names)
-            return Fitted.loaded(replace(self.request, group_by=keys), data, fitted.given_con)
+            merged = Fitted.loaded(replace(self.request, group_by=keys), data, fitted.given_con)
+            return replace(merged._without_rows(), detachment=fitted.detachment) if fitted.detachment else merged
 
     def _stored(self, names: Sequence[str]) -> Relation:
         stored = self.table("lm_fit")
