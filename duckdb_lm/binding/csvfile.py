@@ -7,15 +7,15 @@ Rows that are fitted are also added up, to find a last row of totals.
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ..errors import LmError, shorten
 from ..formula.sqltext import lexemes
 from .quoting import identifier, literal
 from .schema import Asking, Question, Schema, ask_schema, read_schema
-from .sources import Source, read_source
-from .totals import FILE, totals_check
+from .sources import FILE, Source, is_glob, read_source
+from .totals import totals_check
 
 _MISSING = "['', 'NA', '#N/A']"
 _DIALECT = f"""comment = '', quote = '"', nullstr = {_MISSING}"""
@@ -51,7 +51,7 @@ class _File:
 
     @property
     def is_glob(self) -> bool:
-        return re.search(r"[*?\[]", self.path) is not None
+        return is_glob(self.path)
 
     @property
     def options(self) -> list[str]:
@@ -74,10 +74,15 @@ def resolve_source(text: object, argument: str) -> Asking[Source]:
     schema = yield from _columns(file)
     file, schema = yield from _without_spaces(file, schema)
     layout = yield from _layout(file, schema)
-    rows = yield from _typed_rows(file, schema, layout)
-    if argument == "data":
-        rows = _refusing_totals(rows, file, schema, layout)
-    return Source(rows, source.is_steady, file.path)
+    columns, options = yield from _typed_columns(file, schema, layout)
+    naming = f"filename = {literal(FILE)}"
+    as_text = _reader(file, *layout, "all_varchar = true", naming)
+    return replace(
+        source,
+        sql=f"(SELECT {columns} FROM {_reader(file, *options)})",
+        with_file=f"(SELECT {columns}, {FILE} FROM {_reader(file, *options, naming)})",
+        check=totals_check(as_text, _advice(file, *layout)) if argument == "data" else None,
+    )
 
 
 def _sniff(source: str) -> Asking[_Sniffed]:
@@ -226,7 +231,8 @@ def _title_lines(file: _File, schema: Schema) -> Asking[int]:
     raise _ragged(file)
 
 
-def _typed_rows(file: _File, schema: Schema, layout: list[str]) -> Asking[str]:
+def _typed_columns(file: _File, schema: Schema, layout: list[str]) -> Asking[tuple[str, list[str]]]:
+    """A select list, and the options of the reader that it is over."""
     options = [*layout, "all_varchar = true", "allow_quoted_nulls = false"]
     as_text = _reader(file, *options)
     formatted = yield from _formatted_dates(file, schema)
@@ -237,14 +243,7 @@ def _typed_rows(file: _File, schema: Schema, layout: list[str]) -> Asking[str]:
     for name, sql_type in schema.columns:
         value = _formatted_date(file, name, sql_type, as_text) if name in formatted else _value(file, name, sql_type)
         columns.append(f"{value} AS {identifier(name)}")
-    return f"(SELECT {', '.join(columns)} FROM {_reader(file, *options)})"
-
-
-def _refusing_totals(rows: str, file: _File, schema: Schema, layout: list[str]) -> str:
-    """The check adds no row. Unlike a join or a subquery, a UNION ALL keeps the others in order."""
-    as_text = _reader(file, *layout, "all_varchar = true", f"filename = {literal(FILE)}")
-    nulls = ", ".join(f"CAST(NULL AS {sql_type}) AS {identifier(name)}" for name, sql_type in schema.columns)
-    return f"(SELECT {nulls} FROM ({totals_check(as_text, _advice(file, *layout))}) UNION ALL FROM {rows})"
+    return ", ".join(columns), options
 
 
 def _is_date(sql_type: str) -> bool:

@@ -16,6 +16,8 @@ _FILE = re.compile(
     r".*\.(parquet|csv|tsv|txt|json|jsonl|ndjson|xlsx)(\.gz|\.zst)?(\?.*)?|.*[/\\*].*", re.IGNORECASE | re.DOTALL
 )
 _CSV = re.compile(r".*\.(csv|tsv|txt)(\.gz|\.zst)?(\?.*)?", re.IGNORECASE | re.DOTALL)
+_WITH_FILE = re.compile(r".*\.(parquet|json|jsonl|ndjson)(\.gz|\.zst)?", re.IGNORECASE | re.DOTALL)
+FILE = "_lm_file"  # the column that names each row's file
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,9 @@ class Source:
     sql: str  # what follows FROM
     is_steady: bool = False  # whether it is known to give the same rows each time, as a data frame does
     csv_path: str | None = None  # if the argument is the path of CSV files
+    path: str | None = None  # if it is that of any files
+    with_file: str | None = None  # then the same rows, with the column FILE
+    check: str | None = None  # a query with no rows, to run once, that fails if the source is unfit
 
     @property
     def reads_csv(self) -> bool:
@@ -51,6 +56,10 @@ def mentions(source: str, expressions: tuple[str, ...] = ()) -> Mentions | None:
         frozenset(lower_ascii(node["function_name"]) for node in nodes if "function_name" in node),
         any(node["cte_map"]["map"] for node in nodes if "cte_map" in node),
     )
+
+
+def is_glob(path: str) -> bool:
+    return any(symbol in path for symbol in "*?[")
 
 
 def _starts_as_query(text: str, found: list[Lexeme]) -> bool:
@@ -82,7 +91,9 @@ def read_source(text: object, argument: str) -> Source:
     if not is_file and re.search(r"(?i)\swhere\s.*[<>=]", text) and not text.startswith('"'):
         raise LmError(f"{argument} is neither a name nor a query. Begin a query with FROM: {shorten('FROM ' + text)}")
     if is_file:
-        return Source(literal(text), not text.startswith("/dev/"), csv_path=text if _CSV.fullmatch(text) else None)
+        csv_path = text if _CSV.fullmatch(text) else None
+        with_file = f"(SELECT *, filename AS {FILE} FROM {literal(text)})" if _WITH_FILE.fullmatch(text) else None
+        return Source(literal(text), not text.startswith("/dev/"), csv_path, text, with_file)
     parts = re.findall(_PART, text) if is_name else [text]
     return Source(".".join(part if is_name and part[0] == '"' else identifier(part) for part in parts))
 

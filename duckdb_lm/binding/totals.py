@@ -11,8 +11,7 @@ The last row is the last with a number in it. Of several files, each may end in 
 """
 
 from .quoting import literal
-
-FILE = "_lm_file"  # the column that names each row's file
+from .sources import FILE
 
 _WORDS = (
     r"(?i)(^|\PL)((sub|grand)?tota(l|ls|le|les|li|al|lt|ux)|sums?|summ[ae]|s[ou]ma|somme|(ins)?gesamt\pL*|overall|"

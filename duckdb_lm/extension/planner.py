@@ -10,6 +10,7 @@ from ..calls.results import Result
 from ..calls.work import Input, Loop
 from . import statements
 from .delivery import Delivery
+from .files import can_watch, watching
 from .jobs import Job, Order
 from .sessions import Caller
 from .statements import Driving, Reading
@@ -37,13 +38,17 @@ def _in_chunks(result: Result, threads: int) -> Delivery:
 
 def _plan_input_rows(call: Call, output: InputRows, caller: Caller) -> Asking[str]:
     names = call.column_names(output.kept)
-    order, fitted = yield from prepare(Order(call.function.name, output.work, output.is_instant), caller, output.input)
+    order = Order(call.function.name, output.work, output.is_instant)
+    order, fitted = yield from prepare(order, caller, output)
+    if fitted.with_input and not fitted.is_stored and output.input.source.is_steady:
+        output = watching(output)
+        order = replace(order, work=output.work)
     steps = drive(Job.planned(order, caller), fitted)
     return statements.input_rows(call.function, steps, _last_reading(output, fitted), output.kept_sql(), names)
 
 
 def _last_reading(output: InputRows, fitted: Reading) -> Reading:
-    if not fitted.with_input:
+    if not (fitted.with_input and fitted.is_stored):
         return applied_reading(output)
     if fitted.scan is output.input.scan:
         return fitted
@@ -56,21 +61,22 @@ def applied_reading(output: InputRows) -> Reading:
     return Reading(output.input.source.sql, output.input.scan, with_input=True, keys=output.keys)
 
 
-def prepare(order: Order, caller: Caller, applied: Input | None = None) -> Asking[tuple[Order, Reading]]:
+def prepare(order: Order, caller: Caller, applied: InputRows | None = None) -> Asking[tuple[Order, Reading]]:
     """Decides whether the passes' input is stored. The rows that are `applied` to afterwards may be the same ones."""
     stages = order.work.stages
     first = stages[0].input if isinstance(stages[0], Loop) else stages[0]
     if not isinstance(first, Input):  # a grid, which brings its own rows
         return order, Reading("", first.scan)
     is_reread = isinstance(stages[0], Loop) or any(isinstance(stage, Input | Loop) for stage in stages[1:])
-    is_applied = applied is not None and applied.source is first.source
+    is_applied = applied is not None and applied.input.source is first.source
     may_be_replaced = first.source.is_steady  # a file or a frame. A transaction holds only its tables still
-    if is_applied and may_be_replaced:
-        # Passes are compared, but a last scan cannot be: the query round it may want only some of its rows.
+    if applied and is_applied and may_be_replaced and not can_watch(applied):
         is_stored = True
     else:
         is_stored = (is_reread or is_applied) and not (yield from is_steady(first, caller.has_outer_query))
-    reading = Reading(first.source.sql, first.scan, with_input=is_applied, is_stored=is_stored)
+    reading = Reading(
+        first.source.sql, first.scan, with_input=is_applied, is_stored=is_stored, check=first.source.check
+    )
     return replace(order, may_change=is_reread and may_be_replaced and not is_stored), reading
 
 

@@ -47,6 +47,7 @@ class Reading:
     with_input: bool = False  # whether the source's own columns come too
     is_stored: bool = False  # in the CTE _lm_rows, so that every pass sees the same rows
     keys: Keys = ()  # the fit's, by which the scan's constants are found in the CTE _lm_learnt
+    check: str | None = None  # the source's
 
     def query(self) -> str:
         """Any input columns, and the scan's columns under their aliases."""
@@ -63,9 +64,7 @@ class Reading:
         return "_lm_rows" if self.is_stored else f"({self.query()})"
 
     def input_columns(self, columns: str) -> str:
-        """A source that has these of the input's columns, in the rows that were read."""
-        if not self.is_stored:
-            return self.source
+        """A source that has these of the input's columns, in the rows that were stored."""
         order = " ORDER BY _lm_place ASC" if self.scan.reorders else ""
         return f"(SELECT {columns} FROM _lm_rows{order})"
 
@@ -110,6 +109,8 @@ def passes(first_handle: int, stages: Sequence[Stage], reading: Reading, driving
     if reading.is_stored:
         ctes.append(f"_lm_rows AS MATERIALIZED ({reading.query()})")
     finding_handle = f"SELECT _lm_claim({first_handle})" if driving.may_be_copied else None
+    if reading.check:  # it has no rows, and the first handle waits for it
+        finding_handle = f"SELECT _lm_claim({first_handle}) + (SELECT count(*) FROM ({reading.check}))"
     for k, stage in enumerate(stages):
         handle, holder = str(first_handle), None
         if finding_handle:

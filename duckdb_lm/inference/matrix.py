@@ -12,7 +12,10 @@ from ..state.rows import Rows
 class Cells:
     def __init__(self, projector: Projector) -> None:
         if projector.part.spec.absorbed_variables:
-            raise LmError("An absorbed factor has no columns. For the model matrix, write factor(f) in place of | f.")
+            raise LmError(
+                "An absorbed factor has no columns. Leave it out for the other terms' matrix, or with few levels write "
+                "factor(f) in place of | f."
+            )
         self._projector = projector
         self._names, self._firsts = all_names(projector.fit)
 

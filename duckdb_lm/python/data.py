@@ -11,6 +11,7 @@ from ..binding.csvfile import resolve_source
 from ..binding.schema import Asking, Schema
 from ..binding.sources import Source
 from ..calls.work import Data
+from ..errors import LmError
 from .frames import pandas_index, read_frame
 
 Connection = duckdb.DuckDBPyConnection
@@ -56,9 +57,18 @@ def open_data(given: Any, con: Connection, role: str = "data") -> Data:
         return as_data(given, role)
     if isinstance(given, str | PathLike) or given is None:
         source = _resolved(resolve_source(given and fspath(given), role), con)
+        if source.check:
+            _check(con, source.check)
         return as_data(_query(con, f"FROM {source.sql}"), role, source.is_steady, source.csv_path)
     is_stream = isinstance(given, pa.RecordBatchReader) or type(given).__name__ == "LazyFrame"
     return as_data(read_frame(given, con), role, not is_stream, index=pandas_index(given))
+
+
+def _check(con: Connection, check: str) -> None:
+    try:
+        _query(con, check).fetchall()
+    except duckdb.InvalidInputException as error:
+        raise LmError(str(error).removeprefix("Invalid Input Error: ")) from None
 
 
 def _resolved(asking: Asking[Source], con: Connection) -> Source:

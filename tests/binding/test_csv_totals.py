@@ -67,7 +67,7 @@ def test_totals_are_refused_and_the_advice_keeps_a_shop_called_total(con, last):
 )
 def test_totals_of_a_few_rows(con, lines):
     write("shop,y,x", *lines)
-    with pytest.raises(duckdb.Error, match="totals"):
+    with pytest.raises(duckdb_lm.LmError, match="totals"):
         duckdb_lm.lm("y ~ x", "a.csv", con=con)
 
 
@@ -109,7 +109,7 @@ def test_every_kind_of_call_refuses_totals_but_new_rows_may_have_them(feed, con)
     for call in ("lm_residuals('y ~ x', 'a.csv')", "glm('y ~ x', 'a.csv', 'gamma')", "lm(['y ~ x', 'y ~ 1'], 'a.csv')"):
         with pytest.raises(duckdb.Error, match="totals"):
             con.execute(f"FROM {call} LIMIT 1").fetchall()
-    with pytest.raises(duckdb.Error, match="totals"):
+    with pytest.raises(duckdb_lm.LmError, match="totals"):
         duckdb_lm.lm("y ~ x", "clean.csv", con=con).update("a.csv")
     assert len(con.execute("FROM lm_predict('y ~ x', 'clean.csv', newdata := 'a.csv')").fetchall()) == 21
 

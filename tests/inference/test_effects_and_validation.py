@@ -1,5 +1,7 @@
 """Effects against fitted values, the triangle against NumPy, and cross-validation against refitting."""
 
+import contextlib
+
 import duckdb
 import numpy as np
 import pandas as pd
@@ -130,3 +132,19 @@ def test_stored_models_give_their_absorbed_effects(con):
     con.execute(f"CREATE OR REPLACE TABLE fits AS {stored}")
     expected = con.sql("FROM lm_effects('y ~ x | firm', t, group_by := g)").df()
     pd.testing.assert_frame_equal(con.sql("FROM lm_effects(models := fits)").df(), expected)
+
+
+@pytest.mark.parametrize(
+    ("window", "is_refused"),
+    [
+        ("avg(y) OVER (PARTITION BY c)", True),
+        ("avg(y) OVER (ORDER BY i ROWS 3 PRECEDING)", True),
+        ("avg(y) OVER (ORDER BY i ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING)", False),
+        ("lag(y) OVER (ORDER BY i)", False),
+        ("avg(x) OVER (PARTITION BY c)", False),
+    ],
+)
+def test_a_held_out_row_does_not_see_its_own_response_through_a_window(con, window, is_refused):
+    load(con, sample(60))
+    with pytest.raises(duckdb.Error, match="own response") if is_refused else contextlib.nullcontext():
+        assert con.sql(f"SELECT rmse > 0 FROM lm_cv('y ~ I({window})', 'd')").fetchall() == [(True,)]

@@ -63,9 +63,7 @@ def test_the_other_rows_give_every_table(con, family, side, terms, rows, given):
     )
     robust = expected(kept, terms, family).model.fit(tol=1e-13, cov_type="HC0").bse.iloc[z]
     close(numbers(con, f"SELECT std_error FROM glm({call}, se := 'HC0') WHERE term = 'z'"), robust, 1e-7)
-    summary = con.sql(
-        f"SELECT fit_status, n_obs, n_dropped, df_residual, deviance, aic FROM glm_summary({call})"
-    )
+    summary = con.sql(f"SELECT fit_status, n_obs, n_dropped, df_residual, deviance, aic FROM glm_summary({call})")
     [(status, *found)] = summary.fetchall()
     assert status == "levels_separated"
     close(found, [len(kept), is_separated.sum(), fit.df_resid, fit.deviance, fit.aic])

@@ -10,6 +10,7 @@ from ...binding.scan import Scan
 from ...binding.schema import Asking
 from ...binding.settings import check_unchanged
 from ...errors import LmError
+from ...formula.parser import MOST_COLUMNS
 from ...inference.checks.instruments import auxiliary_fits, instrument_checks
 from ...inference.checks.residuals import ResidualChecks, of_groups
 from ...inference.checks.serial import SerialChecks
@@ -50,7 +51,10 @@ def _of_residuals(call: Call, models: Models) -> Asking[ModelRows]:
     if rows.scan.spec.weights:
         raise LmError("The tests of residuals are for a fit without weights.")
     if rows.scan.spec.several:
-        raise LmError("The tests of residuals take at most one absorbed factor. Put the others in factor().")
+        raise LmError(
+            "The tests of residuals take at most one absorbed factor. Absorb the largest, and put the others before "
+            f"the |, in factor(), if they have under {MOST_COLUMNS:,} levels in all."
+        )
     if call.arguments["lags"] is not None and not order_by:
         raise LmError("lags needs order_by, the column that puts the rows in order.")
     if not 1 <= lags <= _MOST_LAGS:

@@ -37,7 +37,10 @@ def roll(call: Call) -> Asking[ModelRows]:
     if scan.spec.instrumented:
         raise LmError("A rolling fit cannot have instruments.")
     if scan.spec.absorbed_variables:
-        raise LmError("A rolling fit cannot absorb a factor. Write factor(f) in place of | f, or use group_by.")
+        raise LmError(
+            "A rolling fit cannot absorb a factor. Use group_by for a fit in each level, or with few levels write "
+            "factor(f) in place of | f."
+        )
     refuse_learnt_terms(parse_formulas(request, data.schema)[0], request.weights, data.schema)
     order = read_key(request.order_by, data.schema, "order_by")
     window = Window(order.name, scan.order.type, span if isinstance(span, int) else None, min_obs)

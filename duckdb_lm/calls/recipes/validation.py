@@ -5,9 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from ...binding.binder import parse_formulas
+from ...binding.meaning import refuse_windows_of_response
 from ...binding.scan import Scan
 from ...binding.schema import Asking
 from ...errors import LmError, shorten
+from ...formula.parser import MOST_COLUMNS
 from ...inference.table import Table
 from ...inference.validation import HeldOutErrors
 from ...kernels.simd import Array
@@ -24,7 +27,7 @@ from ..arrays import Chunk, flatten
 from ..call import Call, ModelRows
 from ..fitting import accumulation, bind_input, named_keys
 from ..results import Result, arrow_types, key_columns
-from ..sharing import shared
+from ..sharing import asked_together, shared
 from ..work import Consumer, Input, Limits, Passes, Work
 
 
@@ -38,9 +41,11 @@ def cross_validate(call: Call) -> Asking[ModelRows]:
     data = yield from call.open("data")
     request = call.request
     folds = call.arguments["folds"]
-    inputs = []
-    for formula in request.formulas:  # a Python model's own clusters and times still decide which rows count
-        inputs.append((yield from bind_input(replace(request, formulas=(formula,), folds=folds), data)))
+    # A Python model's own clusters and times still decide which rows count.
+    requests = [replace(request, formulas=(formula,), folds=folds) for formula in request.formulas]
+    inputs = yield from asked_together([bind_input(own, data) for own in requests])
+    for own in requests:
+        refuse_windows_of_response(parse_formulas(own, data.schema)[0], data.schema)
     work = shared(inputs, [_validation(each, folds, call.limits) for each in inputs])
     return ModelRows(work.map(partial(_result, call)), named_keys(request.group_by, data.schema, inputs[0].scan))
 
@@ -48,7 +53,10 @@ def cross_validate(call: Call) -> Asking[ModelRows]:
 def _validation(rows: Input, folds: str | None, limits: Limits) -> Work[_Scores]:
     spec = rows.scan.spec
     if spec.several:
-        raise LmError("lm_cv takes at most one absorbed factor. Put the others before the |, in factor().")
+        raise LmError(
+            "lm_cv takes at most one absorbed factor. Absorb the largest, and put the others before the |, in "
+            f"factor(), if they have under {MOST_COLUMNS:,} levels in all."
+        )
     if spec.instrumented and not folds:
         raise LmError("Leaving one row out needs its leverage, which a model with instruments lacks. Give folds.")
     fitting = accumulation(rows, limits)

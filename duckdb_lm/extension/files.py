@@ -1,0 +1,71 @@
+"""Notices a file that changes between a fit and the scan that gives its rows their results.
+
+Passes are compared by their digests, but that scan cannot be: the query round it may want only some of its rows. So
+each vector's file is compared with how it stood when the fit began.
+"""
+
+import glob
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..binding.sources import FILE, Source, is_glob
+from ..calls.call import InputRows, RowFunction
+from ..calls.work import Passes, Work
+from ..errors import LmError, shorten
+from ..state.keys import text_of
+from ..state.rows import Rows
+
+_Stamp = tuple[int, int, int] | None
+
+
+def can_watch(output: InputRows) -> bool:
+    """Only files on this machine, and of several only if the rows can say which is theirs."""
+    source = output.input.source
+    if source.path is None or not any(map(os.path.isfile, _matching(source.path))):
+        return False
+    return not is_glob(source.path) or (source.with_file is not None and not output.input.schema.get("filename"))
+
+
+def watching(output: InputRows) -> InputRows:
+    rows = output.input
+    path = rows.source.path
+    assert path
+    if is_glob(path):
+        assert rows.source.with_file
+        scan = replace(rows.scan, extra=(*rows.scan.extra, FILE))
+        rows = replace(rows, source=Source(rows.source.with_file), scan=scan)
+
+    def begin() -> Passes[RowFunction]:
+        stamps = {os.path.abspath(file): _stamp(file) for file in _matching(path)}
+        function = yield from output.work.begin()
+
+        def apply(batch: Rows) -> object:
+            for file in text_of(batch.extra[-1]).unique().to_pylist() if is_glob(path) else _matching(path):
+                if (then := stamps.get(os.path.abspath(file))) is None or then != _stamp(file):
+                    raise _changed(file)
+            return function.apply(batch)
+
+        return replace(function, scan=rows.scan, apply=apply)
+
+    return replace(output, work=Work(output.work.stages, begin), input=rows)
+
+
+def _matching(path: str) -> Iterable[str]:
+    path = os.path.expanduser(path)
+    return glob.iglob(path, recursive=True, include_hidden=True) if is_glob(path) else [path]
+
+
+def _stamp(file: str) -> _Stamp:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _changed(file: str) -> LmError:
+    return LmError(
+        f"The file {shorten(file, 200)} was added or replaced while this query ran, so its rows may not be the fitted "
+        "ones. Run it again, or store the data in a table and fit that."
+    )
