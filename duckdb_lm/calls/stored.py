@@ -83,7 +83,7 @@ def check_storable(scan: Scan) -> None:
     if scan.spec.several:
         raise LmError(
             "A model with several absorbed factors cannot be stored or merged. Absorb the largest, and put the others "
-            "before the |, in factor()."
+            "before the |, in factor(), if they have few levels. Otherwise store the rows of lm_effects."
         )
     for i, key in scan.levels.items():
         if key.type.family == "ranked":

@@ -108,9 +108,11 @@ def passes(first_handle: int, stages: Sequence[Stage], reading: Reading, driving
     ctes = []
     if reading.is_stored:
         ctes.append(f"_lm_rows AS MATERIALIZED ({reading.query()})")
-    finding_handle = f"SELECT _lm_claim({first_handle})" if driving.may_be_copied else None
+    finding_handle = None
     if reading.check:  # it has no rows, and the first handle waits for it
-        finding_handle = f"SELECT _lm_claim({first_handle}) + (SELECT count(*) FROM ({reading.check}))"
+        finding_handle = f"SELECT _lm_claim({first_handle}) + count(*) FROM ({reading.check})"
+    elif driving.may_be_copied:  # with no FROM, DuckDB would show no progress
+        finding_handle = f"SELECT _lm_claim({first_handle}) FROM system.main.range(1)"
     for k, stage in enumerate(stages):
         handle, holder = str(first_handle), None
         if finding_handle:

@@ -69,8 +69,8 @@ def check_writable(scan: Scan) -> None:
         )
     if scan.spec.several:
         raise LmError(
-            "A model with several absorbed factors cannot be written as SQL. Absorb the largest, and put the others "
-            "before the |, in factor(). Or use lm_predict."
+            "A model with several absorbed factors cannot be written as SQL. Use lm_predict. Or absorb the largest, "
+            "and put the others before the |, in factor(), if they have few levels."
         )
 
 

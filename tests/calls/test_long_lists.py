@@ -10,6 +10,7 @@ def test_hundreds_of_formulas_with_expressions_and_text(con):
     formulas = [f"log(y + {n}) ~ {'k' if n % 2 else 'x'}" for n in range(COUNT)]
     found = con.execute("SELECT formula, n_obs FROM lm_summary(?, 't')", [formulas]).fetchall()
     assert found == [(formula, 30) for formula in formulas]
+    assert con.execute("SELECT formula, n_obs FROM lm_cv(?, 't')", [formulas]).fetchall() == found
 
 
 def test_each_formula_gets_its_own_answers(con):

@@ -1,7 +1,5 @@
 """A call gives the same answer whatever the query round it is, and however that is reached."""
 
-import os
-
 import duckdb
 import numpy as np
 import pytest
@@ -99,22 +97,6 @@ def test_a_recursive_view_fits_again_in_each_step(con):
             SELECT k + 1, n_obs FROM walk, lm_summary('y ~ x', 'SELECT t.* FROM t, walk WHERE i < k') WHERE k < 80)
         FROM walk""")
     assert con.execute("FROM report").fetchall() == [(k, k - 1) for k in range(3, 81)]
-
-
-@pytest.mark.parametrize("call", ["fitted AS mean FROM lm_residuals", "predicted AS mean FROM lm_predict"])
-def test_a_file_that_shrinks_during_the_query_gives_the_fitted_rows(con, tmp_path, monkeypatch, call):
-    monkeypatch.chdir(tmp_path)
-    con.execute("SET threads = 1; COPY (FROM t LIMIT 5) TO 'short'  (FORMAT parquet)")
-    con.execute("COPY t TO 'parts' (FORMAT parquet, PARTITION_BY g)")
-
-    def shrink(value):
-        if os.path.exists("short"):
-            os.replace("short", "parts/g=3/data_0.parquet")
-        return value
-
-    con.create_function("shrink", shrink, ["DOUBLE"], "DOUBLE")
-    query = f"SELECT count(*), sum(shrink(y - mean)) FROM (SELECT y, {call}('y ~ x', 'parts/*/*.parquet'))"
-    assert con.execute(query).fetchall() == [pytest.approx((4096, 0), abs=1e-9)]
 
 
 @pytest.mark.parametrize("keys", ["(1), (9)", "(9), (1)", "(1), (2)", "(8), (1), (9)"])

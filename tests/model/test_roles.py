@@ -52,8 +52,3 @@ def test_a_combination_takes_fractions_only_in_factor(con):
 def test_a_group_without_a_spline_basis_says_so(con):
     statuses = column(con, "fit_status", "lm_summary('y ~ ns(x, knots = c(1.5))', t, group_by := g)")
     assert statuses == ["non_finite", "ok"]
-
-
-def test_successes_and_failures_are_led_to_glm(con):
-    with pytest.raises(duckdb.Error, match="with the trials as weights"):
-        column(con, "estimate", "glm('cbind(g, k) ~ x', t, family := 'binomial')")

@@ -123,7 +123,7 @@ class _LevelSums:
         if self._columns.projector.fit.is_single and not solved.is_converged.all():
             raise LmError(
                 "The absorbed effects did not converge: their levels are too weakly linked, or the weights too far "
-                "apart. Put the factor with the fewest levels before the |, in factor(), or absorb fewer."
+                "apart. Absorb fewer, or put one that has few levels before the |, in factor()."
             )
         levels = counting.levels()
         counted = np.flatnonzero(solved.is_entangled & (levels.sum(axis=0) - levels.max(axis=0) <= MOST_LEVELS))
