@@ -45,7 +45,7 @@ _OTHERS = [
     "FROM lm('y ~ x', 't', se := 'HAC', order_by := 'day')",
     "FROM lm_checks('y ~ x | id', 't', order_by := 'i')",
     "FROM lm_checks('y ~ f | x ~ x0 + x1', 't', se := 'HC1')",
-    "FROM lm_cv(['y ~ x', 'y ~ x * f | id'], 't', 'f'olds := 'k', weights := 'w')",
+    "FROM lm_cv(['y ~ x', 'y ~ x * f | id'], 't', folds := 'k', weights := 'w')",
     "FROM lm_cv('y ~ x', 't')",
     "FROM lm_effects('y ~ x * f | id', 't')",
     "FROM lm_qr('y ~ x + f', 't')",
