@@ -71,6 +71,7 @@ class GroupLevels:
         self._codes = np.full(len(order) + 1, -1, np.int32)  # the last entry answers for unknown pairs
         self._codes[order] = np.arange(len(order)) - self.bounds[owner[order]]
         self.cell_codes = self._codes[pair]
+        self.n_references = len(references) or int(factor.reference is not None and ordered)  # their codes come first
 
     def _references(self, factor: Factor) -> Array:
         """The levels that i() names."""
@@ -144,6 +145,9 @@ class GroupIndex:
         self.dense: dict[int, list[Dense]] = defaultdict(list)
         for dense in piece.dense:
             self.dense[dense.group].append(dense)
+        for f, factor in enumerate(self.factors):
+            if factor.n_references and spec.weights:
+                factor.lacks_reference |= self._has_weightless_reference(f, groups)
         self.means = piece.means
         if self.factors:
             self.means = np.zeros((groups, piece.means.shape[1]))
@@ -155,6 +159,30 @@ class GroupIndex:
                 )
         if not spec.weights:
             self.totals[:, N_OBS] = self.means[:, 0]
+
+    def _has_weightless_reference(self, f: int, groups: int) -> Array:
+        """A level whose rows all have weight zero is as good as absent."""
+        count = self.factors[f].n_references
+        has_weight = np.zeros((groups, count + 1), bool)  # the last is for all other levels
+        weighted = self.piece.means[:, 0] > 0
+        has_weight[self.piece.cells[weighted, 0], np.minimum(self._codes[weighted, f], count)] = True
+        for dense in self.piece.dense:
+            levels = self._weighted_levels(dense, f)
+            codes = self.factors[f].codes(np.full(len(levels), dense.group), levels)
+            has_weight[dense.group, np.minimum(codes, count)] = True
+        return np.asarray(~has_weight[:, :count].all(axis=1))
+
+    def _weighted_levels(self, dense: Dense, f: int) -> Array:
+        """Those of a factor that have a feature with something in it."""
+        design = feature_design(self.spec, tuple(map(len, dense.levels[: self.spec.coded])))
+        rows = dense.triangle
+        if dense.level_means is not None:
+            rows = np.vstack([rows, np.hsplit(dense.level_means[:, 1:], 2)[0]])
+        used = np.flatnonzero(rows.any(axis=0))
+        slots = design.slots[np.searchsorted(design.slots[:, 0], used, side="right") - 1]
+        has_factor = slots[:, 2 + f] > 0  # its stride there
+        places = (used - slots[:, 0])[has_factor] // slots[has_factor, 2 + f]
+        return np.asarray(dense.levels[f][places % len(dense.levels[f])])
 
     def cells_of(self, groups: Array) -> tuple[Array, Array]:
         """The cells of some groups, one group after another, and how many each has."""

@@ -5,6 +5,7 @@ import pytest
 from reference import close, load, numbers, ols, sample
 
 import duckdb_lm
+from duckdb_lm.model import compaction
 
 RELEVELLED = "relevel(a, ref = 'q')"
 
@@ -67,3 +68,29 @@ def test_a_group_with_too_few_values_for_poly_has_no_fit(con):
             numbers(con, f"SELECT count(*), count(estimate) FROM {call} GROUP BY g ORDER BY g"),
             [[3, 3], [3, 0], [3, 3]],
         )
+
+
+@pytest.mark.parametrize("term", ["relevel(f, ref = 'ctl')", "i(f, ref = 'ctl')"])
+def test_a_baseline_with_no_weight_is_absent(con, term):
+    con.execute("""
+        CREATE TABLE arms AS FROM (VALUES (1, 'ctl', 0, 0), (1, 'b', 10, 100), (1, 'c', 30, 100),
+            (2, 'ctl', 50, 100), (2, 'b', 20, 100), (2, 'c', 0, 0)) AS v(g, f, k, n)""")
+    for call, last in (("glm($1, 'arms', 'binomial'", np.log(1 / 4)), ("lm($1, 'arms', weights := 'n'", -30)):
+        response = "cbind(k, n - k)" if call.startswith("glm") else "k"
+        found = con.execute(f"SELECT estimate FROM {call}, group_by := 'g')", [f"{response} ~ {term}"]).fetchall()
+        assert [value for (value,) in found[:3] + found[4:]] == [None, None, None, pytest.approx(last), None]
+
+
+@pytest.mark.parametrize("absorbed", ["", " | k"])
+def test_a_baseline_with_no_weight_in_a_compacted_state(con, monkeypatch, absorbed):
+    monkeypatch.setattr(compaction, "_BUDGET", 0)
+    con.execute("""
+        CREATE TABLE crossed AS SELECT i % 2 AS g, hash(i, 1) % 9 AS a, hash(i, 2) % 9 AS b, hash(i, 3) % 9 AS c,
+            hash(i, 4) % 9 AS d, hash(i, 5) % 3 AS k, ['p', 'q', 'r'][1 + i % 3] AS f, a + 2.0 * (f = 'r')::INT AS y,
+            (g = 1 OR f <> 'q')::INT AS w
+        FROM range(40000) AS r(i)""")
+    formula = f"y ~ factor(a) + factor(b) + factor(c) + factor(d) + relevel(f, ref = 'q'){absorbed}"
+    fit = duckdb_lm.lm(formula, "crossed", group_by="g", weights="w", con=con)
+    assert fit._fitted.fit.parts[0].index.dense
+    found = fit.coefficients().filter("term LIKE 'relevel%'").project("estimate").fetchall()
+    assert [value for (value,) in found] == [None, None, pytest.approx(0, abs=1e-9), pytest.approx(2)]

@@ -71,3 +71,33 @@ def test_a_group_takes_the_same_steps_beside_any_others(con):
     whole = con.execute(query, ["d"]).fetchall()
     for g in range(0, 150, 15):
         assert con.execute(query, [f"FROM d WHERE g = {g}"]).fetchall() == [whole[g]]
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "x", "y", "in_r"),
+    [
+        (
+            "gamma",
+            "identity",
+            [0.58, -0.5, -0.87, 0.07, 1.39, 1.54, 0.29, -0.29],
+            [0.089, 0.0055, 0.33, 0.054, 0.22, 3.7e-5, 0.024, 0.5],
+            [0.4457485505, -0.2894230097],
+        ),
+        ("gaussian", "inverse", [1, 2, 3, 4, 5], [1, 2, 1e-120, 5, 4], [0.8701943304, -0.1290590548]),
+        (
+            "gaussian",
+            "inverse",
+            [0.35, 0.21, 0.09, -0.66, -1, 0.44, 0.4, -0.82],
+            [3.4, 0.065, 0.091, 0.01, 0.01, 0.34, 0.25, 5.5e-5],
+            [-25.10483226147, 72.56830073168],
+        ),
+    ],
+    ids=["two optima", "a start on a plateau", "past a pole"],
+)
+def test_of_several_optima_that_of_r_is_found(con, family, link, x, y, in_r):
+    own = pd.DataFrame({"g": -1, "x": x, "y": y}, dtype=float)
+    load(con, pd.concat([own, small_groups(family, 2, 1)[:60][["g", "x", "y"]]]))
+    close(numbers(con, f"SELECT estimate FROM glm('y ~ x', 'FROM d WHERE g < 0', '{family}', '{link}')"), in_r)
+    close(
+        numbers(con, f"SELECT estimate FROM glm('y ~ x', 'd', '{family}', '{link}', group_by := 'g') WHERE g < 0"), in_r
+    )

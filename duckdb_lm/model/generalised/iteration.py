@@ -13,7 +13,7 @@ import numpy as np
 from ...errors import LmError, listing, shorten
 from ...kernels.simd import Array
 from ...state.learnt.learner import Learner
-from ...state.spec import KeyType, Spec
+from ...state.spec import KeyType, Spec, Term
 from ...state.state import N_DROPPED, N_OBS
 from ..accumulator import Accumulator
 from ..block import Block
@@ -107,14 +107,16 @@ class _Iteration:
         evaluation = self._evaluation(self._search.busy, self._search.wants_null_deviance)
         accumulator = problem.accumulator(self._first)
         surplus = None if problem.family.is_concave else problem.accumulator(self._first)
-        consumer = NewtonStep(evaluation, accumulator, surplus, self._search.refuge, is_first=self._passes == 0)
+        search = self._search
+        consumer = NewtonStep(evaluation, accumulator, surplus, search.refuge, search.starting, self._passes == 0)
         yield consumer
         own = evaluation.predictor.fit
         with np.errstate(all="ignore"):
             working = _shifted_as(own, problem.finish(accumulator))
             extra = _shifted_as(own, problem.finish(surplus)) if surplus else None
-            step, rank = _newton_steps(working, extra, self._search.step.shape)
-            self._search.update(consumer.sums(), step, rank, self._levels.extend())
+            sums = consumer.sums()
+            step, rank = _newton_steps(working, extra, search.is_near(sums), search.step.shape)
+            search.update(sums, step, rank, self._levels.extend())
 
     def _last_pass(self) -> Generator[LastStep, None, None]:
         accumulator = self._problem.accumulator(self._first)
@@ -181,12 +183,14 @@ def _shifted_as(first: Fit, fit: Fit) -> Fit:
     return replace(fit, order=first.order)
 
 
-def _newton_steps(working: Fit, surplus: Fit | None, shape: tuple[int, ...]) -> tuple[Array, Array]:
+def _newton_steps(working: Fit, surplus: Fit | None, is_near: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """Each group's step and rank. A group whose weights overflowed has neither."""
     step = np.zeros(shape)
     rank = np.zeros(len(step))
     for block in Block.each(working):
-        own = _without_surplus(block, surplus) if surplus else block.solution.vectors[:, -1]
+        own = block.solution.vectors[:, -1]
+        if surplus:  # which keeps a step short until the group is near an optimum
+            own = np.where(is_near[block.groups, None], _without_surplus(block, surplus), own)
         is_finite = np.isfinite(own).all(axis=1)
         step[block.groups[is_finite], : own.shape[1]] = own[is_finite]
         rank[block.groups[is_finite]] = block.solution.rank[is_finite]
@@ -224,22 +228,26 @@ def _separation(first: Fit, search: Search) -> str:
             "The data are separated: the factors' levels predict every response perfectly, so no estimate is finite. "
             "Drop a factor, or merge its rare levels."
         )
+    spec = first.parts[0].spec
     if not (terms := _running_off(next(Block.each(first)), search.step)):
         return "The data are separated: every response lies at the same end of the range, so the intercept is infinite."
+    if any(i in spec.numerics for term in terms for i in term.variables):
+        advice = "If its values are categories, write it in factor(), which leaves out only the separated ones' rows."
+    else:
+        advice = "Or merge the levels whose responses are all, or nearly all, at one end of the range."
     return (
-        f"The data are separated: the estimate of {listing(terms)} is infinite, since some responses are predicted "
-        "perfectly. Drop that term. If its values are categories, write it in factor(), which leaves out only the "
-        "rows of the separated ones."
+        f"The data are separated: the estimate of {listing(list(map(spec.label, terms)))} is infinite, since some "
+        f"responses are predicted perfectly. Drop that term. {advice}"
     )
 
 
-def _running_off(block: Block, step: Array) -> list[str]:
+def _running_off(block: Block, step: Array) -> list[Term]:
     """The terms that do most of the step's moving, largest first. The constant is no cause."""
     triangle = block.system.triangle[0, int(block.spec.models[0].intercept) :]
     moved = {
-        block.spec.label(columns.term): np.linalg.norm(triangle[:, columns.range] @ step[0, columns.range])
+        columns.term: np.linalg.norm(triangle[:, columns.range] @ step[0, columns.range])
         for columns in block.design.terms
     }
     whole = np.linalg.norm(block.system.triangle[0, :, :-1] @ step[0])
     least = max(1e-6 * whole, 0.1 * max(moved.values(), default=0.0))
-    return sorted((name for name in moved if moved[name] > least), key=lambda name: -moved[name])
+    return sorted((term for term in moved if moved[term] > least), key=lambda term: -moved[term])

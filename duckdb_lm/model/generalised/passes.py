@@ -22,6 +22,8 @@ from .working import NONE, as_started, prior_of, response_of, weighed, with_resp
 
 # What a pass finds for each group: sums, and then the longest moves of the last step, in reaches.
 ROWS, DEVIANCE, WEIGHT, RESPONSE, BAD_RESPONSES, BAD_MEANS, TERMS, NULL_DEVIANCE, TOWARDS, AGAINST = range(10)
+_FIRST_WEIGHTS = (1e-4, 1e4)  # beyond these, the first fit could lose a column
+_ANY_WEIGHTS = (1e-200, 1e200)
 _SLACK = 1e-6  # the weight of a row that is well within the range, while others are drawn into it
 
 
@@ -59,7 +61,7 @@ class FirstStep:
     @np.errstate(all="ignore")
     def add(self, rows: Rows) -> None:
         y = response_of(rows, self._spec)
-        weight, response = as_started(self._family, np.array(y), prior_of(rows))
+        weight, response = as_started(self._family, np.array(y), prior_of(rows), _FIRST_WEIGHTS)
         if not np.isfinite(y.sum()):  # so that missing and infinite values are counted as ever
             response = np.where(np.isfinite(y), response, y)
         self._accumulator.add(with_response(rows, self._spec, response, weight))
@@ -193,14 +195,18 @@ class NewtonStep(_Evaluating):
 
     def __init__(
         self, evaluation: Evaluation, accumulator: Accumulator, surplus: Accumulator | None, refuge: Array | None,
-        is_first: bool,
+        starting: Array | None, is_first: bool,
     ) -> None:  # fmt: skip
-        """A group's `refuge` is a valid linear predictor if it has yet to give all its rows one, and otherwise NaN."""
+        """A group's `refuge` is a valid linear predictor if it has yet to give all its rows one, and otherwise NaN.
+
+        The step of a group that is `starting` leads to R's first point.
+        """
         super().__init__(evaluation)
         self.row_cost = accumulator.row_cost * (2 if surplus else 1)
         self._accumulator = accumulator
         self._surplus = surplus
         self._refuge = refuge
+        self._starting = starting
         self._is_first = is_first
 
     def _add_sums(self, rows: Rows, points: _Points, sums: Array) -> None:
@@ -221,6 +227,14 @@ class NewtonStep(_Evaluating):
         if self._refuge is not None:
             is_drawn = self._draw_into_range(self._refuge[points.group], points, deviance, weight, residual)
             is_plain &= ~is_drawn
+        if self._starting is not None:
+            is_starting = self._starting[points.group]
+            first_weight, response = as_started(family, points.y, points.prior, _ANY_WEIGHTS)
+            weight[is_starting], residual[is_starting] = (
+                first_weight[is_starting],
+                (response - points.link.eta)[is_starting],
+            )
+            is_plain &= ~is_starting
         for i in self._spec.models[0].offsets:  # which the state takes off again
             residual += rows.numbers[i][points.places]
         self._hand_on(self._accumulator, rows, group, points, weight, residual)

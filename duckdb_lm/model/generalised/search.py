@@ -9,6 +9,9 @@ it leads to right to 0.002⁴. So the group is *ready*, and sits out until a las
 
 The estimate is infinite if some direction moves rows only towards their responses: that is *separation*. Newton's steps
 come to point that way and stay long, so a measured step is itself the proof. No rule here looks at another group.
+
+A likelihood that is not concave may have several optima. So a group that started poorly, or did not converge, makes a
+second *attempt* from R's own start, and keeps the better one.
 """
 
 from dataclasses import dataclass
@@ -21,7 +24,9 @@ from .families import Family
 from .passes import AGAINST, BAD_MEANS, BAD_RESPONSES, DEVIANCE, NULL_DEVIANCE, RESPONSE, ROWS, TOWARDS, WEIGHT
 
 _MOST_ITERATIONS = 200
+_MOST_TO_IMPROVE = 50  # for a second attempt, if the first found an optimum
 _MOST_STARTS = 30  # iterations without a point that gives every row a deviance
+_NEAR = 0.5  # a whole step's move, after which the observed curvature is trusted
 _SHORT = 1e-2  # a move over which the likelihood is as good as quadratic
 _SETTLED = 1.5e-4  # a move of Newton's that leaves about 1e-8
 _FISHER_MARGIN = 25.0  # over that, where the last fit's step is not Newton's and may enlarge what is left
@@ -44,6 +49,19 @@ class Start:
     is_fitted: Array
 
 
+@dataclass(frozen=True)
+class _Attempt:
+    """Where each group was ready. The deviance is infinite if it did not converge."""
+
+    coefficients: Array
+    step: Array
+    deviance: Array
+
+    @staticmethod
+    def empty(start: Start) -> "_Attempt":
+        return _Attempt(np.zeros_like(start.coefficients), np.zeros_like(start.coefficients), np.zeros(len(start.rank)))
+
+
 class Search:
     def __init__(self, start: Start, family: Family) -> None:
         count = len(start.rank)
@@ -63,6 +81,12 @@ class Search:
         self._may_restart = np.ones(count, bool)
         self._is_outside = np.zeros(count, bool)  # whether no point has yet given every row a deviance
         self._is_newton, self._is_ready, self._is_settled = np.zeros((3, count), bool)
+        self._allowed = np.full(count, _MOST_ITERATIONS)
+        self._began = np.zeros(count)  # the iterations before this attempt
+        self._was_shortened, self._started_poorly, self._is_second_attempt, self._is_starting = np.zeros(
+            (4, count), bool
+        )
+        self._first_attempt = None if family.is_concave else _Attempt.empty(start)
 
     @property
     def alive(self) -> Array:
@@ -86,15 +110,26 @@ class Search:
         """As for `NewtonStep`, or None if no busy group needs one."""
         return np.where(self._is_outside, self.null_predictor, np.nan) if (self.busy & self._is_outside).any() else None
 
+    @property
+    def starting(self) -> Array | None:
+        """The groups that begin their second attempt, or None."""
+        return self._is_starting if self._is_starting.any() else None
+
+    def is_near(self, sums: Array) -> Array:
+        return np.asarray(~self._was_shortened & (_longest_move(sums) <= _NEAR))
+
     def update(self, sums: Array, step: Array, rank: Array, lost_rows: Array) -> None:
         """After a pass over the busy groups. Those that have since `lost_rows` to separated levels are tried again."""
         self._fail(self.busy & (sums[:, BAD_RESPONSES] > 0), BAD_RESPONSE)
         self.has_rows[self.busy] = sums[self.busy, ROWS] > 0
         self._fail(~self.has_rows, SEPARATED)
         self._rank[lost_rows] = 0
-        self._fail(self.busy & ~lost_rows & self._shows_separation(sums, rank), SEPARATED)
-        self._fail(self.busy & ~lost_rows & self._is_past_edge(sums), NOT_CONVERGED)
-        chosen = self.busy & ~lost_rows
+        tried = self.busy & ~lost_rows & ~self._is_starting
+        self._take(self._is_starting, step)
+        self._is_starting = np.zeros_like(tried)
+        self._fail(tried & self._shows_separation(sums, rank), SEPARATED)
+        self._fail(tried & self._is_past_edge(sums), NOT_CONVERGED)
+        chosen = tried & self._is_alive
         was_drawn = chosen & self._is_outside  # so its step is not Newton's, but one into the range
         self._is_outside[chosen] = (np.isinf(self._deviance) & ~np.isfinite(sums[:, DEVIANCE]))[chosen]
         is_accepted = chosen & ~was_drawn & self._is_acceptable(sums, rank)
@@ -108,7 +143,9 @@ class Search:
         self._restart_poor_starts(chosen, sums)
         self._is_ready |= chosen & self._is_newton & (moved**2 <= self._settled / 1.5)
         self.iterations += chosen
-        self._fail(self.iterations > np.where(has_point, _MOST_ITERATIONS, _MOST_STARTS), NOT_CONVERGED)
+        self._fail(self.iterations - self._began > np.where(has_point, self._allowed, _MOST_STARTS), NOT_CONVERGED)
+        if self._first_attempt:
+            self._end_attempts(self._first_attempt, tried)
 
     def confirm(self, sums: Array, rank: Array) -> None:
         """After a last pass. A group that is not settled is busy again, at the same point."""
@@ -138,13 +175,16 @@ class Search:
 
     def _shorten(self, groups: Array, moved: Array) -> None:
         """Halves the step, or for a very long one takes the square root of its length."""
-        kept = np.clip(np.nan_to_num(moved[groups] ** -0.5), 1e-8, 0.5)[:, None]
+        least = 0.5 if self._family.link.has_units else 1e-8  # there a long move only means that it ended near an edge
+        kept = np.clip(np.nan_to_num(moved[groups] ** -0.5), least, 0.5)[:, None]
         self.coefficients[groups] -= (1 - kept) * self.step[groups]
         self.step[groups] *= kept
+        self._was_shortened[groups] = True
 
     def _take(self, groups: Array, step: Array) -> None:
         self.step[groups] = step[groups]
         self.coefficients[groups] += step[groups]
+        self._was_shortened[groups] = False
 
     def _restart_poor_starts(self, chosen: Array, sums: Array) -> None:
         """From the constant mean, once. Down an exponential, Newton's method moves only 1 at a time."""
@@ -156,12 +196,41 @@ class Search:
         is_poor = np.isinf(self._deviance) | (knows_null & (self._deviance > allowed))
         has_constant = self._start.constant.any(axis=1) | (not self._family.link.has_units)
         is_far = _longest_move(sums) > _SHORT
+        if not self._family.is_concave:  # where a step is also short on a plateau
+            is_far |= self._deviance > allowed * (1 + _SHORT)
         groups = chosen & self._may_restart & is_poor & is_far & has_constant & np.isfinite(self.null_predictor)
         self._may_restart &= ~(groups | knows_null)
-        level = (self.null_predictor - self._start.offset)[groups, None]
-        self.coefficients[groups] = self.step[groups] = level * self._start.constant[groups]
+        self._started_poorly |= groups
+        self._move_to(groups, (self.null_predictor - self._start.offset)[groups, None] * self._start.constant[groups])
+
+    def _move_to(self, groups: Array, coefficients: Array) -> None:
+        self.coefficients[groups] = self.step[groups] = coefficients
         self._deviance[groups] = np.inf
-        self._is_newton[groups] = self._is_outside[groups] = False
+        self._is_newton[groups] = self._is_outside[groups] = self._is_ready[groups] = False
+
+    def _end_attempts(self, first: _Attempt, tried: Array) -> None:
+        has_failed = self.status == NOT_CONVERGED
+        has_ended = tried & (has_failed | self._is_ready)
+        deviance = np.where(has_failed, np.inf, self._deviance)
+        was_better = has_ended & self._is_second_attempt & (first.deviance < deviance)
+        self.coefficients[was_better], self.step[was_better] = first.coefficients[was_better], first.step[was_better]
+        self._deviance[was_better] = first.deviance[was_better]
+        self._is_ready[was_better] = self._is_newton[was_better] = True
+        self._allowed[has_ended] = _MOST_ITERATIONS
+        first.deviance[has_ended] = np.inf  # so that it is not taken up twice
+
+        again = has_ended & ~self._is_second_attempt & (self._started_poorly | has_failed)
+        first.coefficients[again], first.step[again] = self.coefficients[again], self.step[again]
+        first.deviance[again] = deviance[again]
+        self._allowed[again & ~has_failed] = _MOST_TO_IMPROVE
+        self._began[again] = self.iterations[again]
+        self._is_second_attempt |= again
+        self._is_starting = again
+        self._may_restart &= ~again
+        self._move_to(again, np.zeros_like(self.coefficients[again]))
+
+        self.status[was_better | again] = OK
+        self._is_alive |= was_better | again
 
     def _fail(self, groups: Array, status: int) -> None:
         self.status[groups & self._is_alive] = status

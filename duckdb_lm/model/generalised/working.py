@@ -13,7 +13,6 @@ from .links import Link
 NONE = np.empty(0)
 _LONGEST_RESIDUAL = 1e14  # in reaches
 _LONGEST_EARLY_RESIDUAL = 16.0  # of a row that the last step moved by its whole reach
-_START_WEIGHTS = (1e-4, 1e4)  # beyond these, the first fit could lose a column
 
 
 @kernel
@@ -45,14 +44,17 @@ def as_fitted(family: Family, y: Array, link: Link, prior: Array) -> tuple[Array
     return weighed(*family.score(y, link), family.reach(link.eta), NONE, prior)
 
 
-def as_started(family: Family, y: Array, prior: Array) -> tuple[Array, Array]:
-    """The weights and the working responses. As in R, the first means are the responses, moved into the range."""
+def as_started(family: Family, y: Array, prior: Array, bounds: tuple[float, float]) -> tuple[Array, Array]:
+    """The weights and the working responses. As in R, the first means are the responses, moved into the range.
+
+    A weight stays within the `bounds`, before its prior.
+    """
     eta = family.link.predictor(family.start(y, np.abs(prior) if len(prior) else 1.0))
     is_sound = np.isfinite(eta) & ~family.is_outside(y)
     if not is_sound.all():
         eta = np.where(is_sound, eta, family.link.predictor(np.array(0.5)))
     weight, residual = as_fitted(family, y, family.link(eta), NONE)
-    weight = np.where(is_sound, np.nan_to_num(weight.clip(*_START_WEIGHTS), nan=1.0), _START_WEIGHTS[0])
+    weight = np.where(is_sound, np.nan_to_num(weight.clip(*bounds), nan=1.0), bounds[0])
     response = np.where(is_sound & np.isfinite(residual), eta + residual, eta)
     return weight * prior if len(prior) else weight, response
 
