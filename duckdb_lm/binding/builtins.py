@@ -33,6 +33,7 @@ class Builtins:
     scalars: frozenset[str]
     steady: frozenset[str]  # functions of their arguments alone, and keywords and types, which may precede a bracket
     of_zoned_times: frozenset[str]  # the functions that have a form for them
+    names: frozenset[str]  # of all functions, keywords and types
 
 
 @cache
@@ -58,7 +59,8 @@ def builtins() -> Builtins:
     aggregates = {name for name, function_type, *_ in functions if function_type == "aggregate"}
     zoned = {name for name, *_, has_zoned_form in functions if has_zoned_form}
     steady = (scalars | syntax) - unsteady
-    return Builtins(frozenset(aggregates - scalars), frozenset(scalars), frozenset(steady), frozenset(zoned))
+    names = {name for name, *_ in functions} | syntax
+    return Builtins(*map(frozenset, (aggregates - scalars, scalars, steady, zoned, names)))
 
 
 @lru_cache(maxsize=1024)

@@ -58,6 +58,12 @@ def _check_order(span: Span, sides: Sequence[Part], type_of: TypeOf) -> None:
 def check_equality(one: Node, operator: str, other: Node, type_of: TypeOf) -> None:
     """In `arm == "treat"` R sees text, and SQL a column. Whoever puts both sides in double quotes means columns."""
     for quoted, rest in ((other, one), (one, other)):
+        if quoted.span.text in ("T", "F") and type_of(rest) == "BOOLEAN" and type_of(quoted) != "BOOLEAN":
+            name = quoted.span.text
+            word = "TRUE" if name == "T" else "FALSE"
+            raise quoted.span.error(
+                f"{name} is {word} in R, and a column here. Write {word}, or `{name}` for the column."
+            )
         is_text = base(type_of(rest) or "") in _TEXTS and any(token.is_name for token in rest.span.tokens)
         if not (_is_double_quoted(quoted) and is_text) or _has_double_quotes(rest):
             continue

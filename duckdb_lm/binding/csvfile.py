@@ -14,7 +14,7 @@ from ..errors import LmError, shorten
 from ..formula.sqltext import lexemes
 from .quoting import identifier, literal
 from .schema import Asking, Question, Schema, ask_schema, read_schema
-from .sources import FILE, Source, is_glob, read_source
+from .sources import FILE, Source, is_glob, is_hidden, read_source
 from .totals import totals_check
 
 _MISSING = "['', 'NA', '#N/A']"
@@ -69,7 +69,7 @@ def resolve_source(text: object, argument: str) -> Asking[Source]:
     if source.csv_path is None:
         return source
     file = _File(source.csv_path)
-    if (yield from _is_hidden(file)):
+    if (yield from _names_no_file(file)):
         return Source(source.sql)
     schema = yield from _columns(file)
     file, schema = yield from _without_spaces(file, schema)
@@ -112,16 +112,13 @@ def _advice(file: _File, *options: str) -> str:
     return f"read_csv({given}, comment = '', nullstr = {_MISSING})"
 
 
-def _is_hidden(file: _File) -> Asking[bool]:
+def _names_no_file(file: _File) -> Asking[bool]:
     """Whether a CTE, table or view has the path as its name, or no file has."""
     if (yield from _sniff(literal(file.path))).error:  # so binding the bare path would fail, unless a CTE hides it
         if (yield from _sniff(_reader(file))).error.startswith("No files found"):
             return True
         return (yield from _is_named_as_cte(file.path))
-    # A file has both of these virtual columns. Past anything else, a name binds to the outer list.
-    questions = tuple(f"typeof((SELECT {name} FROM {literal(file.path)}))" for name in ("file_index", "filename"))
-    sql_types = yield Question("(SELECT [0] AS file_index, [0] AS filename)", questions)
-    return "INTEGER[]" in sql_types
+    return (yield from is_hidden(file.path))
 
 
 def _is_named_as_cte(path: str) -> Asking[bool]:

@@ -112,9 +112,11 @@ class _Translator:
         self.is_windowed = False
         self._unchecked: dict[Node, Value] = {}  # DuckDB's value of each call that stops where R's is another
         self._tries: list[Span] = []
+        self._of_duckdb: list[Span] = []  # the calls that have its prefix
 
     def run(self, nodes: Sequence[Node]) -> Value:
         self._tries = [node.span for node in nodes if node.kind == "call" and node.span.tokens[0].key == "try"]
+        self._of_duckdb = [node.span for node in nodes if node.kind == "call" and node.span.tokens[0].package == DUCKDB]
         for node in nodes:
             found = getattr(self, f"_{node.kind}")(node)
             self.values[node] = (found,) * len(Use) if isinstance(found, Value) else found
@@ -193,13 +195,14 @@ class _Translator:
 
     def _product(self, node: Node) -> Values:
         values = self._sum(node)
-        if "//" not in node.parts:
+        if "//" not in node.parts or any(is_inside(node.span, each) for each in self._of_duckdb):
             return values
         parts = node.parts[: len(node.parts) + 1 - node.parts[::-1].index("//")]  # up to the last quotient
         quotient = self._sum(Node("product", node.span, parts))[Use.EXACT.value]
         problem = (
             f"In {shorten(node.span.text, 60)}, // does not round, since that takes two integers. "
-            "To round down write %/%, as in R, and to divide write /."
+            f"To round down write %/%, as in R, and to divide write /. For a stored model, put {DUCKDB}:: before the "
+            f"call that holds it, as in {DUCKDB}::I(x // 2)."
         )
         if quotient.type is None:
             return tuple(stopping(f"typeof({quotient.sql}) IN {_FLOATS}", problem, each) for each in values)

@@ -4,6 +4,7 @@
 that would be arithmetic, so the other arguments refuse it.
 """
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
@@ -86,14 +87,41 @@ def _clusters(text: str, schema: Schema) -> list[list[str]]:
     if schema.get(text):
         return [[text]]
     has_tilde, terms = _as_formula(text)
+    if has_tilde:
+        terms = [inner for term in terms for inner in _ungrouped(term, schema)]
     operands = [operand for term in terms for operand in term]
     if all(_is_variable(each, schema) or (has_tilde and each.startswith("(")) for each in operands):
-        return terms
-    if has_tilde:
-        raise LmError(
-            f"cluster: {shorten(text)} is not columns or calls joined by + and ^. Put any arithmetic in parentheses."
-        )
-    return [[text]]
+        return [list(map(_without_r_call, term)) for term in terms]
+    if not has_tilde and not _may_be_several(operands):
+        return [[text]]
+    enclosed = ([each if _is_variable(each, schema) else f"({_split(each)[0]})" for each in term] for term in terms)
+    several = literal("~" + " + ".join(map("^".join, enclosed)))
+    one = literal(f"({_split(text)[0].removeprefix('~').strip()})")
+    raise LmError(
+        f"cluster: {shorten(text)} mixes arithmetic with fixest's + and ^. For its notation write "
+        f"cluster := {shorten(several, 200)}, and for one computed key {shorten(one, 200)}."
+    )
+
+
+def _ungrouped(term: list[str], schema: Schema) -> list[list[str]]:
+    """After a ~, `(a + b)` is `a + b`."""
+    if len(term) == 1 and term[0].startswith("(") and _is_one_expression(inner := term[0][1:-1]):
+        terms = _as_formula(inner)[1]
+        if all(_is_variable(operand, schema) for each in terms for operand in each):
+            return terms
+    return [term]
+
+
+def _without_r_call(operand: str) -> str:
+    """A cluster is a factor already, and plain SQL needs no I()."""
+    return re.sub(r"^(I|factor|as\.factor)\s*(?=\()", "", operand)
+
+
+def _may_be_several(operands: list[str]) -> bool:
+    """Not if one is a multiple, as in `year * 12 + month`: nobody scales a key but to pack another beside it."""
+    trees = [parse_tree(f"({body})") if _is_one_expression(body := _split(each)[0]) else None for each in operands]
+    keys = [tree for tree in trees if tree and _reads_a_column(tree)]
+    return all(trees) and len(keys) > 1 and not any(tree.get("function_name") == "*" for tree in keys)
 
 
 def _as_formula(text: str) -> tuple[bool, list[list[str]]]:
@@ -116,9 +144,14 @@ def _is_variable(text: str, schema: Schema) -> bool:
     """Whether it is a column, or a call or cast of columns."""
     if schema.get(text):
         return True
+    text = text.removeprefix("as.")
     tree = parse_tree(f"({text})") if _is_one_expression(text) else None
     if tree is None or tree["class"] not in ("COLUMN_REF", "FUNCTION", "CAST") or tree.get("is_operator"):
         return False
+    return _reads_a_column(tree)
+
+
+def _reads_a_column(tree: Tree) -> bool:
     return any(
         node.get("class") == "COLUMN_REF" and not is_value_keyword(node["column_names"][0]) for node in subtrees(tree)
     )

@@ -91,7 +91,7 @@ OF_ANYTHING: dict[str, Callable[..., str]] = {
     "is.na": _is_missing,
     "as.character": lambda x: f"CAST({x} AS VARCHAR)",
 }
-NAMED_ARGUMENTS = {"log": ("base",), Scale.function: Scale.arguments[1:]}
+NAMED_ARGUMENTS = {"log": ("base",), "round": ("digits",), Scale.function: Scale.arguments[1:]}
 AGGREGATES = ("sd", "var", "iqr")
 
 _SPLINE = "For a curve use ns(x, df = 4), and for a line that bends at 10, x + pmax(x - 10, 0)."

@@ -15,13 +15,12 @@ import duckdb
 
 from ..formula.scratch import scratch
 from ..formula.sqltext import Tree, lexemes, subtrees
-from ..state.settings import VARIABLE, Settings, changed_since_fit, check_settings
+from ..state.settings import FUNCTION, VARIABLE, Settings, changed_since_fit, check_settings
 from .builtins import builtins
+from .definitions import Columns, fingerprint, probes
 from .quoting import identifier, literal
 from .schema import Asking, Question
 from .sqltypes import has_zone
-
-Columns = tuple[tuple[str, str], ...]  # name and type
 
 _NO_SOURCE = "(SELECT 0)"
 _OF_TIMES = ("TimeZone", "Calendar")
@@ -46,20 +45,39 @@ def ask_settings(expressions: Sequence[str], columns: Columns) -> Asking[Setting
     if not expressions:
         return ()
     variables = _variables(tuple(expressions))
-    nulls = "".join(f", CAST(NULL AS {sql_type}) AS {identifier(name)}" for name, sql_type in columns)
-    query = f"SELECT {', '.join([*expressions, *map(_value_of, variables)])} FROM (SELECT 0 AS _lm_row{nulls})"
+    query = _over_nulls([*expressions, *map(_value_of, variables)], columns)
     plan, names = _bound_in_private(query)
+    definitions = () if plan else (yield from _definitions(expressions, columns))
     if variables or plan is None:  # only the caller knows its macros, tables and variables
         [text] = yield Question(_NO_SOURCE, (_plan_of(query),))
         plan = _unless_failed(text)
     of_times = _of_times(plan) if plan else None
     if of_times is None:
         of_times = _OF_TIMES if any(has_zone(sql_type) for _, sql_type in columns) else ()
-    return (yield from _current([*of_times, *names, *variables]))
+    return (yield from _current([*of_times, *names, *variables])) + definitions
+
+
+def _over_nulls(expressions: Sequence[str], columns: Columns) -> str:
+    nulls = "".join(f", CAST(NULL AS {sql_type}) AS {identifier(name)}" for name, sql_type in columns)
+    return f"SELECT {', '.join(expressions)} FROM (SELECT 0 AS _lm_row{nulls})"
+
+
+def _definitions(expressions: Sequence[str], columns: Columns) -> Asking[Settings]:
+    found = probes(expressions, columns)
+    questions = tuple(_plan_of(_over_nulls([probe.sql], (*columns, *probe.columns))) for probe in found)
+    plans = (yield Question(_NO_SOURCE, questions)) if found else []
+    return tuple(
+        (probe.name, fingerprint(plan)) for probe, plan in zip(found, plans, strict=True) if _unless_failed(plan)
+    )
+
+
+def _readable(settings: Settings) -> Settings:
+    """Those whose value SQL can give. A macro's fingerprint needs the formula to be bound again."""
+    return tuple(each for each in settings if not each[0].startswith(FUNCTION))
 
 
 def check_unchanged(settings: Settings) -> Asking[None]:
-    check_settings(settings, (yield from _current([name for name, _ in settings])))
+    check_settings(settings, (yield from _current([name for name, _ in _readable(settings)])))
 
 
 def _current(names: Sequence[str]) -> Asking[Settings]:
@@ -69,6 +87,7 @@ def _current(names: Sequence[str]) -> Asking[Settings]:
 
 def guarded(sql: str, settings: Settings) -> str:
     """The same value, or an error if it is computed under other settings. DuckDB decides which while it plans."""
+    settings = _readable(settings)
     if not settings:
         return sql
     refusals = (

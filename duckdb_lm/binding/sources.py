@@ -9,6 +9,7 @@ from ..errors import LmError, shorten
 from ..formula.sqltext import Lexeme, lexemes, parse_tree, subtrees
 from ..formula.tokens import lower_ascii
 from .quoting import identifier, literal
+from .schema import Asking, Question
 
 _PART = r'"(?:[^"]|"")+"|[^."]+'
 _QUERY = re.compile(r"\(|(?:select|from|with|values|table|pivot|unpivot|summarize)(?:[\s(*'\"]|/\*|--)", re.IGNORECASE)
@@ -60,6 +61,14 @@ def mentions(source: str, expressions: tuple[str, ...] = ()) -> Mentions | None:
 
 def is_glob(path: str) -> bool:
     return any(symbol in path for symbol in "*?[")
+
+
+def is_hidden(path: str) -> Asking[bool]:
+    """Whether a CTE, table or view has the path as its name."""
+    # A file has both of these virtual columns. Past anything else, a name binds to the outer list.
+    questions = tuple(f"typeof((SELECT {name} FROM {literal(path)}))" for name in ("file_index", "filename"))
+    sql_types = yield Question("(SELECT [0] AS file_index, [0] AS filename)", questions)
+    return "INTEGER[]" in sql_types
 
 
 def _starts_as_query(text: str, found: list[Lexeme]) -> bool:

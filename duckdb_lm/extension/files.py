@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ..binding.schema import Asking, Question
 from ..binding.sources import FILE, Source, is_glob
 from ..calls.call import InputRows, RowFunction
 from ..calls.work import Passes, Work
@@ -19,12 +20,18 @@ from ..state.rows import Rows
 _Stamp = tuple[int, int, int] | None
 
 
-def can_watch(output: InputRows) -> bool:
-    """Only files on this machine, and of several only if the rows can say which is theirs."""
+def can_watch(output: InputRows) -> Asking[bool]:
+    """Only files on this machine that Python finds too, and of several only if the rows can say which is theirs."""
     source = output.input.source
     if source.path is None or not any(map(os.path.isfile, _matching(source.path))):
         return False
-    return not is_glob(source.path) or (source.with_file is not None and not output.input.schema.get("filename"))
+    if is_glob(source.path) and (source.with_file is None or output.input.schema.get("filename")):
+        return False
+    if os.path.isabs(source.path):
+        return True
+    setting = "home_directory" if source.path.startswith("~") else "file_search_path"
+    [elsewhere] = yield Question("(SELECT 0)", (f"coalesce(current_setting('{setting}'), '')",))
+    return not elsewhere
 
 
 def watching(output: InputRows) -> InputRows:

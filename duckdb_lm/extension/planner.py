@@ -70,7 +70,7 @@ def prepare(order: Order, caller: Caller, applied: InputRows | None = None) -> A
     is_reread = isinstance(stages[0], Loop) or any(isinstance(stage, Input | Loop) for stage in stages[1:])
     is_applied = applied is not None and applied.input.source is first.source
     may_be_replaced = first.source.is_steady  # a file or a frame. A transaction holds only its tables still
-    if applied and is_applied and may_be_replaced and not can_watch(applied):
+    if applied and is_applied and may_be_replaced and not (yield from can_watch(applied)):
         is_stored = True
     else:
         is_stored = (is_reread or is_applied) and not (yield from is_steady(first, caller.has_outer_query))

@@ -7,7 +7,7 @@ from typing import Any
 from ..binding.builtins import builtins
 from ..binding.quoting import identifier, literal
 from ..binding.schema import Asking, Question, read_schema
-from ..binding.sources import mentions
+from ..binding.sources import is_hidden, mentions
 from ..calls.work import Input
 from ..formula.tokens import lower_ascii
 
@@ -38,6 +38,8 @@ def is_steady(rows: Input, has_outer_query: bool) -> Asking[bool]:
     """By DuckDB's plan. What it cannot plan alone or write out, such as a CTE, is taken to be unsteady."""
     source = rows.source.sql
     if rows.source.is_steady:
+        if rows.source.path and not rows.source.reads_csv and (yield from is_hidden(rows.source.path)):
+            return False
         if not rows.scan.written and not rows.scan.reorders:
             return True
         nulls = (f"CAST(NULL AS {kind}) AS {identifier(name)}" for name, kind in rows.schema.columns)

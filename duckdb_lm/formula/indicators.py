@@ -74,6 +74,8 @@ def _level(span: Span) -> str:
         return last.value
     if span.key in ("true", "false"):
         return span.key.upper()
+    if [token.text for token in span.tokens] in (["Inf"], ["-", "Inf"]):  # a usual period for the never treated
+        return "-" * (len(kinds) - 1) + "inf"
     if kinds not in (["number"], ["-", "number"]):
         raise span.error(_USAGE)
     value = read_constant(span)

@@ -50,7 +50,9 @@ def _factors(spec: Spec, names: Sequence[str]) -> list[int]:
         found = [f for f in range(spec.coded) if answers_to(spec.factor(f), name)]
         if not found:
             advice = nearest(name, (spec.factor(f).label for f in range(spec.coded)), "factors")
-            if any(answers_to(variable, name) for variable in spec.variables):
+            if spec.absorbed is not None and answers_to(spec.variables[spec.absorbed], name):
+                advice = f"It is absorbed. For its levels' means, write factor({shorten(name)}) before the |."
+            elif any(answers_to(variable, name) for variable in spec.variables):
                 advice = (
                     f"Give a list of its values in at, or write factor({shorten(name)}) among the formula's terms if "
                     "they are categories."

@@ -12,6 +12,7 @@ from ..python.data import Connection
 
 _MARKER = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*\.crc|.*_\$folder\$|\.DS_Store")
 _UNFINISHED = re.compile(r"_temporary|\.(spark|hive)-staging.*")
+_LEFTOVER = re.compile(r"\.ipynb_checkpoints|\.Trash.*|\.snapshots?|_delta_log|.*\.(inprogress.*|tmp|_COPYING_)")
 
 
 def find_files(data: Any, con: Connection) -> list[str]:
@@ -19,11 +20,12 @@ def find_files(data: Any, con: Connection) -> list[str]:
     if not given or not all(isinstance(each, str | os.PathLike) for each in given):
         raise LmError("data must be a Dask data frame, or Parquet files: a path, a glob, a folder or a list of them.")
     files: dict[object, str] = {}
-    for path in map(os.fspath, given):
+    for path in map(os.path.expanduser, given):
         found = [file for file in _named_by(path, con) if _holds_rows(file, path)]
         if not found:
             raise LmError(f"No Parquet files match {shorten(path, 200)}.")
         for file in found:
+            _check_not_left_over(file, path)
             files.setdefault(_identity(file), file)
     return list(files.values())
 
@@ -68,6 +70,14 @@ def _holds_rows(file: str, given: str) -> bool:
     if _MARKER.fullmatch(name) and name not in named:
         return False
     return not any(_UNFINISHED.fullmatch(folder) and folder not in named for folder in folders)
+
+
+def _check_not_left_over(file: str, given: str) -> None:
+    """Such a file may repeat the others' rows. Only the caller knows, and a glob says so."""
+    if os.path.isdir(given) and any(map(_LEFTOVER.fullmatch, PurePath(os.path.relpath(file, given)).parts)):
+        raise LmError(
+            f"{shorten(file, 200)} looks like a tool's own copy or log. Move it, or give a glob or a list of the files."
+        )
 
 
 def _identity(path: str) -> object:

@@ -5,6 +5,7 @@ Its results then go to DuckDB's default connection, which must not lend it table
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from os import PathLike, fspath
@@ -72,6 +73,15 @@ class Detachment:
                 raise
             read_source(fspath(text), role)  # a mistake in the text has an error of its own
             raise self._refusal(text, role) from None
+
+    def check_terms(self, expressions: Sequence[str]) -> None:
+        """Refuses a subquery that would find its table on the stand-in connection."""
+        named = mentions("(SELECT 0)", tuple(expressions))
+        if named and named.tables and not self.was_default:
+            raise LmError(
+                f"This model's terms read the table {shorten(named.tables[0][-1])}, and it has lost its connection. "
+                "Give the rows as a relation on a connection that has that table."
+            )
 
     def _refusal(self, text: str | PathLike[str], role: str) -> LmError:
         if self.is_closed:

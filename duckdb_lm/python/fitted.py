@@ -248,6 +248,8 @@ class Fitted:
         role = "newdata" if "newdata" in FUNCTIONS[name].arguments else "data"
         if rows is not None:
             self.request_for_rows(purpose)
+            if self.detachment and self.scan and not isinstance(rows, Relation):
+                self.detachment.check_terms(self.scan.written)
             given["newdata"] = self.open(_rereadable(rows), role)
         elif role == "data":
             self._check_unchanged(purpose)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..binding.quoting import identifier
 from ..binding.schema import Schema
+from ..binding.settings import guarded
 from ..calls.call import Call
 from ..calls.recipes.scoring import reading_of
 from ..errors import LmError, shorten
@@ -68,7 +69,10 @@ def _select(fitted: Fitted, table: str, dialect: str, newdata: Any, inverse_link
 
     if dialect == "duckdb":
         path = _path(table, identifier)
-        return f"SELECT source.* NOT ILIKE 'predicted', {prediction(DuckDB())} AS predicted\nFROM {path} source"
+        sql = prediction(DuckDB())
+        if fitted.scan and fitted.scan.computed_keys:  # each group's own expression knows only its terms' settings
+            sql = guarded(sql, fitted.scan.spec.settings)
+        return f"SELECT source.* NOT ILIKE 'predicted', {sql} AS predicted\nFROM {path} source"
 
     from ..scoring.dialects import ALIAS, PERHAPS_COLLATED, Foreign, collated_columns
 

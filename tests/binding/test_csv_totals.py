@@ -63,6 +63,8 @@ def test_totals_are_refused_and_the_advice_keeps_a_shop_called_total(con, last):
         ["a,1,5", "b,2,3", "c,9,4", "Kokku,12,12"],
         ["a,-1.5,5", "b,2,3", "c,0.25,4", ",0.75,"],
         ["a,1,5", "b,2,3", "Subtotal,3,8", "c,9,4", "d,1,1", "Subtotal,10,5", "Grand total,13,13"],
+        ["a,1,5", "b,2,3", "c,9,4", "Total,12,12", "Average,4,4"],
+        ["a,1,5", "b,2,3", "c,9,4", "Total,12,12", "Median,2,4", "Source: tills,2024,"],
     ],
 )
 def test_totals_of_a_few_rows(con, lines):
@@ -87,8 +89,9 @@ def test_totals_in_several_files(con, ends):
         ([2**i for i in range(1, 13)], [2**i for i in range(12)], "z"),
         ([9, 7, 6, 4, 3, 2, 1], [5, 10, 15, 30, 60, 120, 240], "z"),
         (Y, X, "Total"),
+        ([300, 450, 800, 520, 610, 380, 9000], [21, 45, 33, 52, 28, 60, 33], "total loss"),
     ],
-    ids=["tiny", "zeros", "one sum", "doubling", "minutes", "a shop called Total"],
+    ids=["tiny", "zeros", "one sum", "doubling", "minutes", "a shop called Total", "an outlier"],
 )
 def test_an_ordinary_last_row_is_fitted(con, y, x, label):
     labels = ["a"] * (len(y) - 1) + [label]
@@ -96,10 +99,24 @@ def test_an_ordinary_last_row_is_fitted(con, y, x, label):
     assert estimates(con) == pytest.approx(np.polyfit(x, y, 1)[::-1], abs=1e-9)
 
 
+@pytest.mark.parametrize("label", ["All", ""])
+def test_totals_beside_a_column_of_rates(con, label):
+    lines = ["a,12,310,1.2", "b,45,520,3.1", "c,33,180,2.2", "d,27,640,0.7", "e,51,270,1.9"]
+    write("shop,x,y,rate", *lines, f"{label},168,1920,1.8")
+    assert estimates(con, advised(con)) == pytest.approx(
+        np.polyfit([12, 45, 33, 27, 51], [310, 520, 180, 640, 270], 1)[::-1]
+    )
+
+
+def test_a_last_row_to_predict_is_no_total(con):
+    write("x,y", "10,3", "20,5", "30,7", "40,9", "100,")
+    assert estimates(con) == pytest.approx([1, 0.2])
+
+
 @pytest.mark.parametrize("first", ["20{:02}", "2024-01-{:02}"])
 def test_no_query_is_advised_that_would_leave_years_or_dates_as_text(con, first):
     write("t,y,x", *(f"{first.format(i + 1)},{y},{x}" for i, (y, x) in enumerate(zip(Y, X, strict=True))), totals())
-    with pytest.raises(duckdb.Error, match="Delete each line of totals or subtotals\n"):
+    with pytest.raises(duckdb.Error, match="Delete each line of totals, subtotals or averages\n"):
         estimates(con)
 
 

@@ -193,3 +193,18 @@ def test_the_advice_for_a_split_plot_gives_the_tests_of_aov(con):
     found = dict(row for call in calls for row in con.execute(f"SELECT term, p_value FROM {call}").fetchall())
     expected = {"factor(V)": 0.28838, "factor(N)": 0.064285, "factor(N):factor(V)": 0.595904}
     assert {term: found[term] for term in expected} == approx(expected, rel=1e-4)
+
+
+def test_digits_may_be_named(con):
+    assert value(con, "base::round(0.25e0, digits = 1)") == approx(0.2)
+
+
+def test_a_stored_models_plain_division_has_a_spelling(con):
+    with pytest.raises(duckdb.Error, match="duckdb::I"):
+        value(con, "I(x // 2)")
+    assert value(con, "duckdb::I(x // 2)") == 1.25
+
+
+def test_t_is_not_taken_for_a_column_of_times(con):
+    with pytest.raises(duckdb.Error, match="T is TRUE in R"):
+        con.execute("FROM lm('y ~ I(b == T)', 'SELECT range AS t, t > 2 AS b, sin(t) AS y FROM range(9)')")

@@ -71,7 +71,7 @@ def message(con, formula, data="t", options=""):
         ("y ~ s(x, 4)", "x + pmax(x - 10, 0)"),
         ("bs(y, 4) ~ x", "stand alone"),
         ("y ~ I(cut(x, c(0, 3, Inf)))", "stand alone"),
-        ("y ~ round(x, digits = 2)", "no argument digits"),
+        ("y ~ round(x, places = 2)", "no argument places"),
         ("y ~ lspline(x, knots = c(2, 5))", "no argument knots"),
         ("y ~ I(x - mean(x, na.rm = TRUE))", "scale(x, scale = FALSE)"),
         ("y ~ ifelse(gg = 'g1', 1, 0)", "Did you mean g?"),

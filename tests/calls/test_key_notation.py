@@ -1,5 +1,7 @@
 """Keys joined by + or ^ are never taken for arithmetic, and order_by and folds take expressions."""
 
+import re
+
 import duckdb
 import pandas as pd
 import pytest
@@ -116,3 +118,17 @@ def test_a_plus_joins_two_clusters(con, feed, cluster, fixest):
 def test_the_printed_summary_names_each_cluster(con):
     fit = duckdb_lm.lm("y ~ x", "t", cluster="~firm^side + year", con=con)
     assert "clustered by firm^side (20) and year (5)" in repr(fit)
+
+
+@pytest.mark.parametrize("cluster", ["~(firm + year)", "~factor(firm) + as.factor(year)", "firm + I(year // 1)"])
+def test_r_spellings_of_two_clusters(con, cluster):
+    assert error_of_x(con, cluster) == approx(error_of_x(con, ["firm", "year"]))
+
+
+@pytest.mark.parametrize("cluster", ["firm + i % 5", "firm + (i % 5)", "~firm + i % 5", "firm + year AS k"])
+def test_arithmetic_beside_a_plus_is_refused_with_both_spellings(con, cluster):
+    with pytest.raises(duckdb.Error, match="mixes arithmetic") as caught:
+        error_of_x(con, cluster)
+    several, one = re.findall("'(.*?)'", str(caught.value).partition("notation")[2])[:2]
+    assert error_of_x(con, several) == approx(error_of_x(con, ["firm", "year"]))
+    assert error_of_x(con, one) == approx(0.20055974246)

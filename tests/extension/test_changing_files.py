@@ -42,3 +42,21 @@ def test_a_file_that_is_replaced_after_the_fit_is_refused(con, suffix, rows, fun
         con.execute(
             f"SELECT max(replacing(COLUMNS('fitted|predicted'))) FROM {function}('y ~ x', 'part*.{suffix}')"
         ).fetchall()
+
+
+@pytest.mark.parametrize("name", ["part*", "part00"])
+def test_a_sampled_cte_that_is_named_like_the_path(con, suffix, name):
+    sample = f'WITH "{name}.{suffix}" AS NOT MATERIALIZED (FROM ({ROWS.format(0, 3000)}) USING SAMPLE 30)'
+    found = numbers(con, f"{sample} SELECT count(*), sum(residual) FROM lm_residuals('y ~ x', '{name}.{suffix}')")
+    close(found, [30, 0], atol=1e-9)
+
+
+def test_files_on_duckdbs_search_path(con, suffix):
+    os.mkdir("more")
+    con.execute(f"COPY ({ROWS.format(0, 10)}) TO 'more/part99.{suffix}'; SET file_search_path = 'more'")
+    [(count,)] = con.execute(f"SELECT count(*) FROM 'part*.{suffix}'").fetchall()
+    close(
+        numbers(con, f"SELECT count(*), sum(residual) FROM lm_residuals('y ~ x', 'part*.{suffix}')"),
+        [count, 0],
+        atol=1e-8,
+    )

@@ -143,3 +143,9 @@ def test_summary_of_groups_counts_their_own_levels_and_says_which_did_not_conver
     part.effects.is_converged[:] = False
     part.is_fitted[:] = False
     assert str(model).count("did not converge") == 2
+
+
+def test_the_never_treated_may_have_an_infinite_period(con):
+    rows = "SELECT [-1, 0, 'inf'::DOUBLE][1 + range % 3] AS period, 1 + 4 * (period = 0)::INT AS y FROM range(9)"
+    found = con.execute("SELECT term, estimate FROM lm('y ~ i(period, ref = c(-1, Inf))', ?)", [rows]).fetchall()
+    assert dict(found) == pytest.approx({"(Intercept)": 1, "period::0": 4})

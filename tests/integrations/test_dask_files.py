@@ -51,3 +51,12 @@ def test_markers_and_unfinished_files_are_skipped(count):
     for name in ("_SUCCESS", "._SUCCESS.crc", ".a.parquet.crc", "_common_metadata", "_committed_123"):
         Path("parts", name).touch()
     assert [count(data) for data in ("parts", "parts/*", "parts/**/*.parquet", "parts/_temporary")] == [20, 20, 20, 10]
+
+
+@pytest.mark.parametrize("name", [".ipynb_checkpoints/a-checkpoint.parquet", "_delta_log/0.parquet", ".a.inprogress"])
+def test_a_tools_own_copy_is_neither_counted_nor_skipped(count, name):
+    Path("parts", name).parent.mkdir(exist_ok=True)
+    shutil.copy("parts/a.parquet", Path("parts", name))
+    with pytest.raises(LmError, match=name):
+        count("parts")
+    assert count("parts/*.parquet") == 20

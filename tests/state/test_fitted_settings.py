@@ -150,3 +150,54 @@ def test_exported_sql_keeps_its_zone(con):
     pytest.importorskip("sqlglot")
     with pytest.raises(LmError, match="column"):
         duckdb_lm.lm("y ~ I(ts > naive)", "t", con=con).to_sql("t", dialect="postgres")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "CREATE OR REPLACE MACRO squared(x) AS x * x * x",
+        "CREATE OR REPLACE MACRO shifted(x, shift := 1) AS shift + getvariable('k') - squared(x)",
+        "SET VARIABLE k = 4",
+    ],
+)
+def test_a_macro_that_has_changed_is_refused(con, change):
+    con.execute("CREATE MACRO shifted(x, shift := 1) AS squared(x) - getvariable('k') + shift")
+    formula = "I(5 * (x * x - 1)) ~ 0 + shifted(x, shift := 2)"
+    con.execute("CREATE TABLE stored AS FROM lm_fit(?, 't')", [formula])
+    fit = duckdb_lm.lm(formula, "t", con=con)
+    query = "SELECT predicted FROM lm_predict(?, newdata := 'SELECT 3 AS x', models := 'stored')"
+    assert con.execute(query, [formula]).fetchall() == [(approx(40),)]
+    con.execute(change)
+    with pytest.raises(duckdb.Error, match=r"call shifted\(\)"):
+        con.execute(query, [formula]).fetchall()
+    with pytest.raises(LmError, match=r"call shifted\(\)"):
+        fit.predict("SELECT 3 AS x")
+    con.execute("INSERT INTO stored FROM lm_fit(?, 't')", [formula])
+    with pytest.raises(duckdb.Error, match=r"call shifted\(\)"):
+        con.execute("FROM lm_merge('stored')").fetchall()
+
+
+def test_another_connection_must_have_the_same_macro(con):
+    fit = pickle.loads(pickle.dumps(duckdb_lm.lm("I(2 * x * x) ~ squared(x)", "t", con=con)))
+    with duckdb.connect() as other:
+        other.execute("CREATE MACRO squared(value) AS value * value")
+        assert fit.predict(other.sql("SELECT 3 AS x")).project("predicted").fetchall() == [(approx(18),)]
+        other.execute("CREATE OR REPLACE MACRO squared(x) AS x * 200")
+        with pytest.raises(LmError, match=r"call squared\(\)"):
+            fit.predict(other.sql("SELECT 3 AS x"))
+
+
+def test_a_copy_reads_no_table_through_its_formula(con):
+    con.execute("CREATE TABLE rates AS SELECT 2 AS rate")
+    fit = pickle.loads(pickle.dumps(duckdb_lm.lm("I(6 * x) ~ I(x * (SELECT rate FROM rates))", "t", con=con)))
+    with pytest.raises(LmError, match="read the table rates"):
+        fit.predict("SELECT 1 AS x")
+    assert fit.predict(con.sql("SELECT 1 AS x")).project("predicted").fetchall() == [(approx(6),)]
+
+
+def test_exported_sql_keeps_the_settings_of_its_keys(con):
+    query = duckdb_lm.lm("y ~ x", "t", group_by="hour(ts) // 12 AS half", con=con).to_sql("t")
+    assert len(con.execute(query).fetchall()) == 40
+    con.execute(LIMA)
+    with pytest.raises(duckdb.Error, match="TimeZone"):
+        con.execute(query).fetchall()

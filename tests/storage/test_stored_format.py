@@ -166,7 +166,7 @@ def test_stored_text_is_never_run(con):
         with pytest.raises(duckdb_lm.LmError, match="never run"):
             getattr(duckdb_lm.load("kept", con=con), method)("rows")
     with pytest.raises(duckdb.Error, match="it ran"):
-        con.sql("FROM lm_predict('y ~ trap(x) + a', newdata := rows, models := kept)").fetchall()
+        con.sql("FROM lm('y ~ trap(x) + a', rows)").fetchall()
 
 
 @pytest.mark.parametrize(
