@@ -15,7 +15,7 @@ from ..formula.sqltext import lexemes
 from .quoting import identifier, literal
 from .schema import Asking, Question, Schema, ask_schema, read_schema
 from .sources import FILE, Source, is_glob, is_hidden, read_source
-from .totals import totals_check
+from .totals import census_query
 
 _MISSING = "['', 'NA', '#N/A']"
 _DIALECT = f"""comment = '', quote = '"', nullstr = {_MISSING}"""
@@ -81,7 +81,7 @@ def resolve_source(text: object, argument: str) -> Asking[Source]:
         source,
         sql=f"(SELECT {columns} FROM {_reader(file, *options)})",
         with_file=f"(SELECT {columns}, {FILE} FROM {_reader(file, *options, naming)})",
-        check=totals_check(as_text, _advice(file, *layout)) if argument == "data" else None,
+        census=census_query(as_text, _advice(file, *layout)) if argument == "data" else None,
     )
 
 

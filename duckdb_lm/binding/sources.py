@@ -28,7 +28,7 @@ class Source:
     csv_path: str | None = None  # if the argument is the path of CSV files
     path: str | None = None  # if it is that of any files
     with_file: str | None = None  # then the same rows, with the column FILE
-    check: str | None = None  # a query with no rows, to run once, that fails if the source is unfit
+    census: str | None = None  # a query to run once, whose answer shows any row of totals
 
     @property
     def reads_csv(self) -> bool:

@@ -1,4 +1,4 @@
-"""SQL that refuses a CSV file whose last row adds up the rows above it.
+"""Finds a CSV file whose last row adds up the rows above it. SQL takes a census of the file, and Python judges that.
 
 A label alone proves nothing, since a shop may be called Total. Nor does one sum, since 1 + 2 = 3. So a number in the
 last row must be its column's sum, to within the rounding of what is printed, and one of these must hold too:
@@ -11,101 +11,154 @@ The last row is the last with a number in it. A row with the word and an exact s
 several files, each may end in its own totals, or the last in all.
 """
 
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import shorten
 from .quoting import literal
 from .sources import FILE
 
-_WORDS = (
-    r"(?i)(^|\PL)((sub|grand)?tota(l|ls|le|les|li|al|lt|ux)|sums?|summ[ae]|s[ou]ma|somme|(ins)?gesamt\pL*|overall|"
-    r"razem|celkem|toplam|jumlah|yhteensä|összesen|итого|всего|σύνολο)(\PL|$)|[合总總][计計]|합계|총계|المجموع"
+_WORDS = re.compile(
+    r"(?<![^\W\d_])((sub|grand)?tota(l|ls|le|les|li|al|lt|ux)|sums?|summ[ae]|s[ou]ma|somme|(ins)?gesamt\w*|overall|"
+    r"razem|celkem|toplam|jumlah|yhteensä|összesen|итого|всего|σύνολο)(?![^\W\d_])|[合总總][计計]|합계|총계|المجموع",
+    re.IGNORECASE,
 )
 _MANY = 6  # values in a sum
 _FAR = 2.5  # times the largest of them
 _MOST_LISTED = 30  # rows that the advice leaves out by number
-
 _TAIL = 4  # rows, since averages or a dated note may follow the totals
 
-_TEXT = f"CAST(COLUMNS(* EXCLUDE ({FILE}, _lm_row)) AS VARCHAR)"  # of every column in turn
 
-
-def totals_check(reader: str, plain_reader: str) -> str:
-    """A query with no rows, or that fails. `reader` gives text and `FILE`, and `plain_reader` is for the advice."""
-    number = _number(_TEXT)
-    later = f"system.main.list_transform(tail[:back - 1], lambda later: {_number('later.line[at_column]')})"
+def census_query(reader: str, plain_reader: str) -> str:
+    """For one row of JSON. `reader` gives text and `FILE`, and `plain_reader` is for the advice."""
+    text = f"CAST(COLUMNS(* EXCLUDE ({FILE}, _lm_row)) AS VARCHAR)"  # of every column in turn
+    number = _number(text)
     return f"""
-WITH _lm_numbered AS (SELECT *, row_number() OVER () AS _lm_row FROM {reader}),
-_lm_tails AS (
-    SELECT row_number() OVER () AS scope,
-        system.main.arg_max({{'file': {FILE}, 'place': _lm_row, 'line': [UNPACK({_TEXT})]}}, _lm_row, {_TAIL}) AS tail,
-        [UNPACK({{
+SELECT system.main.to_json({{'reader': {literal(plain_reader)}, 'scopes': system.main.list(scope)}})::VARCHAR FROM (
+    SELECT {{
+        'tail': system.main.arg_max(
+            {{'file': {FILE}, 'place': _lm_row, 'cells': [UNPACK({{'text': {text}, 'value': {number}}})]}},
+            _lm_row, {_TAIL}),
+        'columns': [UNPACK({{
             'sum': system.main.sum({number}),
             'count': system.main.count_if({number} <> 0),
-            'has_digits': system.main.bool_or(system.main.left({_TEXT}, 1) BETWEEN '0' AND '9'),
+            'has_digits': system.main.bool_or(system.main.left({text}, 1) BETWEEN '0' AND '9'),
             'sizes': system.main.max(system.main.abs({number}), 2)
-        }})] AS columns
-    FROM _lm_numbered WHERE system.main.isfinite(coalesce(UNPACK({number}))) GROUP BY ROLLUP ({FILE})),
-_lm_cells AS (
-    SELECT scope, back, at_column, candidate.file AS file, candidate.place AS place, candidate.line AS line,
-        candidate.line[at_column] AS text, {_number("text")} AS total, own.has_digits AS has_digits, own.sizes AS sizes,
-        own.sum - coalesce(system.main.list_sum({later}), 0) AS whole,
-        own.count - 1 - system.main.len(system.main.list_filter({later}, lambda value: value <> 0)) AS addends
-    FROM _lm_tails, unnest(tail) WITH ORDINALITY AS candidates(candidate, back),
-        unnest(columns) WITH ORDINALITY AS cells(own, at_column)),
-_lm_sums AS (
-    SELECT *, system.main.abs(total) AS size, {_printed_unit("text")} AS unit,
-        unit / 2 + least(unit * system.main.sqrt(greatest(addends, 0)), size / 100) + size * 1e-9 AS rounding,
-        addends >= 2 AND system.main.abs(whole - 2 * total) <= rounding AS is_sum,
-        addends >= 5 AND system.main.abs(whole - 3 * total) <= 2 * rounding AS is_sum_with_subtotals,
-        addends >= {_MANY} AND size > {_FAR} * sizes[2] AND total / whole BETWEEN 0.4 AND 0.65 AS dwarfs_the_rest,
-        -- A value that is twice the last, as in 1, 2, 4, 8 or 5, 10, 15, 30, is a sum by design.
-        is_sum AND addends >= 3 AND system.main.abs(size - 2 * sizes[2]) > unit AS is_telling,
-        system.main.regexp_matches(text, {literal(_WORDS)}) AS is_word,
-        text IS NULL AND (at_column = 1 OR has_digits IS NOT TRUE) AS is_blank_label
-    FROM _lm_cells),
-_lm_candidates AS (
-    SELECT file, place, line, back,
-        system.main.bool_or(has_digits AND total IS NULL AND text <> '') AS changes_a_type,
-        system.main.bool_or(is_word) AS has_word,
-        system.main.bool_or(is_blank_label) AS has_blank_label,
-        system.main.count_if(total <> 0) AS numbers,
-        system.main.count_if(total <> 0 AND is_sum) AS sums,
-        system.main.count_if(total <> 0 AND is_telling) AS telling_sums,
-        system.main.bool_or(total <> 0 AND (is_sum_with_subtotals OR dwarfs_the_rest)) AS has_rough_sum,
-        system.main.bool_or(is_sum AND dwarfs_the_rest) AS has_large_sum
-    FROM _lm_sums GROUP BY scope, file, place, line, back),
-_lm_totals AS (
-    SELECT DISTINCT file, place, line, changes_a_type OR back > 1 AS needs_editing FROM _lm_candidates
-    WHERE (has_word AND sums > 0) OR (back = 1 AND (
-        (has_word AND has_rough_sum) OR has_large_sum
-        OR (telling_sums >= 2 AND 2 * sums >= numbers) OR (has_blank_label AND telling_sums > 0 AND sums = numbers))))
-SELECT 0 FROM _lm_totals
-HAVING CASE WHEN system.main.count(*) > 0 THEN system.main.error({_message(plain_reader)}) ELSE false END
-"""
+        }})]
+    }} AS scope
+    FROM (SELECT *, row_number() OVER () AS _lm_row FROM (FROM {reader} LIMIT ({_rows_to_read(reader)})))
+    WHERE system.main.isfinite(coalesce(UNPACK({number}))) GROUP BY ROLLUP ({FILE}))"""
+
+
+def _rows_to_read(reader: str) -> str:
+    """Finding the last rows takes one thread. All threads can rule out a file that has no value near a column's sum."""
+    number = _number(f"CAST(COLUMNS(* EXCLUDE ({FILE})) AS VARCHAR)")
+    in_largest = f"system.main.abs(system.main.sum({number})) / system.main.max(system.main.abs({number}))"
+    is_near = f"{in_largest} BETWEEN 1e-6 AND 4"  # a centred column has no total
+    scopes = f"SELECT true IN [UNPACK({is_near})] AS may_have FROM {reader} GROUP BY ROLLUP ({FILE})"
+    return f"SELECT CASE WHEN system.main.bool_or(may_have) THEN NULL ELSE 0 END FROM ({scopes})"
 
 
 def _number(text: str) -> str:
-    return f"TRY_CAST(system.main.replace(system.main.trim({text}, '$€£% '), ',', '') AS DOUBLE)"
+    cleaned = f"system.main.regexp_replace({text}, '[$€£%,]', '', 'g')"
+    return f"coalesce(TRY_CAST({text} AS DOUBLE), TRY_CAST({cleaned} AS DOUBLE))"
 
 
-def _printed_unit(text: str) -> str:
+@dataclass(frozen=True)
+class _Sum:
+    """A number that may be its column's total, beside the rows above it."""
+
+    is_exact: bool
+    is_telling: bool  # exact, and not by design
+    is_with_subtotals: bool
+    dwarfs_the_rest: bool
+
+    @staticmethod
+    def of(text: str, total: float, column: dict[str, Any], later: list[float]) -> "_Sum":
+        above = column["sum"] - sum(later) - total
+        addends = column["count"] - len(later) - 1
+        size = abs(total)
+        second = column["sizes"][-1]
+        unit = _printed_unit(text)
+        rounding = unit / 2 + min(unit * math.sqrt(max(addends, 0)), size / 100) + size * 1e-9
+        is_exact = addends >= 2 and abs(above - total) <= rounding
+        is_doubled = abs(size - 2 * second) <= unit  # as in 1, 2, 4, 8 or 5, 10, 15, 30
+        return _Sum(
+            is_exact,
+            is_telling=is_exact and addends >= 3 and not is_doubled,
+            is_with_subtotals=addends >= 5 and abs(above - 2 * total) <= 2 * rounding,
+            dwarfs_the_rest=addends >= _MANY and size > _FAR * second and 0.55 < above / total < 1.5,
+        )
+
+
+@dataclass(frozen=True, order=True)
+class _Totals:
+    place: int
+    file: str
+    line: str
+    needs_editing: bool  # as a query would leave numbers or dates as text, or other rows follow
+
+
+def totals_problem(census: str) -> str:
+    """The error's message, or nothing. The advice goes by the row's number, since an observation may have its label."""
+    given = json.loads(census)
+    found = sorted(
+        {row for scope in given["scopes"] or () for row in _totals_in(scope["tail"] or [], scope["columns"])}
+    )
+    if not found:
+        return ""
+    others = ". So do those of other files" * (len({row.file for row in found}) > 1)
+    query = ""
+    if len(found) <= _MOST_LISTED and not any(row.needs_editing for row in found):
+        places = ", ".join(str(row.place) for row in found)
+        query = f", or give as data: FROM {given['reader']} QUALIFY row_number() OVER () NOT IN ({places})"
+    return (
+        f"A row at the end of {found[0].file} holds the totals of the rows above it ({shorten(found[0].line, 80)})"
+        f"{others}. Delete each line of totals, subtotals or averages{query}\n"
+        "If it is an observation, give a query as data, which is read as it is."
+    )
+
+
+def _totals_in(tail: list[dict[str, Any]], columns: list[dict[str, Any]]) -> Iterator[_Totals]:
+    """The tail has the last row first."""
+    for back, row in enumerate(tail):
+        cells = list(zip(row["cells"], columns, strict=True))
+        sums = [
+            _Sum.of(
+                cell["text"], cell["value"], column, [x for each in tail[:back] if (x := each["cells"][j]["value"])]
+            )
+            for j, (cell, column) in enumerate(cells)
+            if cell["value"]
+        ]
+        has_word = any(_WORDS.search(cell["text"] or "") for cell, _ in cells)
+        labels = [cell["text"] for j, (cell, column) in enumerate(cells) if j == 0 or not column["has_digits"]]
+        if (has_word and any(each.is_exact for each in sums)) or (
+            back == 0 and _add_up(sums, has_word, None in labels)
+        ):
+            changes_a_type = any(
+                column["has_digits"] and cell["text"] and cell["value"] is None for cell, column in cells
+            )
+            line = ", ".join(cell["text"] or "" for cell, _ in cells)
+            yield _Totals(row["place"], row["file"], line, changes_a_type or back > 0)
+
+
+def _add_up(sums: list[_Sum], has_word: bool, has_blank_label: bool) -> bool:
+    exact = sum(each.is_exact for each in sums)
+    telling = sum(each.is_telling for each in sums)
+    return (
+        (has_word and any(each.is_with_subtotals or each.dwarfs_the_rest for each in sums))
+        or any(each.is_exact and each.dwarfs_the_rest for each in sums)
+        or (telling >= 2 and 2 * exact >= len(sums))
+        or (has_blank_label and telling > 0 and exact == len(sums))
+    )
+
+
+def _printed_unit(text: str) -> float:
     """The worth of a number's last digit: 0.01 for 1.25, and 1000 for 1.25E+05."""
-    decimals = rf"system.main.length(system.main.regexp_extract({text}, '\.(\d*)', 1))"
-    exponent = rf"coalesce(TRY_CAST(system.main.regexp_extract({text}, '\d[eE]([-+]?\d\d?)$', 1) AS INTEGER), 0)"
-    return f"system.main.pow(10, {exponent} - {decimals})"
-
-
-def _message(plain_reader: str) -> str:
-    """The advice goes by the row's number, since an observation may have the same label.
-
-    No query is advised where a label stands among numbers or dates, since it would leave them as text. Nor is one
-    where other rows follow, which may be averages or observations.
-    """
-    line = "system.main.array_to_string(system.main.arg_min(line, place), ', ')[:80]"
-    places = "system.main.string_agg(CAST(place AS VARCHAR), ', ' ORDER BY place)"
-    query = literal(f", or give as data: FROM {plain_reader} QUALIFY row_number() OVER () NOT IN (")
-    return f"""system.main.concat(
-    'A row at the end of ', system.main.arg_min(file, place), ' holds the totals of the rows above it (', {line}, ')',
-    CASE WHEN system.main.count(*) > 1 THEN '. So do those of other files' END,
-    '. Delete each line of totals, subtotals or averages',
-    CASE WHEN system.main.count(*) <= {_MOST_LISTED} AND system.main.bool_or(needs_editing) IS NOT TRUE
-        THEN {query} || {places} || ')' END,
-    e'\\nIf it is an observation, give a query as data, which is read as it is.')"""
+    decimals = re.search(r"\.(\d*)", text)
+    exponent = re.search(r"\d[eE]([-+]?\d\d?)$", text)
+    return 10.0 ** ((int(exponent[1]) if exponent else 0) - (len(decimals[1]) if decimals else 0))

@@ -11,7 +11,7 @@ from ..catalog.functions import FUNCTIONS, Function
 
 
 class Style(Enum):
-    PLANNING = auto()  # from values to text, while a query is bound
+    TEXT = auto()  # from values to text, with no job. DuckDB calls it while binding if they are constants
     STEP = auto()  # from a handle and other integers to an integer
     LISTS = auto()  # from lists of the rows' arguments to an Arrow list for each row
     FEED = auto()  # takes a handle and rows
@@ -49,9 +49,10 @@ def _results_of(function: Function) -> Callback:
 
 
 CALLBACKS = (
-    Callback("_lm_plan", Style.PLANNING, ("VARCHAR", "ANY", "VARCHAR", "VARCHAR"), "VARCHAR", "dialogue.begin"),
-    Callback("_lm_answer", Style.PLANNING, ("BIGINT", "VARCHAR[]"), "VARCHAR", "dialogue.answer"),
-    Callback("_lm_resume", Style.PLANNING, ("BIGINT",), "VARCHAR", "dialogue.resume"),
+    Callback("_lm_plan", Style.TEXT, ("VARCHAR", "ANY", "VARCHAR", "VARCHAR"), "VARCHAR", "dialogue.begin"),
+    Callback("_lm_answer", Style.TEXT, ("BIGINT", "VARCHAR[]"), "VARCHAR", "dialogue.answer"),
+    Callback("_lm_resume", Style.TEXT, ("BIGINT",), "VARCHAR", "dialogue.resume"),
+    Callback("_lm_totals", Style.TEXT, ("VARCHAR",), "VARCHAR", "driving.judge_totals"),
     Callback("_lm_claim", Style.STEP, (_HANDLE,), _HANDLE, "driving.claim"),
     Callback("_lm_feed", Style.FEED, (_HANDLE, "ANY"), "BOOLEAN"),
     Callback("_lm_next", Style.STEP, (_HANDLE, "BIGINT"), "BIGINT", "driving.next_step"),

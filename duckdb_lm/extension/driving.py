@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
+from ..binding.totals import totals_problem
 from ..calls.arrays import Chunk
 from ..calls.lookups import as_lookup
 from ..calls.results import struct_type
@@ -14,6 +15,10 @@ from .delivery import Delivery
 from .jobs import Job
 from .sessions import Caller
 from .statements import STAGES
+
+
+def judge_totals(census: str) -> str:
+    return totals_problem(census)
 
 
 def claim(handle: int) -> int:

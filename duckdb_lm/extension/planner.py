@@ -75,7 +75,7 @@ def prepare(order: Order, caller: Caller, applied: InputRows | None = None) -> A
     else:
         is_stored = (is_reread or is_applied) and not (yield from is_steady(first, caller.has_outer_query))
     reading = Reading(
-        first.source.sql, first.scan, with_input=is_applied, is_stored=is_stored, check=first.source.check
+        first.source.sql, first.scan, with_input=is_applied, is_stored=is_stored, census=first.source.census
     )
     return replace(order, may_change=is_reread and may_be_replaced and not is_stored), reading
 

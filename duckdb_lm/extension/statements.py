@@ -47,7 +47,7 @@ class Reading:
     with_input: bool = False  # whether the source's own columns come too
     is_stored: bool = False  # in the CTE _lm_rows, so that every pass sees the same rows
     keys: Keys = ()  # the fit's, by which the scan's constants are found in the CTE _lm_learnt
-    check: str | None = None  # the source's
+    census: str | None = None  # the source's
 
     def query(self) -> str:
         """Any input columns, and the scan's columns under their aliases."""
@@ -109,8 +109,9 @@ def passes(first_handle: int, stages: Sequence[Stage], reading: Reading, driving
     if reading.is_stored:
         ctes.append(f"_lm_rows AS MATERIALIZED ({reading.query()})")
     finding_handle = None
-    if reading.check:  # it has no rows, and the first handle waits for it
-        finding_handle = f"SELECT _lm_claim({first_handle}) + count(*) FROM ({reading.check})"
+    if reading.census:  # the first handle waits for it
+        judged = f"(SELECT _lm_totals(({reading.census})) AS _lm_problem)"
+        finding_handle = f"SELECT if(_lm_problem = '', _lm_claim({first_handle}), error(_lm_problem)) FROM {judged}"
     elif driving.may_be_copied:  # with no FROM, DuckDB would show no progress
         finding_handle = f"SELECT _lm_claim({first_handle}) FROM system.main.range(1)"
     for k, stage in enumerate(stages):

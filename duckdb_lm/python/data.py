@@ -10,6 +10,7 @@ import pyarrow as pa
 from ..binding.csvfile import resolve_source
 from ..binding.schema import Asking, Schema
 from ..binding.sources import Source
+from ..binding.totals import totals_problem
 from ..calls.work import Data
 from ..errors import LmError
 from .frames import pandas_index, read_frame
@@ -57,18 +58,20 @@ def open_data(given: Any, con: Connection, role: str = "data") -> Data:
         return as_data(given, role)
     if isinstance(given, str | PathLike) or given is None:
         source = _resolved(resolve_source(given and fspath(given), role), con)
-        if source.check:
-            _check(con, source.check)
+        if source.census:
+            _check_totals(con, source.census)
         return as_data(_query(con, f"FROM {source.sql}"), role, source.is_steady, source.csv_path)
     is_stream = isinstance(given, pa.RecordBatchReader) or type(given).__name__ == "LazyFrame"
     return as_data(read_frame(given, con), role, not is_stream, index=pandas_index(given))
 
 
-def _check(con: Connection, check: str) -> None:
+def _check_totals(con: Connection, query: str) -> None:
     try:
-        _query(con, check).fetchall()
+        [(census,)] = _query(con, query).fetchall()
     except duckdb.InvalidInputException as error:
         raise LmError(str(error).removeprefix("Invalid Input Error: ")) from None
+    if problem := totals_problem(census):
+        raise LmError(problem)
 
 
 def _resolved(asking: Asking[Source], con: Connection) -> Source:

@@ -123,7 +123,7 @@ class _Registrar:
             capi.call("function_signature_add_parameter", signature, f"a{k}", self._type(kind), None, _POSITIONAL)
         capi.call("function_signature_set_return_type", signature, self._type(callback.returns))
         capi.call("scalar_function_set_property", function, _NULL_HANDLING, _SPECIAL)
-        if callback.style is not Style.PLANNING:
+        if callback.style is not Style.TEXT:
             capi.call("scalar_function_set_property", function, _STABILITY, _VOLATILE)
         execution.attach(function, number)
         capi.call("extension_register_scalar_function", self._extension, function)

@@ -20,7 +20,7 @@ _INTERRUPTED = "Query interrupted"
 def execute(number: int, *arguments: Any) -> Any:
     """Runs the callback of this number."""
     callback = CALLBACKS[number]
-    run: Any = {Style.PLANNING: _plan, Style.STEP: _step}.get(callback.style, _vector)
+    run: Any = {Style.TEXT: _plan, Style.STEP: _step}.get(callback.style, _vector)
     return run(callback, *arguments)
 
 

@@ -42,8 +42,8 @@ def _create(con: duckdb.DuckDBPyConnection, suffix: str) -> None:
     for number, callback in enumerate(CALLBACKS):
         parameters: Any = None if "ANY" in callback.parameters else list(callback.parameters)
         returns: Any = callback.returns
-        options["type"] = "native" if callback.style in (Style.PLANNING, Style.STEP) else "arrow"
-        options["side_effects"] = callback.style is not Style.PLANNING
+        options["type"] = "native" if callback.style in (Style.TEXT, Style.STEP) else "arrow"
+        options["side_effects"] = callback.style is not Style.TEXT
         function = _given.setdefault(callback.name, _function(number))
         con.create_function(f"{callback.name}_{suffix}", function, parameters, returns, **options)
     options["type"] = "native"
@@ -54,7 +54,7 @@ def _wrapper(callback: Callback, suffix: str) -> Macro:
     parameters = tuple(f"_lm_argument_{k}" for k in range(len(callback.parameters)))
     arguments = ", ".join(parameters)
     body = f"{callback.name}_{suffix}({f'row({arguments})' if callback.takes_rows else arguments})"
-    if callback.parameters[0] == "BIGINT" and callback.style is not Style.PLANNING:  # it takes a handle
+    if callback.parameters[0] == "BIGINT" and callback.style is not Style.TEXT:  # it takes a handle
         body = f"coalesce({body}, error(_lm_failure_{suffix}({parameters[0]})))"
     return Macro(callback.name, parameters, body)
 
