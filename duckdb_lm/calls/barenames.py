@@ -42,7 +42,9 @@ def check_bare_names(bound: str, given: Mapping[str, Any]) -> Asking[None]:
     """`bound` is the arguments' SQL once DuckDB has made strings of the names. It omits the COLLATE of a key."""
     if not _is_constant(bound) or any(map(given.get, _KEYS)):
         [written] = (yield from ask_schema("_lm_written", "the arguments")).names
-        _check(written, bound)
+        # Parsing opens a private database, and while two are open DuckDB returns less of the memory that it frees.
+        if not _is_constant(bound) or any(word.text == "COLLATE" for word in lexemes(written)):
+            _check(written, bound)
 
 
 @lru_cache(maxsize=64)
