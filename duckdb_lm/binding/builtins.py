@@ -8,7 +8,7 @@ import duckdb
 
 from ..formula.scratch import open_scratch, opening_scratch, scratch
 from ..formula.sqltext import lexemes
-from .quoting import identifier
+from .quoting import row_of_nulls
 
 __all__ = ["USER_KEYWORDS", "builtins", "is_of_the_session", "is_value_keyword", "opening_scratch", "type_of"]
 
@@ -66,9 +66,8 @@ def builtins() -> Builtins:
 @lru_cache(maxsize=1024)
 def type_of(sql: str, columns: tuple[tuple[str, str], ...]) -> str | None:
     """An expression's type; or None if it is wrong, or uses a macro, type or table of the user's."""
-    nulls = "".join(f", CAST(NULL AS {sql_type}) AS {identifier(name)}" for name, sql_type in columns)
     try:
         with scratch() as con:
-            return str(con.sql(f"SELECT {sql} FROM (SELECT 0 AS _lm_row{nulls})").types[0])
+            return str(con.sql(f"SELECT {sql} FROM {row_of_nulls(columns)}").types[0])
     except duckdb.Error:
         return None

@@ -13,7 +13,7 @@ from itertools import pairwise
 from ..errors import LmError, shorten
 from ..formula.sqltext import lexemes
 from .quoting import identifier, literal
-from .schema import Asking, Question, Schema, ask_schema, read_schema
+from .schema import NO_SOURCE, Asking, Question, Schema, ask_schema, read_schema
 from .sources import FILE, Source, is_glob, is_hidden, read_source
 from .totals import census_query
 
@@ -27,7 +27,6 @@ _SHORT_YEAR = r"^\s*\d\d?\D"
 _UNAMBIGUOUS_DATE = r"^\s*(\d{4}\D|(1[3-9]|[23]\d)\D\d\d?\D\d{4}|\d\d?\D(1[3-9]|[23]\d)\D\d{4})"
 _NO_COLUMNS = (("column0", "VARCHAR"),)  # as DuckDB describes an empty file
 _NO_QUERY = 2**64 - 1
-_NO_SOURCE = "(SELECT 0)"
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ def _sniff(source: str) -> Asking[_Sniffed]:
     """json_serialize_plan binds a query on the caller's connection, and returns an error instead of raising it."""
     query = f"SELECT typeof((SELECT struct_pack(*COLUMNS(*)) FROM {source}))"
     plan = f"system.main.json_serialize_plan({literal(query)}, optimize := true)::VARCHAR"
-    [text] = yield Question(_NO_SOURCE, (plan,))
+    [text] = yield Question(NO_SOURCE, (plan,))
     answer = json.loads(text)
     if answer["error"]:
         return _Sniffed(Schema(()), answer["error_message"])

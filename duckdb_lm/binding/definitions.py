@@ -8,19 +8,18 @@ constants and tables. It leaves out casts, so that an INTEGER x and a DOUBLE x h
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import duckdb
 
-from ..formula.sqltext import Lexeme, lexemes, subtrees
+from ..formula.sqltext import depths, lexemes, subtrees, text_of_words
 from ..state.settings import FUNCTION
 from .builtins import builtins, type_of
 from .sqltypes import NUMBERS, base
 
 Columns = tuple[tuple[str, str], ...]  # name and type
 
-_DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _PLANNER = ".".join(duckdb.__version__.split(".")[:2])  # another version may plan the same macro otherwise
 
 
@@ -51,21 +50,17 @@ def fingerprint(plan: str) -> str:
 def _calls(sql: str) -> Iterator[tuple[str, list[str]]]:
     """Each function with all that is joined to it by dots, and its arguments."""
     words = lexemes(sql)
-    depths = list(accumulate(_DEPTHS.get(word.text, 0) for word in words))
+    depth = depths(words)
     for i, word in enumerate(words[:-1]):
         if word.kind not in ("name", "quoted") or words[i + 1].text != "(":
             continue
         first = i
         while first >= 2 and words[first - 1].text == "." and words[first - 2].kind in ("name", "quoted"):
             first -= 2
-        end = depths.index(depths[i], i + 1)
-        cuts = [i + 1, *(k for k in range(i + 2, end) if words[k].text == "," and depths[k] == depths[i + 1]), end]
-        arguments = [_text(sql, words[start + 1 : stop]) for start, stop in pairwise(cuts)]
+        end = depth.index(depth[i], i + 1)
+        cuts = [i + 1, *(k for k in range(i + 2, end) if words[k].text == "," and depth[k] == depth[i + 1]), end]
+        arguments = [text_of_words(sql, words[start + 1 : stop]) for start, stop in pairwise(cuts)]
         yield "".join(each.text for each in words[first : i + 1]).lower(), list(filter(None, arguments))
-
-
-def _text(sql: str, words: Sequence[Lexeme]) -> str:
-    return sql[words[0].start : words[-1].end] if words else ""
 
 
 def _probe(callee: str, arguments: list[str], columns: Columns) -> Probe:
@@ -74,7 +69,7 @@ def _probe(callee: str, arguments: list[str], columns: Columns) -> Probe:
         words = lexemes(argument)
         is_named = len(words) > 2 and words[1].text in (":=", "=>")
         name = f"{words[0].text} := " if is_named else ""
-        value = _text(argument, words[2:]) if is_named else argument
+        value = text_of_words(argument, words[2:]) if is_named else argument
         if type_of(value, ()):  # a constant, which the macro may need to be one
             written.append(name + value)
             shown.append(name + value)

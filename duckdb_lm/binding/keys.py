@@ -7,10 +7,9 @@ that would be arithmetic, so the other arguments refuse it.
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
 
 from ..errors import LmError, shorten
-from ..formula.sqltext import Lexeme, Tree, is_valid_syntax, lexemes, parse_tree, subtrees
+from ..formula.sqltext import Lexeme, Tree, depths, is_valid_syntax, lexemes, parse_tree, subtrees, text_of_words
 from .builtins import USER_KEYWORDS, builtins, is_value_keyword
 from .quoting import identifier, literal
 from .schema import Schema
@@ -18,7 +17,6 @@ from .schema import Schema
 COMPUTE_FIRST = "Store it as a column of the data, and name that column."
 _VOLATILE = frozenset(("random", "uuid", "gen_random_uuid", "uuidv4", "uuidv7", "nextval"))
 _COMBINING = ("^", ":")
-_DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
 @dataclass(frozen=True)
@@ -130,14 +128,14 @@ def _as_formula(text: str) -> tuple[bool, list[list[str]]]:
     has_tilde = bool(words) and words[0].text == "~"
     words = words[1:] if has_tilde else words
     terms: list[list[list[Lexeme]]] = [[[]]]
-    for word, depth in zip(words, accumulate(_DEPTHS.get(each.text, 0) for each in words), strict=True):
+    for word, depth in zip(words, depths(words), strict=True):
         if depth == 0 and word.text == "+":
             terms.append([[]])
         elif depth == 0 and word.text in _COMBINING:
             terms[-1].append([])
         else:
             terms[-1][-1].append(word)
-    return has_tilde, [[text[own[0].start : own[-1].end] if own else "" for own in term] for term in terms]
+    return has_tilde, [[text_of_words(text, own) for own in term] for term in terms]
 
 
 def _is_variable(text: str, schema: Schema) -> bool:
@@ -202,8 +200,9 @@ def _split(text: str) -> tuple[str, str]:
 
 def _is_one_expression(body: str) -> bool:
     words = lexemes(body)
-    depths = accumulate(_DEPTHS.get(word.text, 0) for word in words)
-    if any(depth < 0 or (depth == 0 and word.text in (",", ";")) for word, depth in zip(words, depths, strict=True)):
+    if any(
+        depth < 0 or (depth == 0 and word.text in (",", ";")) for word, depth in zip(words, depths(words), strict=True)
+    ):
         return False
     return bool(words) and is_valid_syntax(f"({body})")
 

@@ -11,6 +11,7 @@ from ..formula.lookalikes import stata_spelling
 from ..formula.sqltext import lexemes
 
 T = TypeVar("T")
+NO_SOURCE = "(SELECT 0)"  # for a question that reads no columns
 
 
 @dataclass(frozen=True)

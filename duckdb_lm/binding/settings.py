@@ -18,11 +18,10 @@ from ..formula.sqltext import Tree, lexemes, subtrees
 from ..state.settings import FUNCTION, VARIABLE, Settings, changed_since_fit, check_settings
 from .builtins import builtins
 from .definitions import Columns, fingerprint, probes
-from .quoting import identifier, literal
-from .schema import Asking, Question
+from .quoting import identifier, literal, row_of_nulls
+from .schema import NO_SOURCE, Asking, Question
 from .sqltypes import has_zone
 
-_NO_SOURCE = "(SELECT 0)"
 _OF_TIMES = ("TimeZone", "Calendar")
 # Each with a value that is not its default.
 _OF_PLANS = {
@@ -49,7 +48,7 @@ def ask_settings(expressions: Sequence[str], columns: Columns) -> Asking[Setting
     plan, names = _bound_in_private(query)
     definitions = () if plan else (yield from _definitions(expressions, columns))
     if variables or plan is None:  # only the caller knows its macros, tables and variables
-        [text] = yield Question(_NO_SOURCE, (_plan_of(query),))
+        [text] = yield Question(NO_SOURCE, (_plan_of(query),))
         plan = _unless_failed(text)
     of_times = _of_times(plan) if plan else None
     if of_times is None:
@@ -58,14 +57,13 @@ def ask_settings(expressions: Sequence[str], columns: Columns) -> Asking[Setting
 
 
 def _over_nulls(expressions: Sequence[str], columns: Columns) -> str:
-    nulls = "".join(f", CAST(NULL AS {sql_type}) AS {identifier(name)}" for name, sql_type in columns)
-    return f"SELECT {', '.join(expressions)} FROM (SELECT 0 AS _lm_row{nulls})"
+    return f"SELECT {', '.join(expressions)} FROM {row_of_nulls(columns)}"
 
 
 def _definitions(expressions: Sequence[str], columns: Columns) -> Asking[Settings]:
     found = probes(expressions, columns)
     questions = tuple(_plan_of(_over_nulls([probe.sql], (*columns, *probe.columns))) for probe in found)
-    plans = (yield Question(_NO_SOURCE, questions)) if found else []
+    plans = (yield Question(NO_SOURCE, questions)) if found else []
     return tuple(
         (probe.name, fingerprint(plan)) for probe, plan in zip(found, plans, strict=True) if _unless_failed(plan)
     )
@@ -81,7 +79,7 @@ def check_unchanged(settings: Settings) -> Asking[None]:
 
 
 def _current(names: Sequence[str]) -> Asking[Settings]:
-    values = (yield Question(_NO_SOURCE, tuple(map(_value_of, names)))) if names else []
+    values = (yield Question(NO_SOURCE, tuple(map(_value_of, names)))) if names else []
     return tuple(zip(names, values, strict=True))
 
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..binding.schema import Asking, Question
+from ..binding.schema import NO_SOURCE, Asking, Question
 from ..binding.sources import FILE, Source, is_glob
 from ..calls.call import InputRows, RowFunction
 from ..calls.work import Passes, Work
@@ -30,7 +30,7 @@ def can_watch(output: InputRows) -> Asking[bool]:
     if os.path.isabs(source.path):
         return True
     setting = "home_directory" if source.path.startswith("~") else "file_search_path"
-    [elsewhere] = yield Question("(SELECT 0)", (f"coalesce(current_setting('{setting}'), '')",))
+    [elsewhere] = yield Question(NO_SOURCE, (f"coalesce(current_setting('{setting}'), '')",))
     return not elsewhere
 
 

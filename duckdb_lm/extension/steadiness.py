@@ -6,7 +6,7 @@ from typing import Any
 
 from ..binding.builtins import builtins
 from ..binding.quoting import identifier, literal
-from ..binding.schema import Asking, Question, read_schema
+from ..binding.schema import NO_SOURCE, Asking, Question, read_schema
 from ..binding.sources import is_hidden, mentions
 from ..calls.work import Input
 from ..formula.tokens import lower_ascii
@@ -46,7 +46,7 @@ def is_steady(rows: Input, has_outer_query: bool) -> Asking[bool]:
         source = f"(SELECT {', '.join(nulls)})"
     query = f"SELECT {rows.scan.select_list()} FROM {source}"
     plan = f"system.main.json_serialize_plan({literal(query)}, skip_null := true, skip_empty := true)::VARCHAR"
-    text, catalog, schema = yield Question("(SELECT 0)", (plan, *_HOME))
+    text, catalog, schema = yield Question(NO_SOURCE, (plan, *_HOME))
     try:
         answer = json.loads(text)
         if answer["error"] or not all(map(_is_steady_node, nodes := list(_nodes(answer["plans"])))):
@@ -74,14 +74,14 @@ def _is_read_as_planned(rows: Input, source: str, plan: list[dict[str, Any]], ho
         columns = rows.schema.names[:1]
     else:
         row_types = (f"typeof((SELECT struct_pack(*COLUMNS(*)) FROM {identifier(name)}))" for name in names)
-        columns = [read_schema(each, "data").names[0] for each in (yield Question("(SELECT 0)", tuple(row_types)))]
+        columns = [read_schema(each, "data").names[0] for each in (yield Question(NO_SOURCE, tuple(row_types)))]
     tables = [leaf["function_data"] for leaf in leaves if "table" in leaf.get("function_data", ())]
     paths = [
         (*schema, name, column)
         for name, column in zip(names, columns, strict=True)
         for schema in _schemas_of(name, tables, home)
     ]
-    sql_types = yield Question("(SELECT 0)", tuple(_type_at(*path) for path in paths))
+    sql_types = yield Question(NO_SOURCE, tuple(_type_at(*path) for path in paths))
     return {name for (_, _, name, _), found in zip(paths, sql_types, strict=True) if found != _DECOY} == set(names)
 
 

@@ -8,6 +8,7 @@ from functools import cache
 
 import duckdb
 
+ACCESS_SETTINGS = ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions")
 _opening: set[int] = set()  # threads
 
 
@@ -17,10 +18,9 @@ def opening_scratch() -> bool:
 
 
 def open_scratch() -> duckdb.DuckDBPyConnection:
-    closed = ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions")
     _opening.add(threading.get_ident())
     try:
-        return duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)})
+        return duckdb.connect(config={"threads": 1, **dict.fromkeys(ACCESS_SETTINGS, False)})
     finally:
         _opening.discard(threading.get_ident())
 

@@ -4,9 +4,9 @@
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import duckdb
@@ -14,6 +14,7 @@ import duckdb
 from .scratch import scratch
 
 Tree = dict[str, Any]
+_DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 _KINDS = {
     duckdb.token_type.identifier: "name",
@@ -92,6 +93,16 @@ def tree_text(tree: Tree) -> str:
     query = json.loads(_compute("json_serialize_sql", "SELECT 0"))
     query["statements"][0]["node"]["select_list"] = [tree | {"alias": ""}]
     return _compute("json_deserialize_sql", json.dumps(query)).removeprefix("SELECT ")
+
+
+def depths(words: Sequence[Lexeme]) -> list[int]:
+    """How many brackets are open after each."""
+    return list(accumulate(_DEPTHS.get(word.text, 0) for word in words))
+
+
+def text_of_words(sql: str, words: Sequence[Lexeme]) -> str:
+    """Of neighbours among the `lexemes` of `sql`."""
+    return sql[words[0].start : words[-1].end] if words else ""
 
 
 def subtrees(tree: Any) -> Iterator[Tree]:

@@ -12,9 +12,11 @@ from os import PathLike, fspath
 
 import duckdb
 
+from ..binding.schema import NO_SOURCE
 from ..binding.sources import mentions, read_source
 from ..calls.work import Data
 from ..errors import LmError, shorten
+from ..formula.scratch import ACCESS_SETTINGS
 from ..formula.tokens import lower_ascii
 from .connections import default_connection
 from .data import Connection, open_data
@@ -38,8 +40,7 @@ def is_restricted(con: Connection) -> bool:
 @cache
 def _sealed(process: int) -> Connection:
     """A private database with no tables and no access to files. A connection does not survive a fork."""
-    closed = ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions")
-    return duckdb.connect(config=dict.fromkeys(closed, False))
+    return duckdb.connect(config=dict.fromkeys(ACCESS_SETTINGS, False))
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Detachment:
 
     def check_terms(self, expressions: Sequence[str]) -> None:
         """Refuses a subquery that would find its table on the stand-in connection."""
-        named = mentions("(SELECT 0)", tuple(expressions))
+        named = mentions(NO_SOURCE, tuple(expressions))
         if named and named.tables and not self.was_default:
             raise LmError(
                 f"This model's terms read the table {shorten(named.tables[0][-1])}, and it has lost its connection. "

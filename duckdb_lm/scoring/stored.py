@@ -1,7 +1,7 @@
 """Binds a formula when there are no rows to look at, from the types that a stored model recorded."""
 
 from ..binding.binder import Request, bind, parse_formulas
-from ..binding.quoting import identifier
+from ..binding.quoting import row_of_nulls
 from ..binding.scan import Scan
 from ..binding.schema import Schema
 from ..errors import LmError, shorten
@@ -67,8 +67,7 @@ def recorded_schema(request: Request, spec: Spec) -> Schema:
 
 
 def bind_without_rows(request: Request, formulas: tuple[Formula, ...], schema: Schema) -> Scan:
-    nulls = "".join(f", CAST(NULL AS {sql_type}) AS {identifier(name)}" for name, sql_type in schema.columns)
-    asking = bind(request, formulas, f"(SELECT 0 AS _lm_row{nulls})", schema, is_new=True)
+    asking = bind(request, formulas, row_of_nulls(schema.columns), schema, is_new=True)
     try:
         question = next(asking)
         while True:
