@@ -6,156 +6,25 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from ..errors import LmError, listing, pointing_at, shorten
+from ..errors import LmError, shorten
 from ..formula.coding import with_dummies
-from ..formula.parser import Formula, Sides, parse, split_sides
-from ..formula.tokens import Span, lower_ascii, named, tokenize
+from ..formula.parser import Formula
+from ..formula.tokens import Span, lower_ascii
 from ..formula.variables import Variable, plain
 from ..model.contrasts import contrast_name
-from ..state.learnt.table import TRANSFORMS
-from ..state.spec import FLOAT_ROUNDING, Contrast, Factor, Model, Numeric, Reads, Spec, Term, with_contrasts
+from ..state.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Reads, Spec, Term, with_contrasts
 from .categories import categorised
 from .combinations import combine, combined_cluster
 from .contrasts import check_contrasts, chosen_contrast
 from .covariates import Predictor, find_covariates
-from .expressions import translate
-from .keys import COMPUTE_FIRST, KeyExpression, read_clusters, read_key
-from .quoting import identifier
+from .keys import COMPUTE_FIRST, KeyExpression
+from .request import Expression, Request, RequestKeys, check_comments, expression, keys_of, weights_of
 from .responses import TextResponse, counts_of, share_and_trials
 from .scan import Scan
 from .schema import Asking, Question, Schema, enum_labels
 from .settings import ask_settings
 from .sqltypes import FACTORS, Key, Number, as_key, as_number, base, collation_question, has_zone, presence
 from .translation import NestedScale, Translation
-
-
-@dataclass(frozen=True)
-class Request:
-    """The arguments that decide what is read and fitted."""
-
-    formulas: tuple[str, ...]
-    group_by: tuple[str, ...] = ()
-    weights: str | None = None
-    cluster: tuple[str, ...] = ()  # as given: one text may be two clusters, which only the columns' names can tell
-    time: str | None = None  # the order_by of HAC errors. Unlike a window's, it drops the rows where it is NULL
-    lags: int | None = None
-    order_by: str | None = None
-    folds: str | None = None
-    family: str | None = None  # of a generalised linear model
-    link: str | None = None
-    summarises: bool = False  # whether such a model needs its likelihood and null deviance
-    contrasts: tuple[tuple[str | None, Contrast], ...] = ()  # by factor, or with None for every factor
-    needs_response: bool = True
-    keeps_covariates: bool = False  # for marginal means. Only such a model may outlive its query
-    is_applied: bool = False  # to other rows than the fit's own, which then learn nothing
-
-    @property
-    def is_binomial(self) -> bool:
-        return self.family in ("binomial", "quasibinomial")
-
-
-@dataclass(frozen=True)
-class _Expression:
-    sql: str
-    type: str | None  # known at once for a plain column
-    columns: frozenset[str]
-    is_windowed: bool = False
-    translation: Translation | None = None
-
-    @property
-    def counted_units(self) -> tuple[str, ...]:
-        return self.translation.counted_units if self.translation else ()
-
-
-def expression(span: Span, schema: Schema, partition: tuple[str, ...] = ()) -> _Expression:
-    if (name := span.column) is not None:
-        if found := schema.get(name):
-            return _Expression(identifier(found[0]), found[1], frozenset(found[:1]))
-        if not schema.get(name.split(".")[0]):
-            raise span.error(schema.missing(name))
-    found_sql = translate(span, schema, partition)
-    return _Expression(found_sql.sql, None, found_sql.columns, found_sql.is_windowed, found_sql)
-
-
-def _check_comments(whole: Span, schema: Schema) -> None:
-    """Refuses `a -- b` if b can be computed, since R would add it and SQL would ignore it."""
-    for comment in whole.comments:
-        try:
-            translate(tokenize(comment.text.lstrip("-")), schema, ())
-        except LmError:
-            continue
-        problem = "This -- could begin a comment or be two minus signs. Write /* a comment */, or a - (-b)."
-        raise pointing_at(whole.source, comment.start, problem)
-
-
-class _Keys(NamedTuple):
-    groups: tuple[KeyExpression, ...]
-    clusters: tuple[tuple[KeyExpression, ...], ...]  # each is the combinations of its members
-    time: KeyExpression | None
-    folds: KeyExpression | None
-    order: KeyExpression | None
-
-    @property
-    def all(self) -> list[KeyExpression]:
-        members = (key for cluster in self.clusters for key in cluster)
-        return [*self.groups, *members, *filter(None, [self.time, self.folds, self.order])]
-
-
-def _keys(request: Request, schema: Schema) -> _Keys:
-    return _Keys(
-        tuple(read_key(text, schema, "group_by", request.is_applied) for text in request.group_by),
-        read_clusters(request.cluster, schema) if request.cluster else (),
-        read_key(request.time, schema, "order_by") if request.time else None,
-        read_key(request.folds, schema, "folds") if request.folds else None,
-        read_key(request.order_by, schema, "order_by") if request.order_by else None,
-    )
-
-
-def _weights(request: Request, schema: Schema) -> Span | None:
-    if request.weights is None:
-        return None
-    return named(request.weights) if schema.get(request.weights) else tokenize(request.weights)
-
-
-@lru_cache(maxsize=64)
-def parse_formulas(request: Request, schema: Schema, with_response: bool = True) -> tuple[Formula, ...]:
-    """Without `with_response`, the schema need not have the response's columns."""
-    formulas = tuple(
-        _parse(split_sides(text, request.needs_response), request, schema, with_response) for text in request.formulas
-    )
-    if len(formulas) > 1:
-        _check_comparable(formulas)
-    return formulas
-
-
-def _check_comparable(formulas: tuple[Formula, ...]) -> None:
-    if any(formula.instrumented for formula in formulas):
-        raise LmError("Models with instruments cannot be compared by their residuals. Test terms with lm_hypothesis.")
-    for what, lists in (
-        ("response", [[[each.response]] if each.response else [] for each in formulas]),
-        ("absorbed factors", [each.absorbed for each in formulas]),
-    ):
-        if len({frozenset(frozenset(each.key for each in term) for term in terms) for terms in lists}) > 1:
-            written = (" + ".join("^".join(each.label for each in term) for term in terms) or "none" for terms in lists)
-            raise LmError(
-                f"The formulas to compare must have the same {what}, and these have: {listing(dict.fromkeys(written))}."
-            )
-    offsets = {frozenset(each.key for each in formula.variables if each.is_offset) for formula in formulas}
-    if len(formulas[0].absorbed) > 1 and len(offsets) > 1:
-        raise LmError("With several absorbed factors, the formulas to compare must have the same offsets.")
-
-
-def _parse(sides: Sides, request: Request, schema: Schema, with_response: bool) -> Formula:
-    _check_comments(sides.whole, schema)
-    if not sides.has_dot:
-        return parse(sides, TRANSFORMS)
-    taken = {lower_ascii(name) for key in _keys(request, schema).all for name in key.columns}
-    for span in (sides.left, _weights(request, schema), sides.absorbed, sides.instrumented, sides.instruments):
-        if span and span.tokens and with_response and span is not sides.absorbed:
-            taken |= {lower_ascii(name) for name in expression(span, schema).columns}
-        elif span:
-            taken |= {lower_ascii(token.value) for token in span.tokens if token.is_name}
-    return parse(sides, TRANSFORMS, [name for name in schema.names if lower_ascii(name) not in taken])
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,9 +35,9 @@ class _Draft:
     formulas: tuple[Formula, ...]
     schema: Schema
     variables: dict[tuple[str, str], Variable]  # by role and key
-    keys: _Keys
+    keys: RequestKeys
     weights: Span | None
-    expressions: list[_Expression]  # for the variables, then all the keys, then the weights
+    expressions: list[Expression]  # for the variables, then all the keys, then the weights
     is_new: bool
 
     @property
@@ -179,7 +48,7 @@ class _Draft:
 class _Typed(NamedTuple):
     """An expression, with what DuckDB said of it."""
 
-    bound: _Expression
+    bound: Expression
     type: str
     collation: str
 
@@ -208,14 +77,14 @@ def _draft(request: Request, formulas: tuple[Formula, ...], schema: Schema, is_n
     variables = _by_role(formulas, is_new, request.is_binomial)
     if is_new:
         request = replace(request, weights=None, cluster=(), time=None)
-    keys = _keys(request, schema)
+    keys = keys_of(request, schema)
     if len({lower_ascii(key.name) for key in keys.groups}) < len(keys.groups):
         raise LmError("group_by names a column twice.")
     partition = tuple(key.sql for key in keys.groups)
     expressions = [expression(variable.expression, schema, partition) for variable in variables.values()]
-    expressions += [_Expression(key.sql, key.type, key.columns) for key in keys.all]
-    if weights := _weights(request, schema):
-        _check_comments(weights, schema)
+    expressions += [Expression(key.sql, key.type, key.columns) for key in keys.all]
+    if weights := weights_of(request, schema):
+        check_comments(weights, schema)
         expressions.append(expression(weights, schema, partition))
     return _Draft(request, formulas, schema, variables, keys, weights, expressions, is_new)
 
@@ -357,7 +226,7 @@ def _numeric(variable: Variable, role: str, typed: _Typed, draft: _Draft) -> tup
     return numeric, number.sql
 
 
-def _cluster_keys(keys: _Keys, typed: dict[KeyExpression, _Typed]) -> tuple[Key, ...]:
+def _cluster_keys(keys: RequestKeys, typed: dict[KeyExpression, _Typed]) -> tuple[Key, ...]:
     """The keys that drop a row where they are missing. As for a factor, NaN is missing."""
     found = []
     for cluster in keys.clusters:
@@ -432,7 +301,7 @@ def _with_settings(scan: Scan, draft: _Draft, types: tuple[str, ...]) -> Asking[
     return replace(scan, spec=replace(scan.spec, settings=settings)) if settings else scan
 
 
-def _with_learnt_scales(bound: _Expression) -> _Expression:
+def _with_learnt_scales(bound: Expression) -> Expression:
     return replace(bound, sql=bound.translation.learnt_sql) if bound.translation else bound
 
 
@@ -451,7 +320,7 @@ def _with_covariates(scan: Scan, draft: _Draft, types: tuple[str, ...], scales: 
     return replace(scan, spec=spec, covariates=tuple(covariates.values()))
 
 
-def _number(variable: Variable, role: str, bound: _Expression, sql_type: str) -> Number:
+def _number(variable: Variable, role: str, bound: Expression, sql_type: str) -> Number:
     if number := as_number(bound.sql, sql_type):
         return number
     name = shorten(variable.expression.column or variable.expression.text, 60)
@@ -469,7 +338,7 @@ def _number(variable: Variable, role: str, bound: _Expression, sql_type: str) ->
     raise variable.expression.error(problem)
 
 
-def _factor(variable: Variable, key: Key, bound: _Expression, request: Request) -> Factor:
+def _factor(variable: Variable, key: Key, bound: Expression, request: Request) -> Factor:
     is_implicit = not variable.is_factor
     is_column = is_implicit and variable.expression.column is not None
     factor = Factor(

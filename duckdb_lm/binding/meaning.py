@@ -8,8 +8,8 @@ from ..formula.syntax import OVER, Node, read_expression
 from ..formula.tokens import Span, tokenize
 from ..formula.variables import Variable
 from ..state.learnt.scale import Scale
-from .binder import expression
 from .misuse import SHIFTS
+from .request import expression
 from .rfunctions import NAMED_ARGUMENTS
 from .schema import Schema
 

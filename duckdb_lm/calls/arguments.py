@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from ..binding.binder import Request
+from ..binding.request import Request
 from ..catalog.arguments import ARGUMENTS, Argument
 from ..catalog.functions import Function
 from ..errors import LmError, shorten

@@ -9,10 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..binding.binder import Request
 from ..binding.csvfile import open_source
 from ..binding.keys import COMPUTE_FIRST
 from ..binding.quoting import identifier
+from ..binding.request import Request
 from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
 from ..binding.sqltypes import Key

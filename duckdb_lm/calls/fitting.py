@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from ..binding.binder import Request, bind, parse_formulas
+from ..binding.binder import bind
 from ..binding.keys import read_key, stored_key
+from ..binding.request import Request, parse_formulas
 from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
 from ..errors import LmError

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..binding.binder import Request, bind
+from ..binding.binder import bind
 from ..binding.contrasts import check_contrasts, chosen_contrast
 from ..binding.quoting import identifier, literal
+from ..binding.request import Request
 from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
 from ..binding.sqltypes import as_key

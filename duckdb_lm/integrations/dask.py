@@ -8,8 +8,8 @@ import dask
 import duckdb
 import pyarrow as pa
 
-from ..binding.binder import Request
 from ..binding.quoting import identifier
+from ..binding.request import Request
 from ..binding.scan import Scan
 from ..calls.arguments import one_model, read_arguments, request_of
 from ..calls.fitting import bind_input

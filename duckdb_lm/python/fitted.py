@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..binding.binder import Request
 from ..binding.quoting import identifier, literal
+from ..binding.request import Request
 from ..binding.scan import Scan
 from ..binding.schema import Schema
 from ..binding.settings import check_unchanged

@@ -1,7 +1,8 @@
 """Binds a formula when there are no rows to look at, from the types that a stored model recorded."""
 
-from ..binding.binder import Request, bind, parse_formulas
+from ..binding.binder import bind
 from ..binding.quoting import row_of_nulls
+from ..binding.request import Request, parse_formulas
 from ..binding.scan import Scan
 from ..binding.schema import Schema
 from ..errors import LmError, shorten

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from ...binding.binder import parse_formulas
 from ...binding.keys import KeyExpression, read_key
 from ...binding.meaning import refuse_learnt_terms
 from ...binding.quoting import literal
+from ...binding.request import parse_formulas
 from ...binding.scan import Scan
 from ...binding.schema import Asking
 from ...binding.sqltypes import base, ticks

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...binding.binder import bind, parse_formulas
+from ...binding.binder import bind
 from ...binding.enums import bind_as_fitted
+from ...binding.request import parse_formulas
 from ...binding.schema import Asking
 from ...errors import LmError
 from ...model.absorbing.projector import projector_of

@@ -7,8 +7,9 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from ...binding.binder import bind, parse_formulas
+from ...binding.binder import bind
 from ...binding.quoting import identifier
+from ...binding.request import parse_formulas
 from ...binding.scan import Scan
 from ...binding.schema import Asking, Schema
 from ...errors import LmError

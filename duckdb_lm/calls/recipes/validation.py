@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from ...binding.binder import parse_formulas
 from ...binding.meaning import refuse_windows_of_response
+from ...binding.request import parse_formulas
 from ...binding.scan import Scan
 from ...binding.schema import Asking
 from ...errors import LmError, shorten
