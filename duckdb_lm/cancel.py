@@ -104,8 +104,3 @@ def in_own_scope(work: Callable[[], T]) -> T:
         return scope.run(work)
     finally:
         scope.is_stopped = True
-
-
-def interruptibly(work: Callable[[], T], is_brief: bool = False) -> T:
-    """For Python's own callers, whose Ctrl-C is not seen during a kernel."""
-    return in_own_scope(lambda: Task(work, is_brief).result())

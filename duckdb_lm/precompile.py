@@ -1,6 +1,7 @@
 """Compiles every kernel into the cache, by running small fits that between them reach all."""
 
 from .errors import LmError
+from .extension.driver import Copies
 from .extension.registration import connect
 from .kernels import cache
 from .kernels.shortcut import shortcut_address
@@ -64,11 +65,26 @@ _OTHERS = [
     "CREATE TABLE fits AS FROM lm_fit('y ~ x * f', 't', group_by := ['g', 'k'])",
     "FROM lm(models := 'fits')",
     "FROM lm_merge('fits', group_by := 'g')",
+    "CREATE TABLE panels AS FROM lm_fit('y ~ x | id + k', 't', group_by := 'g', cluster := 'id')",
+    "FROM lm_predict('y ~ x | id + k', newdata := 't', models := 'panels', group_by := 'g')",
 ]
 
 
 def compile_all() -> None:
     shortcut_address()  # only a long scan would reach it
+    Copies.always_merges = True
+    try:
+        _run_all()
+    finally:
+        Copies.always_merges = False
+    if cache.unsaved:
+        raise LmError(
+            f"The compiled code could not be saved: {cache.unsaved[0]}. Set NUMBA_CACHE_DIR to a folder that can be "
+            "written, both now and when the code runs."
+        )
+
+
+def _run_all() -> None:
     with connect() as con:
         con.execute("SET enable_progress_bar = false")
         con.execute("SET table_function_identifier_conversion = 'DISABLE_IMPLICIT_STRING'")
@@ -81,8 +97,3 @@ def compile_all() -> None:
             fit.update("t").coefficients().to_arrow_table()
         lm("y ~ x + f", con.table("t").to_arrow_table(), se="HC1", con=con)  # passes over a frame compare their rows
         lm("y ~ x * f", "t", con=con).model_matrix().to_arrow_table()
-    if cache.unsaved:
-        raise LmError(
-            f"The compiled code could not be saved: {cache.unsaved[0]}. Set NUMBA_CACHE_DIR to a folder that can be "
-            "written, both now and when the code runs."
-        )

@@ -9,7 +9,19 @@ from duckdb_lm.catalog.functions import FUNCTIONS
 
 PACKAGE = Path(duckdb_lm.__file__).parent
 LAYERS = [
-    *("errors", "cancel", "catalog", "kernels", "formula", "state", "model", "storage", "inference", "binding"),
+    *(
+        "errors",
+        "cancel",
+        "memory",
+        "catalog",
+        "kernels",
+        "formula",
+        "state",
+        "model",
+        "storage",
+        "inference",
+        "binding",
+    ),
     *("scoring", "calls", "extension", "python", "integrations", "precompile", "pipes", "cli"),
 ]
 

@@ -23,6 +23,7 @@ from .responses import TextResponse, counts_of, share_and_trials
 from .scan import Scan
 from .schema import Asking, Question, Schema, enum_labels
 from .settings import ask_settings
+from .sources import Source
 from .sqltypes import FACTORS, Key, Number, as_key, as_number, base, collation_question, has_zone, presence
 from .translation import NestedScale, Translation
 
@@ -56,20 +57,18 @@ class _Typed(NamedTuple):
         return as_key(self.bound.sql, self.type, self.collation, is_factor)
 
 
-def bind(
-    request: Request, formulas: tuple[Formula, ...], source: str, schema: Schema, is_new: bool = False
-) -> Asking[Scan]:
+def bind(request: Request, formulas: tuple[Formula, ...], source: Source, is_new: bool = False) -> Asking[Scan]:
     """With `is_new` the rows are only predicted for, and need no response, weights or cluster."""
-    draft = _draft(request, formulas, schema, is_new)
+    draft = _draft(request, formulas, source.schema, is_new)
     unknown = [each.sql for each in draft.expressions if each.type is None]
-    answers = iter((yield Question(source, tuple(f"typeof({sql})" for sql in unknown))) if unknown else ())
+    answers = iter((yield Question(source.sql, tuple(f"typeof({sql})" for sql in unknown))) if unknown else ())
     types = tuple(each.type or next(answers) for each in draft.expressions)
     texts = [each.sql for each, sql_type in zip(draft.expressions, types, strict=True) if sql_type == "VARCHAR"]
-    answers = iter((yield Question(source, tuple(map(collation_question, texts)))) if texts else ())
+    answers = iter((yield Question(source.sql, tuple(map(collation_question, texts)))) if texts else ())
     scan = _finish(draft, types, tuple(next(answers) if sql_type == "VARCHAR" else "0000" for sql_type in types))
     if request.keeps_covariates or request.is_applied:
-        return (yield from _with_settings(scan, draft, types))
-    return scan
+        scan = yield from _with_settings(scan, draft, types)
+    return replace(scan, source=source)
 
 
 @lru_cache(maxsize=64)
@@ -132,7 +131,7 @@ def _finish(draft: _Draft, types: tuple[str, ...], collations: tuple[str, ...]) 
         variables.numbers,
         variables.levels,
         weights,
-        _cluster_keys(draft.keys, keys),
+        *_required_keys(draft.keys, keys),
         keys[draft.keys.order].as_key() if draft.keys.order else None,
         written=tuple(each.sql for each in draft.expressions if each.type is None),
         anchored=_anchored_window(draft),
@@ -189,6 +188,7 @@ def _read_variables(draft: _Draft, typed: Sequence[_Typed]) -> _Variables:
         found.absorbed = [tuple(place["absorbed", each.key] for each in own) for own in draft.formulas[0].absorbed]
     if len(found.absorbed) == 1 and len(found.absorbed[0]) > 1:
         combine(found.absorbed[0], found.sql, found.listed, found.levels, found.numbers)
+        found.absorbed = [found.absorbed[0][:1]]
     return found
 
 
@@ -226,41 +226,37 @@ def _numeric(variable: Variable, role: str, typed: _Typed, draft: _Draft) -> tup
     return numeric, number.sql
 
 
-def _cluster_keys(keys: RequestKeys, typed: dict[KeyExpression, _Typed]) -> tuple[Key, ...]:
-    """The keys that drop a row where they are missing. As for a factor, NaN is missing."""
-    found = []
+def _required_keys(
+    keys: RequestKeys, typed: dict[KeyExpression, _Typed]
+) -> tuple[tuple[Key, ...], Key | None, Key | None]:
+    """The clusters, the time and the fold, which drop a row where they are missing. As for a factor, NaN is missing."""
+    clusters = []
     for cluster in keys.clusters:
         members = [(key.sql, typed[key].as_key(is_factor=True)) for key in cluster]
-        found.append(combined_cluster(members) if len(members) > 1 else members[0][1])
-    if keys.time:
-        found.append(typed[keys.time].as_key(is_factor=typed[keys.time].type in ("DOUBLE", "FLOAT")))
-    if keys.folds:
-        found.append(typed[keys.folds].as_key(is_factor=True))
-    return tuple(found)
+        clusters.append(combined_cluster(members) if len(members) > 1 else members[0][1])
+    time = typed[keys.time].as_key(is_factor=typed[keys.time].type in ("DOUBLE", "FLOAT")) if keys.time else None
+    return tuple(clusters), time, typed[keys.folds].as_key(is_factor=True) if keys.folds else None
 
 
 def _spec(draft: _Draft, variables: _Variables) -> Spec:
     place = {name: i for i, name in enumerate(draft.variables)}
     coded = with_contrasts(variables.listed)
     models = tuple(_model(formula, formula.terms, place, coded) for formula in draft.formulas)
-    instrumented = draft.formulas[0].instrumented if draft.formulas and not draft.is_new else 0
-    if instrumented:
-        models += (_model(draft.formulas[0], draft.formulas[0].instruments, place, coded),)
-    absorbed = variables.absorbed
+    staged = next((each for each in draft.formulas if each.instrumented and not draft.is_new), None)
     weights = draft.weights.key if draft.weights else None
     if variables.trials is not None:
         weights = f"{weights or 1} * trials of {variables.listed[variables.trials].key}"
     spec = Spec(
         tuple(variables.listed),
         models,
-        absorbed=absorbed[0][0] if len(absorbed) == 1 else None,
+        absorbed=tuple(variables.absorbed),
         weights=weights,
         is_windowed=any(each.is_windowed for each in draft.expressions),
-        several=tuple(absorbed) if len(absorbed) > 1 else (),
-        instrumented=instrumented,
+        first_stage=_model(staged, staged.instruments, place, coded) if staged else None,
+        instrumented=staged.instrumented if staged else 0,
         trials=variables.trials,
     )
-    if instrumented:
+    if staged and len(models) == 1:
         _check_instruments(spec)
     return spec
 
@@ -291,8 +287,8 @@ def _with_settings(scan: Scan, draft: _Draft, types: tuple[str, ...]) -> Asking[
         key = scan.levels.get(i)
         if key and (variable.categories or (has_zone(types[i]) and (variable.reference or variable.indicators))):
             computed.append(key.columns[-1])
-    if scan.spec.absorbed is not None and any(map(has_zone, types)):  # a^b is text
-        computed.append(scan.levels[scan.spec.absorbed].columns[0])
+    if scan.spec.stratum is not None and any(map(has_zone, types)):  # a^b is text
+        computed.append(scan.levels[scan.spec.stratum].columns[0])
     if not computed:
         return scan
     names = sorted({name for each in draft.expressions for name in each.columns})
@@ -352,7 +348,7 @@ def _factor(variable: Variable, key: Key, bound: Expression, request: Request) -
 
 def _check_instruments(spec: Spec) -> None:
     """Where the formula alone shows that they are too few. A factor has at least one column."""
-    regressors, instruments = (model.terms for model in spec.models)
+    regressors, instruments = (model.terms for model in spec.all_models)
     for own, term in product(regressors[: spec.instrumented], instruments):
         others = set(term.variables) - set(own.variables)
         if set(own.variables) < set(term.variables) and others <= set(spec.factors):

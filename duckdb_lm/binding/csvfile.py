@@ -57,9 +57,9 @@ class _File:
         return [f"delim = {literal(self.delimiter)}"] if self.delimiter else []
 
 
-def open_source(text: object, argument: str) -> Asking[tuple[Source, Schema]]:
+def open_source(text: object, argument: str) -> Asking[Source]:
     source = yield from resolve_source(text, argument)
-    return source, (yield from ask_schema(source.sql, argument))
+    return replace(source, schema=(yield from ask_schema(source.sql, argument)))
 
 
 def resolve_source(text: object, argument: str) -> Asking[Source]:

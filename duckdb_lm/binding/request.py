@@ -23,6 +23,7 @@ class Request:
     formulas: tuple[str, ...]
     group_by: tuple[str, ...] = ()
     weights: str | None = None
+    se: str = "classical"
     cluster: tuple[str, ...] = ()  # as given: one text may be two clusters, which only the columns' names can tell
     time: str | None = None  # the order_by of HAC errors. Unlike a window's, it drops the rows where it is NULL
     lags: int | None = None
@@ -116,8 +117,6 @@ def parse_formulas(request: Request, schema: Schema, with_response: bool = True)
 
 
 def _check_comparable(formulas: tuple[Formula, ...]) -> None:
-    if any(formula.instrumented for formula in formulas):
-        raise LmError("Models with instruments cannot be compared by their residuals. Test terms with lm_hypothesis.")
     for what, lists in (
         ("response", [[[each.response]] if each.response else [] for each in formulas]),
         ("absorbed factors", [each.absorbed for each in formulas]),

@@ -1,4 +1,4 @@
-"""What one pass over the data reads: SQL for each column, and how batches of them become `Rows`."""
+"""What a pass reads from a source: SQL for each column, and how batches of them become `Rows`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +16,7 @@ from ..state.spec import KeyType, Spec
 from .keys import KeyExpression
 from .responses import TextResponse
 from .settings import guarded
+from .sources import NO_ROWS, Source
 from .sqltypes import Key
 
 Column = Array | Strings  # doubles with NaN for NULL, or the bytes of any other values
@@ -28,11 +29,13 @@ class Scan:
     numbers: dict[int, str]  # by variable
     levels: dict[int, Key]
     weights: str | None = None
-    cluster: tuple[Key, ...] = ()  # one or two clusters, or the time of HAC errors; and then any folds
+    clusters: tuple[Key, ...] = ()
+    time: Key | None = None  # of HAC errors
+    fold: Key | None = None
     order: Key | None = None
     extra: tuple[str, ...] = ()
     written: tuple[str, ...] = ()  # the expressions that the user wrote
-    is_csv: bool = False
+    source: Source = NO_ROWS
     covariates: tuple[str, ...] = ()
     constants: tuple[str, ...] = ()  # the columns that the source must be given, with what nested scale() learnt
     anchored: Span | None = None  # a window that would mean something else over other rows
@@ -43,7 +46,7 @@ class Scan:
 
     @property
     def keyed(self) -> list[Key]:
-        return [*self.keys, *self.levels.values(), *self.cluster, *filter(None, [self.order])]
+        return [*self.keys, *self.levels.values(), *self.clusters, *filter(None, [self.time, self.fold, self.order])]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -65,7 +68,7 @@ class Scan:
         return [sql for sql in dict.fromkeys(self.covariates) if sql not in numbers]
 
     @cached_property
-    def kinds(self) -> list[KeyType]:
+    def key_types(self) -> list[KeyType]:
         return [key.type for key in self.keys]
 
     @cached_property
@@ -106,8 +109,8 @@ class Scan:
 
         keys = [keyed(key) for key in self.keys]
         levels = {i: keyed(key) for i, key in self.levels.items()}
-        cluster = tuple(map(keyed, self.cluster))
-        order = keyed(self.order) if self.order else None
+        clusters = tuple(map(keyed, self.clusters))
+        time, fold, order = (keyed(key) if key else None for key in (self.time, self.fold, self.order))
         numbers = {i: next(remaining) for i in self.numbers}
         covariates = []
         if self.covariates:
@@ -115,7 +118,7 @@ class Scan:
             by_sql |= {sql: next(remaining) for sql in self._further}
             covariates = [by_sql[sql] for sql in self.covariates]
         weights = next(remaining) if self.weights else None
-        return Rows(count, keys, numbers, levels, weights, cluster, order, list(remaining), covariates)
+        return Rows(count, keys, numbers, levels, weights, clusters, time, fold, order, list(remaining), covariates)
 
 
 def _one_nan_and_zero(strings: Strings) -> Strings:

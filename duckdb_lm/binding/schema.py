@@ -65,6 +65,9 @@ class Schema:
         return found
 
 
+NO_COLUMNS = Schema(())
+
+
 def ask_schema(source: str, role: str) -> Asking[Schema]:
     [text] = yield Question(source, (ALL_TYPES,))
     return read_schema(text, role)

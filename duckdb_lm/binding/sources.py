@@ -9,7 +9,7 @@ from ..errors import LmError, shorten
 from ..formula.sqltext import Lexeme, lexemes, parse_tree, subtrees
 from ..formula.tokens import lower_ascii
 from .quoting import identifier, literal
-from .schema import Asking, Question
+from .schema import NO_COLUMNS, Asking, Question, Schema
 
 _PART = r'"(?:[^"]|"")+"|[^."]+'
 _QUERY = re.compile(r"\(|(?:select|from|with|values|table|pivot|unpivot|summarize)(?:[\s(*'\"]|/\*|--)", re.IGNORECASE)
@@ -29,10 +29,14 @@ class Source:
     path: str | None = None  # if it is that of any files
     with_file: str | None = None  # then the same rows, with the column FILE
     census: str | None = None  # a query to run once, whose answer shows any row of totals
+    schema: Schema = NO_COLUMNS  # once it is opened
 
     @property
     def reads_csv(self) -> bool:
         return self.csv_path is not None
+
+
+NO_ROWS = Source("")
 
 
 @dataclass(frozen=True)

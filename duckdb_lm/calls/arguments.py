@@ -79,6 +79,7 @@ def request_of(arguments: Mapping[str, Any]) -> Request:
         formulas=arguments["formulas"] or (() if formula is None else (formula,)),
         group_by=arguments["group_by"],
         weights=arguments["weights"],
+        se=arguments["se"] or "classical",
         cluster=arguments["cluster"],
         time=arguments["order_by"] if is_hac else None,
         lags=arguments["lags"] if is_hac else None,

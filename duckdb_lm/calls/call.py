@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
@@ -15,8 +15,10 @@ from ..binding.quoting import identifier
 from ..binding.request import Request
 from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
+from ..binding.sources import Source
 from ..binding.sqltypes import Key
 from ..catalog.functions import FUNCTIONS, Function
+from ..catalog.kinds import Trait
 from ..errors import LmError, shorten
 from ..formula.parser import Formula
 from ..kernels.simd import Array
@@ -24,22 +26,30 @@ from ..model.fit import Fit
 from ..state.rows import Rows
 from .arguments import read_arguments, request_of
 from .results import Result
-from .work import Data, Input, Limits, Work
+from .work import Work
 
 _PACKAGE = __name__.partition(".")[0]
 Keys = Sequence[tuple[str, Key]]
 
 
 @dataclass(frozen=True)
-class Models:
-    """The models of a call, which may be yet to fit."""
+class Fitting:
+    """How a call comes by its fit."""
 
     work: Work[Fit]
     keys: Keys
-    input: Input | None = None  # the fitted rows. Stored models have none
+    scan: Scan | None = None  # of the fitted rows. Stored models have none
     formulas: tuple[Formula, ...] = ()  # as they were read for those rows
     fit: Fit | None = None  # if there is no work left, as for a Python model
     schema: Schema | None = None  # of the fitted rows, kept even when they are gone
+
+    @property
+    def is_instant(self) -> bool:
+        """Whether there is one model of a few columns, whatever the rows hold."""
+        return bool(self.scan and not self.keys and self.scan.spec.is_slight and not self.scan.spec.factors)
+
+    def done(self, fit: Fit) -> "Fitting":
+        return replace(self, work=Work.done(fit), fit=fit)
 
 
 @dataclass(frozen=True)
@@ -47,25 +57,30 @@ class Call:
     function: Function
     arguments: Mapping[str, Any]  # checked, and with every default
     request: Request
-    limits: Limits
-    models: Models | None = None  # from Python, which fits once for many calls
+    fitting: Fitting | None = None  # from Python, which fits once for many calls
 
     @staticmethod
-    def of(name: str, given: Mapping[str, Any], limits: Limits) -> "Call":
+    def of(name: str, given: Mapping[str, Any]) -> "Call":
         arguments = read_arguments(FUNCTIONS[name], given)
-        return Call(FUNCTIONS[name], arguments, request_of(arguments), limits)
+        return Call(FUNCTIONS[name], arguments, request_of(arguments))
+
+    def check(self, traits: Trait) -> None:
+        """Refuses a model of these traits, and of those that the arguments give it, if it lacks what the call needs."""
+        if self.request.se != "classical":
+            traits |= Trait.ROBUST
+        self.function.check(traits, self.arguments)
 
     def output(self) -> "Asking[ModelRows | InputRows]":
         return resolve(self.function.recipe)(self)  # type: ignore[no-any-return]
 
-    def open(self, argument: str) -> Asking[Data]:
+    def open(self, argument: str) -> Asking[Source]:
         given = self.arguments[argument]
-        return given if isinstance(given, Data) else Data(*(yield from open_source(given, argument)))
+        return given if isinstance(given, Source) else (yield from open_source(given, argument))
 
     def statistic(self, **known: Any) -> Callable[..., Any]:
         """With its arguments but the first. `known` adds to the call's, or takes their place."""
         statistic = resolve(self.function.statistic)
-        values = {**self.arguments, **known}
+        values = {**self.arguments, "columns": self.function.columns, **known}
         return partial(statistic, **{name: values[name] for name in _later_parameters(statistic)})
 
     def column_names(self, taken: Iterable[str]) -> list[str]:
@@ -111,7 +126,7 @@ class InputRows:
     """The rows of an input, with columns computed for each."""
 
     work: Work[RowFunction]
-    input: Input
+    scan: Scan
     keys: Keys  # of the models
     kept: Sequence[str]  # the input's columns that come before the computed ones
     is_instant: bool = False
@@ -119,7 +134,7 @@ class InputRows:
 
     def kept_sql(self) -> list[str]:
         """A select list for the `kept` columns."""
-        computed = {key.name: key for key in self.input.scan.computed_keys if self.shows_keys}
+        computed = {key.name: key for key in self.scan.computed_keys if self.shows_keys}
         for key in computed.values():
             if key.is_volatile:
                 raise LmError(f"group_by: {shorten(key.name)} changes each time that it is computed. {COMPUTE_FIRST}")

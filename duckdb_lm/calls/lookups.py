@@ -28,7 +28,7 @@ def as_lookup(numbers: Array, keys: Sequence[pa.Array] = ()) -> pa.StructArray:
 
 def constants_table(fit: Fit, names: Sequence[str]) -> pa.StructArray:
     """Each group's keys, and its constants of those names."""
-    [part] = fit.parts
+    part = fit.part
     if not set(names) <= part.averages.records.keys() or not part.averages.is_known(fit.order).all():
         raise LmError(
             "A model in format 1 lacks the constants of a scale() inside an expression. Fit it again with lm_fit."

@@ -8,10 +8,11 @@ from functools import cache, partial
 import numpy as np
 import pyarrow as pa
 
+from .. import memory
 from ..cancel import Task
 from ..catalog.functions import Function
 from ..kernels.simd import Array
-from ..model.fit import Fit, Part
+from ..model.fit import BYTES_FOR_NUMBER, Fit, Part
 from ..model.names import text_array
 from .arrays import Chunk, in_order, to_arrow
 
@@ -23,6 +24,7 @@ _ARROW_TYPES = {
     "MAP(VARCHAR, DOUBLE)": pa.map_(pa.string(), pa.float64()),
 }
 _MOST_MODELS = 1 << 16  # in one chunk
+_FEW_NUMBERS = 1 << 14
 
 # From some groups of a part, and their counts of levels if they have a fit, to their rows and each row's group.
 RowsOf = Callable[[Part, Array, tuple[int, ...] | None], tuple[Array, Chunk]]
@@ -34,17 +36,27 @@ class Result:
 
     count: int
     chunk: Callable[[int], Chunk]
+    numbers: int  # that a chunk takes while it is computed
     is_brief: bool = False
 
-    def tasks(self, threads: int) -> Iterator[Task[Chunk]]:
-        """In order. Other threads work a little ahead of the caller, which is busy with the last chunk."""
+    def tasks(self) -> Iterator[Task[Chunk]]:
+        """In order. Other threads work a little ahead of the caller, as far as the memory allows."""
+        working = BYTES_FOR_NUMBER * self.numbers
+        memory.require(working, "one model's results")
+        ahead = max(1, min(memory.limits().threads, memory.free() / 4 / max(working, 1)))
         begun: deque[Task[Chunk]] = deque()
         for index in range(self.count):
-            begun.append(Task(partial(self.chunk, index), self.is_brief))
-            if len(begun) == threads:
+            begun.append(Task(partial(self._held, index), self.is_brief))
+            if len(begun) >= int(ahead):
                 yield begun.popleft()
         while begun:
             yield begun.popleft()
+
+    def _held(self, index: int) -> Chunk:
+        chunk = self.chunk(index)
+        if self.count > 1:
+            memory.hold(chunk[-1], sum(column.get_total_buffer_size() for column in chunk), "results not yet read")
+        return chunk
 
 
 def arrow_types(function: Function) -> list[pa.DataType]:
@@ -63,8 +75,9 @@ def key_columns(fit: Fit) -> Callable[[Array], Chunk]:
     return lambda groups: [each.take(table[groups, k]) for k, each in enumerate(values)]
 
 
-def model_result(fit: Fit, rows_of: RowsOf) -> Result:
-    chunks = fit.chunks()
+def model_result(fit: Fit, rows_of: RowsOf, numbers: int = 0) -> Result:
+    """A group's rows may take some `numbers` besides its triangle."""
+    chunks = fit.chunks(numbers)
     keys = key_columns(fit)
 
     def chunk(index: int) -> Chunk:
@@ -72,14 +85,16 @@ def model_result(fit: Fit, rows_of: RowsOf) -> Result:
         owner, columns = in_order(_pieces(fit, groups, rows_of))
         return keys(groups[owner]) + columns
 
-    return Result(len(chunks), chunk, fit.is_small)
+    # `Fit.numbers` is only a bound, and the widest model alone is known to fit.
+    largest = (numbers + fit.numbers) * len(chunks[0]) - fit.numbers if chunks else 0
+    return Result(len(chunks), chunk, largest, fit.is_small and numbers < _FEW_NUMBERS)
 
 
 def listed_result(fits: Sequence[Fit], rows_of: Sequence[RowsOf]) -> Result:
     """By group and then by fit, with its formula as a label. Every fit has seen every group, so their orders agree."""
     order = fits[0].order
     keys = key_columns(fits[0])
-    formulas = text_array(fit.parts[0].spec.models[0].text for fit in fits)
+    formulas = text_array(fit.part.spec.model.text for fit in fits)
     alone = min(len(groups) for fit in fits for groups in fit.chunks()[:1]) if len(order) else 1
     size = max(min(alone, _MOST_MODELS // len(fits)), 1)
 
@@ -92,14 +107,14 @@ def listed_result(fits: Sequence[Fit], rows_of: Sequence[RowsOf]) -> Result:
         owner, columns = in_order(pieces)
         return keys(order[chosen][owner]) + columns
 
-    return Result(len(range(0, len(order), size)), chunk, len(fits) <= 4 and all(fit.is_small for fit in fits))
+    largest = (min(size, len(order)) - 1) * sum(fit.numbers for fit in fits)
+    return Result(len(range(0, len(order), size)), chunk, largest, len(fits) <= 4 and all(fit.is_small for fit in fits))
 
 
 def _pieces(fit: Fit, groups: Array, rows_of: RowsOf) -> list[tuple[Array, Chunk]]:
     """The rows of some groups, each with its group's position among them."""
     pieces = []
     for part, positions, counts in fit.split(groups):
-        with np.errstate(all="ignore"):
-            owner, columns = rows_of(part, groups[positions], counts)
+        owner, columns = rows_of(part, groups[positions], counts)
         pieces.append((positions[owner], columns))
     return pieces

@@ -1,15 +1,16 @@
 """Several works on one source, each with a scan of its own, done in the same passes."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
 from ..binding.scan import Column, Scan
 from ..binding.schema import Asking, Question
+from ..state.passes import Finished, side_by_side
 from ..state.rows import Rows
 from ..state.spec import Spec
-from .work import Consumer, Finished, Input, Loop, Passes, Work, advance
+from .work import Work, stages_of
 
 T = TypeVar("T")
 
@@ -34,46 +35,19 @@ def _answered(asking: Asking[T], answers: list[str] | None) -> Question | Finish
         return Finished(stop.value)
 
 
-def shared(inputs: Sequence[Input], works: Sequence[Work[T]]) -> Work[list[T]]:
-    """Every stage of each work must read its own input. There are as many passes as the longest needs."""
+def shared(scans: Sequence[Scan], works: Sequence[Work[T]]) -> Work[list[T]]:
+    """Every stage of each work must read its own scan. There are as many passes as the longest needs."""
     if len(works) == 1:
         return works[0].map(lambda result: [result])
-    rows = shared_input(inputs)
-    loops = any(isinstance(stage, Loop) for work in works for stage in work.stages)
-    stages = (Loop(rows),) if loops else (rows,) * max(len(work.stages) for work in works)
-    return Work(stages, lambda: in_step([work.begin() for work in works]))
+    passes = None if any(work.loops for work in works) else max(len(work.stages) for work in works)
+    return Work(stages_of(shared_scan(scans), passes), lambda: side_by_side([work.begin() for work in works]))
 
 
-def shared_input(inputs: Sequence[Input]) -> Input:
-    if len(inputs) == 1:
-        return inputs[0]
-    scans = tuple(each.scan for each in inputs)
+def shared_scan(scans: Sequence[Scan]) -> Scan:
+    if len(scans) == 1:
+        return scans[0]
     written = tuple(sql for scan in scans for sql in scan.written)
-    scan = SharedScan(Spec((), ()), (), {}, {}, written=written, is_csv=scans[0].is_csv, scans=scans)
-    return Input(inputs[0].source, inputs[0].schema, scan)
-
-
-def in_step(works: Sequence[Passes[T]]) -> Passes[list[T]]:
-    """For works that each read their own part of a shared scan."""
-    return _in_step(works, _Consumers)
-
-
-def together(works: Sequence[Passes[T]]) -> Passes[list[T]]:
-    """For works that all read one plain scan."""
-    return _in_step(works, _SameRows)
-
-
-def _in_step(works: Sequence[Passes[T]], combined: Callable[[Mapping[int, Consumer]], Consumer]) -> Passes[list[T]]:
-    steps = list(map(advance, works))
-    while consumers := {k: step for k, step in enumerate(steps) if not isinstance(step, Finished)}:
-        yield combined(consumers)
-        steps = [advance(works[k]) if k in consumers else step for k, step in enumerate(steps)]
-    return [step.result for step in steps if isinstance(step, Finished)]
-
-
-@dataclass
-class SharedRows(Rows):
-    each: list[Rows] = field(default_factory=list)  # by scan
+    return SharedScan(Spec((), ()), (), {}, {}, written=written, source=scans[0].source, scans=tuple(scans))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,29 +85,8 @@ class SharedScan(Scan):
 
     def rows(self, columns: Sequence[Column], count: int) -> Rows:
         pairs = zip(self.scans, self._own_columns, strict=True)
-        return SharedRows(count, [], {}, {}, each=[scan.rows([columns[j] for j in own], count) for scan, own in pairs])
+        return Rows(count, [], {}, {}, sides=[scan.rows([columns[j] for j in own], count) for scan, own in pairs])
 
 
 def _typed_columns(scan: Scan) -> list[tuple[str, bool]]:
     return list(zip(scan.columns, scan.are_numbers, strict=True))
-
-
-class _Consumers:
-    def __init__(self, consumers: Mapping[int, Consumer]) -> None:
-        self._consumers = consumers  # by scan
-        self.row_cost = sum(consumer.row_cost for consumer in consumers.values())
-
-    def add(self, rows: Rows) -> None:
-        assert isinstance(rows, SharedRows)
-        for k, consumer in self._consumers.items():
-            consumer.add(rows.each[k])
-
-
-class _SameRows:
-    def __init__(self, consumers: Mapping[int, Consumer]) -> None:
-        self._consumers = list(consumers.values())
-        self.row_cost = sum(consumer.row_cost for consumer in self._consumers)
-
-    def add(self, rows: Rows) -> None:
-        for consumer in self._consumers:
-            consumer.add(rows)

@@ -9,25 +9,24 @@ from ..binding.quoting import identifier, literal
 from ..binding.request import Request
 from ..binding.scan import Scan
 from ..binding.schema import Asking, Schema
+from ..binding.sources import Source
 from ..binding.sqltypes import as_key
 from ..errors import LmError, shorten
 from ..formula.tokens import named, tokenize
 from ..model.fit import Fit, recoded
-from ..storage.merger import Merger
-from .work import Data, Limits, Passes
 
 
 def model_keys(schema: Schema) -> tuple[str, ...]:
     return tuple(name for name in schema.names if name.lower() != "fit")
 
 
-def bind_models(keys: Sequence[str], data: Data, each_row_apart: bool) -> Asking[Scan]:
-    name, kind = data.schema.column("fit", "models must be rows of lm_fit or lm_merge")
+def bind_models(keys: Sequence[str], source: Source, each_row_apart: bool) -> Asking[Scan]:
+    name, kind = source.schema.column("fit", "models must be rows of lm_fit or lm_merge")
     if kind != "BLOB":
         raise LmError(
             f"The fit column of models has type {shorten(kind)}, and a stored model is a BLOB from lm_fit or lm_merge."
         )
-    scan = yield from bind(Request((), tuple(keys)), (), data.source.sql, data.schema)
+    scan = yield from bind(Request((), tuple(keys)), (), source)
     scan = replace(scan, extra=(identifier(name),))
     if not each_row_apart:
         return scan
@@ -36,20 +35,10 @@ def bind_models(keys: Sequence[str], data: Data, each_row_apart: bool) -> Asking
     )
 
 
-def loading(scan: Scan, request: Request, may_merge: bool, limits: Limits) -> Passes[Fit]:
-    merger = Merger(scan.kinds, limits.memory)
-    yield merger
-    if merger.has_merged and not may_merge:
-        raise LmError(
-            "Some rows would have more than one stored model. Name all the keys in group_by, or use lm_merge first."
-        )
-    return merger.finish(len(request.group_by))
-
-
 def as_requested(fit: Fit, request: Request) -> Fit:
     """Stored models with the call's contrasts. Any formula or weights that it gives must be theirs."""
     for part in fit.parts:
-        model = part.spec.models[0]
+        model = part.spec.model
         if request.formulas and tokenize(request.formulas[0]).key != model.key:
             raise LmError(
                 f"The stored models' formula is '{shorten(model.text, 300)}', not "
@@ -81,11 +70,6 @@ def _is_same(given: str | None, stored: str | None) -> bool:
 
 
 def check_storable(scan: Scan) -> None:
-    if scan.spec.several:
-        raise LmError(
-            "A model with several absorbed factors cannot be stored or merged. Absorb the largest, and put the others "
-            "before the |, in factor(), if they have few levels. Otherwise store the rows of lm_effects."
-        )
     for i, key in scan.levels.items():
         if key.type.family == "ranked":
             label = shorten(scan.spec.variables[i].label)

@@ -53,7 +53,11 @@ ARGUMENTS = {
         Argument("link", "By default the family's canonical one.", "choice", None, _LINKS),
         Argument("level", "The confidence level.", "probability", 0.95),
         Argument(
-            "se", "The kind of standard error.", "choice", "classical", ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
+            "se",
+            "The kind of standard error: by default classical, or a stored model's own.",
+            "choice",
+            None,
+            ("classical", "HC0", "HC1", "HC2", "HC3", "HAC"),
         ),
         Argument(
             "cluster",

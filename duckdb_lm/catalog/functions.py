@@ -1,7 +1,12 @@
 """Every table function. Its macro, its checks, `duckdb_functions()` and the manual's reference come from its entry."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+from ..errors import LmError
+from .kinds import ERROR_USES, Need, Trait, Use
 
 _SQL_TYPES = {"": "DOUBLE", "int": "BIGINT", "text": "VARCHAR", "blob": "BLOB", "map": "MAP(VARCHAR, DOUBLE)"}
 
@@ -20,6 +25,7 @@ class Function:
     signature: str  # the arguments in their order; those that must be given end with !
     computed: str  # the columns, each with a type from _SQL_TYPES unless it is DOUBLE
     example: str
+    uses: tuple[Use, ...] = ()  # what it needs of a model
     statistic: str = ""
     recipe: str = "calls.recipes.models.tabulate"
     unfitted: str = ""  # the rows of groups that have no fit; by default one row of NULLs
@@ -44,6 +50,12 @@ class Function:
         parts = (column.partition(":") for column in self.computed.split())
         return {name: _SQL_TYPES[kind] for name, _, kind in parts}
 
+    def check(self, traits: Trait, arguments: Mapping[str, Any] | None = None) -> None:
+        """Refuses a model that lacks what this function needs, with these arguments if they are given."""
+        for use in (*ERROR_USES, *self.uses):
+            if use.is_made_by(arguments or {}) and (refusal := use.refusal(self.name, traits)):
+                raise LmError(refusal)
+
     @cached_property
     def row_type(self) -> str:
         return "STRUCT({})".format(", ".join(f'"{name}" {kind}' for name, kind in self.columns.items()))
@@ -52,6 +64,13 @@ class Function:
 _FITTING = "group_by weights contrasts"
 _GENERALISED = f"family link {_FITTING}"
 _HAC = "order_by lags"
+_SQUARES = Use((Need.SUMS_OF_SQUARES,))
+_COMPARABLE = Use(
+    (Need.CLASSICAL_ERRORS,), advice="Test the added terms with lm_hypothesis, or leave out se and cluster."
+)
+_CODED = Use((Need.CODED_FACTORS,))
+_UNABSORBED = Use((Need.COLUMNS,))
+_ONE_STAGE = Use((Need.SUMS_OF_SQUARES,), advice="Fit it without them, or as a linear model.")
 _TEST = "t_value p_value conf_low conf_high"
 
 FUNCTIONS = {
@@ -98,7 +117,10 @@ FUNCTIONS = {
             computed="term:text df:int sum_sq mean_sq f_value p_value",
             example="lm_anova('units ~ price * channel', 'sales', type := 2)",
             statistic="inference.anova.anova_table",
-            recipe="calls.recipes.models.analyse_variance",
+            uses=(
+                _SQUARES,
+                Use((Need.CLASSICAL_ERRORS,), "Type I {}", "type", (1,), "Use type := 2 or type := 3, for Wald tests."),
+            ),
         ),
         Function(
             "lm_vcov",
@@ -125,7 +147,7 @@ FUNCTIONS = {
             signature=f"formula data {_FITTING} se cluster models prefix {_HAC}",
             computed="term:text level:text estimate std_error",
             example="lm_effects('units ~ price + channel', 'sales', contrasts := 'sum')",
-            recipe="calls.recipes.effects.list_effects",
+            recipe="calls.recipes.models.list_effects",
         ),
         Function(
             "lm_qr",
@@ -143,6 +165,7 @@ FUNCTIONS = {
             signature=f"formulas data {_FITTING} prefix",
             computed="formula:text df_residual:int rss df:int sum_sq f_value p_value aic bic",
             example="lm_compare(['units ~ price', 'units ~ price + channel'], 'sales')",
+            uses=(_SQUARES, _COMPARABLE),
             statistic="inference.comparison.comparison_table",
         ),
         Function(
@@ -162,6 +185,7 @@ FUNCTIONS = {
             signature=f"formula data factors! at {_FITTING} level se cluster models prefix {_HAC}",
             computed="estimate std_error df:int conf_low conf_high",
             example="lm_means('units ~ log(price) + channel', 'sales', 'channel', at := {price: 8})",
+            uses=(_CODED, Use((Need.LEVEL_ERRORS,))),
             statistic="inference.means.means_table",
             recipe="calls.recipes.means.estimate_means",
             leading="the factors, each list in `at`",
@@ -173,6 +197,7 @@ FUNCTIONS = {
             signature=f"formula data factor! within adjust at {_FITTING} level se cluster models prefix {_HAC}",
             computed=f"level_1:text level_2:text estimate std_error df:int {_TEST}",
             example="lm_pairs('units ~ channel * factor(store)', 'sales', 'channel', within := 'store')",
+            uses=(_CODED,),
             statistic="inference.means.pairs_table",
             recipe="calls.recipes.means.compare_means",
             leading="the `within` factors, each list in `at`",
@@ -185,6 +210,14 @@ FUNCTIONS = {
             signature=f"formula data order_by lags {_FITTING} se cluster models prefix",
             computed="test:text term:text statistic df:int df_residual:int p_value",
             example="lm_checks('units ~ price', 'sales', order_by := 'day')",
+            uses=(
+                Use(
+                    (Need.ROWS, Need.CLASSICAL_ERRORS, Need.EQUAL_WEIGHTS, Need.LEVERAGES),
+                    "{} of residuals",
+                    unless=Trait.INSTRUMENTED,
+                ),
+                Use((Need.ROWS,), "{} of instruments with robust errors", only=Trait.INSTRUMENTED | Trait.ROBUST),
+            ),
             recipe="calls.recipes.checks.check",
             uses_order=True,
         ),
@@ -195,6 +228,7 @@ FUNCTIONS = {
             signature=f"formula data folds {_FITTING} prefix",
             computed="formula:text n_obs:int rmse mae r_squared",
             example="lm_cv(['units ~ price', 'units ~ price + channel'], 'sales', folds := 'store')",
+            uses=(Use((Need.LEVERAGES,), "{} without folds", "folds", (None,), "Give folds."),),
             recipe="calls.recipes.validation.cross_validate",
             takes_list=True,
         ),
@@ -205,7 +239,7 @@ FUNCTIONS = {
             signature=f"formula data {_FITTING} models prefix",
             computed="fitted residual leverage std_residual student_residual cooks_distance",
             example="lm_residuals('units ~ price', 'sales')",
-            statistic="inference.rowwise.residuals",
+            statistic="inference.rowwise.Residuals",
             recipe="calls.recipes.rows.diagnose",
             leading="the input's",
             is_per_row=True,
@@ -217,7 +251,7 @@ FUNCTIONS = {
             signature=f"formula data newdata {_FITTING} level models prefix se cluster {_HAC}",
             computed="predicted std_error conf_low conf_high pred_low pred_high",
             example="lm_predict('units ~ price', 'sales', newdata := 'SELECT 12 AS price')",
-            statistic="inference.rowwise.prediction",
+            statistic="inference.rowwise.Prediction",
             recipe="calls.recipes.rows.predict",
             leading="its own",
             is_per_row=True,
@@ -229,7 +263,8 @@ FUNCTIONS = {
             signature=f"formula data {_FITTING} models prefix",
             computed="row_number:int term:text value",
             example="lm_model_matrix('~ price + channel', 'sales')",
-            statistic="inference.matrix.Cells",
+            uses=(_UNABSORBED,),
+            statistic="inference.rowwise.MatrixEntries",
             recipe="calls.recipes.rows.expand",
             is_per_row=True,
             lists_rows=True,
@@ -241,6 +276,13 @@ FUNCTIONS = {
             signature=f"formula data order_by! span min_obs {_FITTING} prefix",
             computed="n_obs:int term:text estimate std_error t_value p_value r_squared",
             example="lm_rolling('units ~ price', 'sales', order_by := 'day', span := INTERVAL 30 DAY)",
+            uses=(
+                Use(
+                    (Need.COLUMNS,),
+                    advice="Use group_by for a fit in each level, or with few levels factor(f) for | f.",
+                ),
+                Use((Need.LEVERAGES, Need.CLASSICAL_ERRORS)),
+            ),
             recipe="calls.recipes.rolling.roll",
             leading="the `order_by` column",
         ),
@@ -255,9 +297,9 @@ FUNCTIONS = {
         ),
         Function(
             "lm_fit",
-            "A linear model's whole state as a BLOB, to store and merge.",
+            "A linear model as a BLOB, with the errors that it was fitted with, to store or merge.",
             row="model",
-            signature=f"formula data {_FITTING} prefix",
+            signature=f"formula data {_FITTING} prefix se cluster {_HAC}",
             computed="fit:blob",
             example="lm_fit('units ~ price', 'sales', group_by := ['store', 'channel'])",
             recipe="calls.recipes.models.store",
@@ -270,6 +312,7 @@ FUNCTIONS = {
             signature="models! group_by prefix",
             computed="fit:blob",
             example="lm_merge('fits', group_by := 'store')",
+            uses=(Use((Need.ONE_STATE,)),),
             recipe="calls.recipes.models.store",
             stores=True,
         ),
@@ -280,7 +323,8 @@ FUNCTIONS = {
             signature=f"formula data {_GENERALISED} level se cluster prefix",
             computed="term:text estimate std_error statistic p_value conf_low conf_high",
             example="glm('units > 70 ~ channel', 'sales', family := 'binomial', group_by := 'store')",
-            statistic="inference.generalised.coefficient_table",
+            uses=(_UNABSORBED, _ONE_STAGE),
+            statistic="inference.coefficients.coefficient_table",
             unfitted="inference.coefficients.unfitted_coefficients",
         ),
         Function(
@@ -291,9 +335,10 @@ FUNCTIONS = {
             computed="n_obs:int n_dropped:int rank:int df_residual:int deviance null_deviance dispersion log_lik aic "
             "bic iterations:int fit_status:text",
             example="glm_summary('units ~ price', 'sales', family := 'gamma', link := 'log')",
-            statistic="inference.generalised.summary_table",
-            recipe="calls.recipes.generalised.summarise",
-            unfitted="inference.generalised.unfitted_summary",
+            uses=(_UNABSORBED, _ONE_STAGE),
+            statistic="inference.summary.summary_table",
+            recipe="calls.recipes.models.summarise_likelihood",
+            unfitted="inference.summary.unfitted_summary",
         ),
         Function(
             "glm_compare",
@@ -302,7 +347,12 @@ FUNCTIONS = {
             signature=f"formulas data {_GENERALISED} prefix",
             computed="formula:text df_residual:int deviance df:int statistic p_value aic bic",
             example="glm_compare(['units ~ price', 'units ~ price + channel'], 'sales', family := 'quasipoisson')",
-            recipe="calls.recipes.generalised.compare",
+            uses=(
+                _UNABSORBED,
+                _ONE_STAGE,
+                Use((Need.CLASSICAL_ERRORS,), advice="Read the Wald tests of glm, or leave out se and cluster."),
+            ),
+            recipe="calls.recipes.models.compare_deviances",
         ),
         Function(
             "glm_residuals",
@@ -311,7 +361,8 @@ FUNCTIONS = {
             signature=f"formula data {_GENERALISED} prefix",
             computed="fitted linear_predictor residual deviance_residual pearson_residual leverage cooks_distance",
             example="glm_residuals('units ~ price', 'sales', family := 'quasipoisson')",
-            statistic="inference.generalised.residuals",
+            uses=(_UNABSORBED, _ONE_STAGE),
+            statistic="inference.rowwise.DevianceResiduals",
             recipe="calls.recipes.rows.diagnose",
             leading="the input's",
             is_per_row=True,
@@ -323,7 +374,8 @@ FUNCTIONS = {
             signature=f"formula data family newdata link {_FITTING} level se cluster prefix",
             computed="predicted linear_predictor std_error conf_low conf_high",
             example="glm_predict('units ~ price', 'sales', family := 'gamma', newdata := 'SELECT 12 AS price')",
-            statistic="inference.generalised.predictions",
+            uses=(_UNABSORBED, _ONE_STAGE),
+            statistic="inference.rowwise.MeanPrediction",
             recipe="calls.recipes.rows.predict",
             leading="its own",
             is_per_row=True,

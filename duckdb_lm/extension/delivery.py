@@ -18,6 +18,10 @@ class Delivery:
         self._ready: dict[int, Chunk] = {}
 
     @staticmethod
+    def in_chunks(result: Result) -> "Delivery":
+        return Delivery(result.tasks())
+
+    @staticmethod
     def at_once(result: Result) -> "Delivery":
         """The whole result as one chunk that is ready, for SQL that does not wait."""
         whole = Task(lambda: joined([result.chunk(index) for index in range(result.count)]), is_brief=True)

@@ -47,7 +47,7 @@ def _advance(planner: Asking[str], answers: list[str] | None) -> str:
 def _checked_plan(function: str, given: dict[str, Any], bound: str, context: str) -> Asking[str]:
     caller = Caller.of(context)
     yield from check_bare_names(bound, given)
-    return (yield from plan(Call.of(function, given, caller.limits), caller))
+    return (yield from plan(Call.of(function, given), caller))
 
 
 def begin(function: str, given: dict[str, Any], bound: str, context: str) -> str:

@@ -32,7 +32,7 @@ def next_step(handle: int, fed: int | None) -> int:
 
 
 def computed_columns(handles: list[int], steps: list[int]) -> pa.ListArray:
-    kind = struct_type(FUNCTIONS[Job.of(handles[0]).order.function])
+    kind = struct_type(FUNCTIONS[Job.of(handles[0]).function])
 
     def as_structs(chunk: Chunk) -> pa.Array:
         return pa.Array.from_buffers(kind, len(chunk[0]), [None], 0, children=chunk[-kind.num_fields :])

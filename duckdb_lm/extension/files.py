@@ -12,9 +12,10 @@ from dataclasses import replace
 from ..binding.schema import NO_SOURCE, Asking, Question
 from ..binding.sources import FILE, Source, is_glob
 from ..calls.call import InputRows, RowFunction
-from ..calls.work import Passes, Work
+from ..calls.work import Work
 from ..errors import LmError, shorten
 from ..state.keys import text_of
+from ..state.passes import Passes
 from ..state.rows import Rows
 
 _Stamp = tuple[int, int, int] | None
@@ -22,10 +23,10 @@ _Stamp = tuple[int, int, int] | None
 
 def can_watch(output: InputRows) -> Asking[bool]:
     """Only files on this machine that Python finds too, and of several only if the rows can say which is theirs."""
-    source = output.input.source
+    source = output.scan.source
     if source.path is None or not any(map(os.path.isfile, _matching(source.path))):
         return False
-    if is_glob(source.path) and (source.with_file is None or output.input.schema.get("filename")):
+    if is_glob(source.path) and (source.with_file is None or source.schema.get("filename")):
         return False
     if os.path.isabs(source.path):
         return True
@@ -35,13 +36,12 @@ def can_watch(output: InputRows) -> Asking[bool]:
 
 
 def watching(output: InputRows) -> InputRows:
-    rows = output.input
-    path = rows.source.path
+    scan = output.scan
+    path = scan.source.path
     assert path
     if is_glob(path):
-        assert rows.source.with_file
-        scan = replace(rows.scan, extra=(*rows.scan.extra, FILE))
-        rows = replace(rows, source=Source(rows.source.with_file), scan=scan)
+        assert scan.source.with_file
+        scan = replace(scan, extra=(*scan.extra, FILE), source=Source(scan.source.with_file, schema=scan.source.schema))
 
     def begin() -> Passes[RowFunction]:
         stamps = {os.path.abspath(file): _stamp(file) for file in _matching(path)}
@@ -53,9 +53,9 @@ def watching(output: InputRows) -> InputRows:
                     raise _changed(file)
             return function.apply(batch)
 
-        return replace(function, scan=rows.scan, apply=apply)
+        return replace(function, scan=scan, apply=apply)
 
-    return replace(output, work=Work(output.work.stages, begin), input=rows)
+    return replace(output, work=Work(output.work.stages, begin), scan=scan)
 
 
 def _matching(path: str) -> Iterable[str]:

@@ -6,24 +6,25 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from ..binding.grid import Grid
 from ..binding.scan import Column, Scan
 from ..calls.call import RowFunction
-from ..calls.work import Consumer, Finished, Input, Loop, Passes, Work, advance
+from ..calls.work import Loop, Work, scan_of
 from ..cancel import CancelScope, Stopped, Task
 from ..errors import LmError
 from ..kernels.simd import Array
-from ..state.rows import Rows
+from ..memory import Account
+from ..state.passes import Finished, Pass, Passes, advance
 from .delivery import Delivery
+from .driver import Driver, Seen
 from .interrupts import unwatch, watch
 from .lasting import lasting
-from .passes import Pass, Seen
 from .sessions import Caller
 from .statements import DONE, SCAN, STAGES, WAIT
 
@@ -45,26 +46,23 @@ _jobs: "weakref.WeakValueDictionary[int, Job]" = lasting("jobs", weakref.WeakVal
 _planned: "deque[Job]" = deque(maxlen=256)  # keeps a job until DuckDB has bound its SQL, which may never happen
 
 
-@dataclass(frozen=True)
-class Order:
-    """What a job is to do."""
-
-    function: str
-    work: Work[Any]
-    is_instant: bool = False  # its SQL does not wait in a loop
-    may_change: bool = False  # its passes read their source afresh, and must be compared
-    is_quiet: bool = False  # a failure leaves the query to finish, so that a transaction survives it
-
-
 class Job:
-    def __init__(self, order: Order, caller: Caller) -> None:
-        self.order = order
+    def __init__(
+        self, function: str, work: Work[Any], caller: Caller, is_instant: bool = False, may_change: bool = False,
+        is_quiet: bool = False,
+    ) -> None:  # fmt: skip
+        self.function = function
+        self.work = work
+        self.is_instant = is_instant  # its SQL does not wait in a loop
+        self._may_change = may_change  # its passes read something outside the transaction, so their rows are digested
+        self._is_quiet = is_quiet  # a failure leaves the query to finish, so that a transaction survives it
         self.caller = caller
         self.handle = next(_numbers) * STAGES
         self.failure: BaseException | None = None
         self.outcome: Any = None  # what the work returned
         self.is_interrupted = False
         self._scope = CancelScope(caller.session.idle_seconds)
+        self._account = Account(caller.limits)
         self._lock = threading.RLock()
         self._holds = 0
         self._claims: deque[Job] = deque()
@@ -72,18 +70,16 @@ class Job:
         self._has_begun = False
         self._is_one_of_several = False  # runs of the same call
         self._passes: Passes[Any] | None = None
-        self._pass: Pass | None = None
-        self._ending: Task[Pass | Finished] | None = None
+        self._driver: Driver | None = None
+        self._ending: Task[Driver | Finished] | None = None
         self._first_seen: Seen | None = None
         _jobs[self.handle] = self
 
-    @staticmethod
-    def planned(order: Order, caller: Caller) -> "Job":
-        """A job that lives as long as the query that it is planned for."""
-        job = Job(order, caller)
-        _planned.append(job)
-        caller.session.adopt(job)
-        return job
+    def plan(self) -> "Job":
+        """It is to live as long as the query that it is planned for."""
+        _planned.append(self)
+        self.caller.session.adopt(self)
+        return self
 
     @staticmethod
     def of(handle: int) -> "Job":
@@ -131,7 +127,7 @@ class Job:
                 if not any(claimed._has_begun for claimed in self._claims):  # there is one for each outer row
                     raise LmError(_TANGLED)
                 self._claims.popleft().release()
-            job = Job(self.order, self.caller)
+            job = Job(self.function, self.work, self.caller, self.is_instant, self._may_change, self._is_quiet)
             self._is_one_of_several = job._is_one_of_several = True
             self._claims.append(job)
             job.hold()
@@ -141,7 +137,7 @@ class Job:
         """From a signal handler, so it takes no lock."""
         self.is_interrupted = True
         self._scope.is_stopped = True
-        if current := self._pass:
+        if current := self._driver:
             current.detach()
         for claimed in list(self._claims):
             claimed.interrupt()
@@ -149,23 +145,23 @@ class Job:
 
     def stop(self) -> None:
         self._scope.is_stopped = True
-        if current := self._pass:
+        if current := self._driver:
             current.detach()
-        self._passes = self._pass = self._ending = self.outcome = None
+        self._passes = self._driver = self._ending = self.outcome = None
         unwatch(self)
 
     def run(self, step: Callable[[], T]) -> T:
         """Every call from DuckDB comes through here. A job that fails lets go of its state at once."""
         try:
-            with self.caller.session:
-                return self._scope.run(step)
+            with self.caller.session, np.errstate(all="ignore"):  # NaN and infinity are values like any other here
+                return self._scope.run(partial(self._account.run, step))
         except Stopped:
             self.stop()
             if self.failure:  # in another thread
                 raise LmError(str(self.failure)) from None
             raise
         except BaseException as failure:
-            if self.order.work.stages:
+            if self.work.stages:
                 self._fail(failure)
                 self.stop()
             else:  # it serves many queries, and each has its own failure
@@ -175,61 +171,61 @@ class Job:
     def _fail(self, failure: BaseException) -> None:
         self.failure = self.failure or _without_frames(failure)
 
-    def enter(self, stage: int) -> Pass:
-        """The pass that SQL is feeding."""
+    def enter(self, stage: int) -> Driver:
+        """Of the pass that SQL is feeding."""
         with self._lock:
             if stage == 0 and not self._has_begun:
                 self._has_begun = True
                 self.caller.session.begin(self.caller.query)
-                self._passes = self.order.work.begin()
-                self._pass = self._pass_of(0, next(self._passes))
-            if self._pass is None or self._pass.stage != stage:
+                self._passes = self.work.begin()
+                self._driver = self._driver_of(0, next(self._passes))
+            if self._driver is None or self._driver.stage != stage:
                 self._scope.check()
                 raise LmError(_TANGLED)
-            return self._pass
+            return self._driver
 
     @property
     def is_stopped(self) -> bool:
         return self._scope.is_stopped
 
-    def add(self, current: Pass, columns: Sequence[Column], count: int) -> None:
+    def add(self, current: Driver, columns: Sequence[Column], count: int) -> None:
         try:
             current.add(columns, count)
         except LmError as failure:
-            if not self.order.is_quiet:
+            if not self._is_quiet:
                 raise
             self._fail(failure)
-            current.consumer = _Ignorer()
+            current.ignore_rows()
 
     def next_step(self, stage: int, fed: int | None) -> int:
         """After SQL has `fed` so many rows, or has waited: WAIT, SCAN, the next stage's handle, or a `Delivery`'s."""
         if fed is not None:
             current = self.enter(stage)
-            self._pass = None
+            self._driver = None
             assert self._passes
-            is_brief = self.order.is_instant or _ends_briefly(current.scan, fed)
+            is_brief = self.is_instant or _ends_briefly(current.scan, fed)
             self._ending = Task(partial(self._after, current, fed, self._passes), is_brief)
         if ending := self._ending:
             if not ending.is_done():
                 return WAIT
             self._ending = None
             following = ending.result()
-            if isinstance(following, Pass):
-                self._pass = following
+            if isinstance(following, Driver):
+                self._driver = following
                 return SCAN if following.stage == stage else self.handle + following.stage
             self._passes = None
             self.outcome = following.result
-            self.caller.report(self.order.function)
+            self.caller.report(self.function)
         if not isinstance(self.outcome, Delivery):
             self._scope.check()
             return self.handle + stage + 1
         step = self.outcome.next()
-        if step == DONE or self.order.is_instant:
+        if step == DONE or self.is_instant:
             unwatch(self)
         return step
 
-    def _after(self, current: Pass, fed: int, passes: Passes[Any]) -> Pass | Finished:
-        stages = self.order.work.stages
+    def _after(self, current: Driver, fed: int, passes: Passes[Any]) -> Driver | Finished:
+        stages = self.work.stages
         try:
             following = None if self.failure else self._following(current, fed, passes)
         except LmError as failure:
@@ -237,32 +233,31 @@ class Job:
                 raise LmError(
                     f"{failure} In a correlated subquery, this happens if any outer row matches none. {_REMEDY}"
                 ) from None
-            if not self.order.is_quiet:
+            if not self._is_quiet:
                 raise
             self._fail(failure)
             following = None
         if following is None:
             is_last = current.stage + 1 == len(stages)
-            return Finished(None) if is_last else self._pass_of(current.stage + 1, _Ignorer())
+            return Finished(None) if is_last else self._driver_of(current.stage + 1, None)
         if isinstance(following, Finished):
             return following
-        is_repeat = isinstance(stages[current.stage], Loop) and not hasattr(following, "lookup")
-        return self._pass_of(current.stage + (not is_repeat), following)
+        is_repeat = isinstance(stages[current.stage], Loop) and following.own_rows is None
+        return self._driver_of(current.stage + (not is_repeat), following)
 
-    def _following(self, current: Pass, fed: int, passes: Passes[Any]) -> Consumer | Finished | None:
-        seen = current.finish()
+    def _following(self, current: Driver, fed: int, passes: Passes[Any]) -> Pass[Any, Any] | Finished | None:
+        seen = current.flush()
         if seen.rows != fed:
             raise LmError(_TANGLED)
-        if current.is_digested:
+        if current.own_rows is None:
             self._first_seen = self._first_seen or seen
             if seen != self._first_seen:
                 raise LmError(_CHANGED)
-        return None if self.failure else advance(passes)
+        return None if self.failure else advance(passes, current.finish())
 
-    def _pass_of(self, stage: int, consumer: Consumer) -> Pass:
-        read = self.order.work.stages[stage]
-        rows: Input | Grid = read.input if isinstance(read, Loop) else read
-        return Pass(stage, consumer, rows.scan, self.order.may_change and isinstance(rows, Input))
+    def _driver_of(self, stage: int, current: Pass[Any, Any] | None) -> Driver:
+        read = self.work.stages[stage]
+        return Driver(stage, current, scan_of(read), self._may_change and not isinstance(read, Grid))
 
     @property
     def row_function(self) -> RowFunction:
@@ -277,17 +272,9 @@ class Job:
 
     def lookup(self, stage: int) -> pa.StructArray | None:
         """What SQL reads next: the grid of this pass, or after the last pass the constants for its rows."""
-        holder = self.enter(stage).consumer if stage < len(self.order.work.stages) else self.outcome
-        return getattr(holder, "lookup", None)
-
-
-class _Ignorer:
-    """Takes the rows that are left when a quiet job has failed."""
-
-    row_cost = 1
-
-    def add(self, rows: Rows) -> None:
-        pass
+        if stage < len(self.work.stages):
+            return self.enter(stage).own_rows
+        return self.outcome.lookup if isinstance(self.outcome, RowFunction) else None
 
 
 def _refuse_tangle() -> None:

@@ -1,19 +1,19 @@
 """From a call to a job, and to the SQL that runs it in the caller's own scope and transaction."""
 
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
+from ..binding.grid import Grid
 from ..binding.quoting import identifier
 from ..binding.schema import Asking
 from ..calls.call import Call, InputRows, ModelRows
-from ..calls.results import Result
-from ..calls.work import Input, Loop
+from ..calls.work import Work, scan_of
 from . import statements
 from .delivery import Delivery
 from .files import can_watch, watching
-from .jobs import Job, Order
+from .jobs import Job
 from .sessions import Caller
-from .statements import Driving, Reading
+from .statements import Driving, ScanQuery
 from .steadiness import is_steady
 
 
@@ -26,60 +26,58 @@ def plan(call: Call, caller: Caller) -> Asking[str]:
 
 def _plan_model_rows(call: Call, output: ModelRows, caller: Caller) -> Asking[str]:
     names = call.column_names(name for name, _ in output.leading)
-    deliver = Delivery.at_once if output.is_instant else partial(_in_chunks, threads=caller.limits.threads)
-    order, reading = yield from prepare(Order(call.function.name, output.work.map(deliver), output.is_instant), caller)
-    steps = drive(Job.planned(order, caller), reading, delivers=True)
-    return statements.model_rows(call.function, steps, output.leading, names)
-
-
-def _in_chunks(result: Result, threads: int) -> Delivery:
-    return Delivery(result.tasks(threads))
+    work = output.work.map(Delivery.at_once if output.is_instant else Delivery.in_chunks)
+    query = yield from query_of(work, caller)
+    job = Job(call.function.name, work, caller, output.is_instant, may_change(work, query))
+    return statements.model_rows(call.function, drive(job.plan(), query, delivers=True), output.leading, names)
 
 
 def _plan_input_rows(call: Call, output: InputRows, caller: Caller) -> Asking[str]:
     names = call.column_names(output.kept)
-    order = Order(call.function.name, output.work, output.is_instant)
-    order, fitted = yield from prepare(order, caller, output)
-    if fitted.with_input and not fitted.is_stored and output.input.source.is_steady:
+    fitted = yield from query_of(output.work, caller, output)
+    if fitted.with_input and not fitted.is_stored and output.scan.source.is_steady:
         output = watching(output)
-        order = replace(order, work=output.work)
-    steps = drive(Job.planned(order, caller), fitted)
-    return statements.input_rows(call.function, steps, _last_reading(output, fitted), output.kept_sql(), names)
+    job = Job(call.function.name, output.work, caller, output.is_instant, may_change(output.work, fitted))
+    steps = drive(job.plan(), fitted)
+    return statements.input_rows(call.function, steps, _last_query(output, fitted), output.kept_sql(), names)
 
 
-def _last_reading(output: InputRows, fitted: Reading) -> Reading:
+def _last_query(output: InputRows, fitted: ScanQuery) -> ScanQuery:
     if not (fitted.with_input and fitted.is_stored):
-        return applied_reading(output)
-    if fitted.scan is output.input.scan:
+        return applied_query(output)
+    if fitted.scan is output.scan:
         return fitted
     # Predictions for the fit's own rows have a scan of their own.
-    columns = ", ".join(map(identifier, output.input.schema.names))
-    return replace(applied_reading(output), source=fitted.input_columns(columns))
+    columns = ", ".join(map(identifier, output.scan.source.schema.names))
+    return replace(applied_query(output), source=fitted.input_columns(columns))
 
 
-def applied_reading(output: InputRows) -> Reading:
-    return Reading(output.input.source.sql, output.input.scan, with_input=True, keys=output.keys)
+def applied_query(output: InputRows) -> ScanQuery:
+    return ScanQuery(output.scan.source.sql, output.scan, with_input=True, keys=output.keys)
 
 
-def prepare(order: Order, caller: Caller, applied: InputRows | None = None) -> Asking[tuple[Order, Reading]]:
-    """Decides whether the passes' input is stored. The rows that are `applied` to afterwards may be the same ones."""
-    stages = order.work.stages
-    first = stages[0].input if isinstance(stages[0], Loop) else stages[0]
-    if not isinstance(first, Input):  # a grid, which brings its own rows
-        return order, Reading("", first.scan)
-    is_reread = isinstance(stages[0], Loop) or any(isinstance(stage, Input | Loop) for stage in stages[1:])
-    is_applied = applied is not None and applied.input.source is first.source
-    may_be_replaced = first.source.is_steady  # a file or a frame. A transaction holds only its tables still
-    if applied and is_applied and may_be_replaced and not (yield from can_watch(applied)):
+def _rereads(work: Work[Any]) -> bool:
+    return work.loops or any(not isinstance(stage, Grid) for stage in work.stages[1:])
+
+
+def query_of(work: Work[Any], caller: Caller, applied: InputRows | None = None) -> Asking[ScanQuery]:
+    """Decides whether the passes' rows are stored. The rows that are `applied` to afterwards may be the same ones."""
+    scan = scan_of(work.stages[0])
+    if isinstance(work.stages[0], Grid):  # which brings its own rows
+        return ScanQuery("", scan)
+    is_applied = applied is not None and applied.scan.source is scan.source
+    if applied and is_applied and scan.source.is_steady and not (yield from can_watch(applied)):
         is_stored = True
     else:
-        is_stored = (is_reread or is_applied) and not (yield from is_steady(first, caller.has_outer_query))
-    reading = Reading(
-        first.source.sql, first.scan, with_input=is_applied, is_stored=is_stored, census=first.source.census
-    )
-    return replace(order, may_change=is_reread and may_be_replaced and not is_stored), reading
+        is_stored = (_rereads(work) or is_applied) and not (yield from is_steady(scan, caller.has_outer_query))
+    return ScanQuery(scan.source.sql, scan, with_input=is_applied, is_stored=is_stored)
 
 
-def drive(job: Job, reading: Reading, delivers: bool = False) -> statements.Steps:
-    driving = Driving(job.order.is_instant, delivers, job.caller.has_outer_query, job.caller.limits.threads)
-    return statements.passes(job.handle, job.order.work.stages, reading, driving)
+def may_change(work: Work[Any], query: ScanQuery) -> bool:
+    """Whether a file or a frame is read again. A transaction holds only its tables still."""
+    return _rereads(work) and query.scan.source.is_steady and not query.is_stored
+
+
+def drive(job: Job, query: ScanQuery, delivers: bool = False) -> statements.Steps:
+    driving = Driving(job.is_instant, delivers, job.caller.has_outer_query, job.caller.limits.threads)
+    return statements.passes(job.handle, job.work.stages, query, driving)

@@ -6,8 +6,8 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
-from ..calls.limits import Limits
 from ..errors import LmError
+from ..memory import Limits
 from .lasting import lasting
 
 _MOST_REPORTED = 1024  # connections whose last feeds are remembered

@@ -28,7 +28,7 @@ from ..calls.call import Keys
 from ..calls.lookups import with_constants
 from ..calls.work import Loop, Stage
 from ..catalog.functions import Function
-from .passes import VECTOR
+from .driver import VECTOR
 
 STAGES = 16  # a handle is a job's number times this, plus a stage
 # The steps that are neither a handle nor the number of a chunk.
@@ -39,15 +39,14 @@ _PADDING = 8 * VECTOR  # rows that earn a thread in a recursive CTE of up to 16 
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A source and what is read from it."""
+class ScanQuery:
+    """A scan as SQL."""
 
     source: str
     scan: Scan
     with_input: bool = False  # whether the source's own columns come too
     is_stored: bool = False  # in the CTE _lm_rows, so that every pass sees the same rows
     keys: Keys = ()  # the fit's, by which the scan's constants are found in the CTE _lm_learnt
-    census: str | None = None  # the source's
 
     def query(self) -> str:
         """Any input columns, and the scan's columns under their aliases."""
@@ -104,13 +103,13 @@ class Driving:
     threads: int = 1
 
 
-def passes(first_handle: int, stages: Sequence[Stage], reading: Reading, driving: Driving) -> Steps:
+def passes(first_handle: int, stages: Sequence[Stage], scanned: ScanQuery, driving: Driving) -> Steps:
     ctes = []
-    if reading.is_stored:
-        ctes.append(f"_lm_rows AS MATERIALIZED ({reading.query()})")
+    if scanned.is_stored:
+        ctes.append(f"_lm_rows AS MATERIALIZED ({scanned.query()})")
     finding_handle = None
-    if reading.census:  # the first handle waits for it
-        judged = f"(SELECT _lm_totals(({reading.census})) AS _lm_problem)"
+    if scanned.scan.source.census:  # the first handle waits for it
+        judged = f"(SELECT _lm_totals(({scanned.scan.source.census})) AS _lm_problem)"
         finding_handle = f"SELECT if(_lm_problem = '', _lm_claim({first_handle}), error(_lm_problem)) FROM {judged}"
     elif driving.may_be_copied:  # with no FROM, DuckDB would show no progress
         finding_handle = f"SELECT _lm_claim({first_handle}) FROM system.main.range(1)"
@@ -119,7 +118,7 @@ def passes(first_handle: int, stages: Sequence[Stage], reading: Reading, driving
         if finding_handle:
             handle, holder = "_lm_handle", f"_lm_stage_{k}"
             ctes.append(f"{holder}({handle}) AS MATERIALIZED ({finding_handle})")
-        columns, source = reading.values()
+        columns, source = scanned.values()
         if isinstance(stage, Grid):
             columns = ", ".join(stage.scan.columns)
             source = f"(SELECT {stage.select_list()} FROM {_lookup(handle, holder)})"
@@ -182,18 +181,18 @@ def model_rows(function: Function, steps: Steps, leading: Keys, names: Sequence[
     return steps.query(query)
 
 
-def input_rows(function: Function, steps: Steps, reading: Reading, kept: Sequence[str], names: Sequence[str]) -> str:
-    """The `kept` select list for each row of the reading, and the computed ones."""
-    call = f"_{function.name}(_lm_handle, row({', '.join(reading.scan.aliases)}))"
-    order = " ORDER BY _lm_place ASC" * reading.scan.reorders
+def input_rows(function: Function, steps: Steps, scanned: ScanQuery, kept: Sequence[str], names: Sequence[str]) -> str:
+    """The `kept` select list for each row of the scan, and the computed ones."""
+    call = f"_{function.name}(_lm_handle, row({', '.join(scanned.scan.aliases)}))"
+    order = " ORDER BY _lm_place ASC" * scanned.scan.reorders
     computed = _renamed(function, names)
-    source = f"(SELECT *, {call} AS _lm_result FROM {reading.rows()}, _lm_done){order}"
+    source = f"(SELECT *, {call} AS _lm_result FROM {scanned.rows()}, _lm_done){order}"
     if function.lists_rows:  # each carries the number of the input's row
-        number = "_lm_place" if reading.scan.reorders else "row_number() OVER ()"
+        number = "_lm_place" if scanned.scan.reorders else "row_number() OVER ()"
         computed[0] = f"_lm_number AS {identifier(names[0])}"
-        listed = f"SELECT *, {number} AS _lm_number, {call} AS _lm_listed FROM {reading.rows()}, _lm_done{order}"
+        listed = f"SELECT *, {number} AS _lm_number, {call} AS _lm_listed FROM {scanned.rows()}, _lm_done{order}"
         source = f"(SELECT *, unnest(_lm_listed) AS _lm_result FROM ({listed}))"
     ctes = [*steps.ctes, f"_lm_done(_lm_handle) AS MATERIALIZED ({steps.last()})"]
-    if reading.scan.constants:
+    if scanned.scan.constants:
         ctes.append(f"_lm_learnt AS MATERIALIZED {_lookup('_lm_handle', '_lm_done')}")
     return f"WITH RECURSIVE {', '.join(ctes)} SELECT {', '.join([*kept, *computed])} FROM {source}"

@@ -6,9 +6,9 @@ from typing import Any
 
 from ..binding.builtins import builtins
 from ..binding.quoting import identifier, literal
+from ..binding.scan import Scan
 from ..binding.schema import NO_SOURCE, Asking, Question, read_schema
 from ..binding.sources import is_hidden, mentions
-from ..calls.work import Input
 from ..formula.tokens import lower_ascii
 
 # Samples, limits, windows and sums of doubles all depend on the order in which threads happen to run.
@@ -34,17 +34,17 @@ _DECOY = "STRUCT(_lm_decoy INTEGER)"
 _HOME = ("system.main.current_database()", "system.main.current_schema()")
 
 
-def is_steady(rows: Input, has_outer_query: bool) -> Asking[bool]:
+def is_steady(scan: Scan, has_outer_query: bool) -> Asking[bool]:
     """By DuckDB's plan. What it cannot plan alone or write out, such as a CTE, is taken to be unsteady."""
-    source = rows.source.sql
-    if rows.source.is_steady:
-        if rows.source.path and not rows.source.reads_csv and (yield from is_hidden(rows.source.path)):
+    source = scan.source.sql
+    if scan.source.is_steady:
+        if scan.source.path and not scan.source.reads_csv and (yield from is_hidden(scan.source.path)):
             return False
-        if not rows.scan.written and not rows.scan.reorders:
+        if not scan.written and not scan.reorders:
             return True
-        nulls = (f"CAST(NULL AS {kind}) AS {identifier(name)}" for name, kind in rows.schema.columns)
+        nulls = (f"CAST(NULL AS {kind}) AS {identifier(name)}" for name, kind in scan.source.schema.columns)
         source = f"(SELECT {', '.join(nulls)})"
-    query = f"SELECT {rows.scan.select_list()} FROM {source}"
+    query = f"SELECT {scan.select_list()} FROM {source}"
     plan = f"system.main.json_serialize_plan({literal(query)}, skip_null := true, skip_empty := true)::VARCHAR"
     text, catalog, schema = yield Question(NO_SOURCE, (plan, *_HOME))
     try:
@@ -53,14 +53,14 @@ def is_steady(rows: Input, has_outer_query: bool) -> Asking[bool]:
             return False
         if not has_outer_query:
             return True
-        return (yield from _is_read_as_planned(rows, source, nodes, (catalog, schema)))
+        return (yield from _is_read_as_planned(scan, source, nodes, (catalog, schema)))
     except RecursionError:
         return False
 
 
-def _is_read_as_planned(rows: Input, source: str, plan: list[dict[str, Any]], home: tuple[str, str]) -> Asking[bool]:
+def _is_read_as_planned(scan: Scan, source: str, plan: list[dict[str, Any]], home: tuple[str, str]) -> Asking[bool]:
     """The plan was made apart from the calling query, in which a CTE may hide any name that has no schema."""
-    named = mentions(source, rows.scan.written)
+    named = mentions(source, scan.written)
     if named is None or named.has_ctes:
         return False
     leaves = [node for node in plan if _is_operator(node) and "children" not in node]
@@ -71,7 +71,7 @@ def _is_read_as_planned(rows: Input, source: str, plan: list[dict[str, Any]], ho
     if not names:
         return True
     if list(map(identifier, names)) == [lower_ascii(source)]:
-        columns = rows.schema.names[:1]
+        columns = scan.source.schema.names[:1]
     else:
         row_types = (f"typeof((SELECT struct_pack(*COLUMNS(*)) FROM {identifier(name)}))" for name in names)
         columns = [read_schema(each, "data").names[0] for each in (yield Question(NO_SOURCE, tuple(row_types)))]

@@ -6,15 +6,27 @@ What it learns is a *record* for each group: a row of `record_size` numbers, all
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from ..kernels.simd import Array
 from .tokens import Span
 
-# Takes a batch: the values (NaN if missing), each one's group, and the number of groups so far.
-AddValues = Callable[[Array, Array, int], None]
-# Yields a function for each pass over the values, and returns the records.
-Learning = Generator[AddValues, None, Array]
+
+class Tally(Protocol):
+    """What a term keeps of its variable's values in one pass."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def add(self, x: Array, group: Array, groups: int) -> None:
+        """Takes values (NaN if missing), each one's group, and the number of groups so far."""
+
+    def merge(self, other: Any, group_of: Array, groups: int) -> None:
+        """Takes in another of its kind, whose group g is group_of[g] here."""
+
+
+# For each pass, yields what starts a tally, and is sent that of all the values. Returns the records.
+Learning = Generator[Callable[[], Tally], Any, Array]
 
 
 class Transform(ABC):

@@ -2,32 +2,23 @@
 
 import numpy as np
 
-from ..errors import LmError
+from ..catalog.kinds import Need
 from ..kernels.simd import Array
 from ..model.block import Block
+from ..model.covariance import wald
 from ..model.design import Columns
-from ..model.fit import Fit, recoded
+from ..model.fit import recoded
 from ..model.names import Text
 from ..model.system import Solution
 from .distributions import f_tail
-from .estimates import error_df, robust_wald, wald
-from .rotation import rotation
 from .table import Table
 
 
-def check_type(fit: Fit, kind: int) -> None:
-    if kind == 1 and fit.sandwich:
-        raise LmError(
-            "Type I anova splits the sum of squares, so it cannot use robust or clustered standard errors. "
-            "Use type := 2 or type := 3, which give Wald tests."
-        )
-
-
 def anova_table(block: Block, type: int) -> Table:
-    if block.fit.sandwich:
-        return _robust_table(block, type)
-    if type == 3:
-        block = _sum_coded(block)
+    if type == 3:  # even the residuals can depend on the coding, as in y ~ a:x + a:b
+        block = block.recoded(recoded(block.spec, lambda factor: "sum"))
+    if not block.has(Need.CLASSICAL_ERRORS):
+        return _wald_table(block, type)
     terms = block.design.terms
     df, squares = np.zeros((2, len(block.groups), len(terms) + 1))
     if type == 1 and terms:
@@ -58,11 +49,6 @@ def _names(block: Block) -> Text:
     return Text.each([*(block.spec.label(columns.term) for columns in block.design.terms), "Residuals"])
 
 
-def _sum_coded(block: Block) -> Block:
-    """Even the residuals can depend on the coding, as in y ~ a:x + a:b."""
-    return block.recoded(recoded(block.spec, lambda factor: "sum")) if block.spec.coded else block
-
-
 def _relatives(block: Block) -> list[set[int]]:
     """For each term, the positions in the model of the terms that contain it, itself among them."""
     containing: dict[int, set[int]] = {}
@@ -72,38 +58,32 @@ def _relatives(block: Block) -> list[set[int]]:
     return [set.intersection(*(containing[i] for i in columns.term.variables)) for columns in block.design.terms]
 
 
-def _robust_table(block: Block, kind: int) -> Table:
-    """Wald tests, as in car. Type II tests what a term adds to the test of those that contain it."""
-    tested = _sum_coded(block) if kind == 3 else block
-    beta, unit_root = tested.solution.plain()
-    is_undefined = tested.solution.is_deficient
+def _wald_table(block: Block, kind: int) -> Table:
+    """As in car. Type II tests what a term adds to the test of those that contain it, and omits one that is all aliased."""
+    beta, unit_root = block.solution.plain()
+    every = block.design.models[0]
+    terms = block.design.terms
+    df, f = np.full((2, len(beta), len(terms) + 1), np.nan)
+    keep = np.ones(df.shape, bool)
+    is_undefined = block.solution.is_deficient & (kind == 3)
+    for t, (columns, relatives) in enumerate(zip(terms, _relatives(block), strict=True)):
+        given = [j for k in sorted(relatives) if kind == 2 and every[k] is not columns for j in every[k].range]
+        items = [*given, *columns.range]
+        f[:, t], df[:, t] = block.covariance.test(beta[:, items], unit_root[:, :, items], len(given))
+        aliased = block.solution.aliased[:, columns.range]
+        keep[:, t] = ~aliased.all(axis=1)
+        is_undefined |= keep[:, t] & aliased.any(axis=1)
     block.refuse(
         is_undefined,
         "Anova with robust or clustered errors is undefined here, since some coefficients are aliased. "
         "Drop the terms that lm gives no estimate, or test the other coefficients with lm_hypothesis.",
     )
-    if tested is not block:  # the scores are in the basis of the fit's own coding
-        turn, is_same_model = rotation(tested, block)
-        block.refuse(
-            ~is_same_model,
-            "Type III tests use sum-to-zero coding, which makes this formula another model than the one whose "
-            "robust errors were found. Add contrasts := 'sum', or use type := 2.",
-        )
-        unit_root = turn @ unit_root
-        is_undefined = is_undefined | ~is_same_model
-    every = tested.design.models[0]
-    terms = tested.design.terms
-    df, f = np.full((2, len(beta), len(terms) + 1), np.nan)
-    for t, (columns, relatives) in enumerate(zip(terms, _relatives(tested), strict=True)):
-        given = [j for k in sorted(relatives) if kind == 2 and every[k] is not columns for j in every[k].range]
-        items = [*given, *columns.range]
-        f[:, t], df[:, t] = robust_wald(block, beta[:, items], unit_root[:, :, items], len(given))
-    f[is_undefined] = np.nan
-    df[is_undefined] = np.nan
-    df_residual = error_df(block)
-    df[:, -1] = df_residual
+    f[is_undefined] = df[is_undefined] = np.nan
+    keep[is_undefined] = True
+    df[:, -1] = block.covariance.df
     no_squares = np.array([np.nan])
-    return Table(len(terms) + 1, [_names(block), df, no_squares, no_squares, f, f_tail(f, df, df_residual)])
+    p = f_tail(f, df, block.covariance.df)
+    return Table(len(terms) + 1, [_names(block), df, no_squares, no_squares, f, p], None if keep.all() else keep)
 
 
 def _scaled(block: Block, lengths: Array) -> Array:

@@ -5,7 +5,6 @@ from itertools import product
 import numpy as np
 import pyarrow as pa
 
-from ..kernels.simd import Array
 from ..model.block import Block
 from ..model.fit import Part
 from ..model.names import Text, coefficient_names
@@ -25,11 +24,11 @@ def coefficient_table(block: Block, level: float) -> Table:
     )
 
 
-def unfitted_coefficients(part: Part, _: Array) -> Table:
+def unfitted_coefficients(part: Part, *_: object) -> Table:
     """NULLs under each name that depends on no levels, so that a filter on `term` does not hide a failed group."""
     spec = part.spec
-    model = spec.models[0]
-    names = ["(Intercept)"] if model.intercept and not spec.absorbed_variables else []
+    model = spec.model
+    names = ["(Intercept)"] if model.intercept and not spec.absorbed else []
     for term in model.terms:
         if not spec.factors_of(term):
             # The first variable's columns vary fastest.

@@ -1,11 +1,13 @@
-"""The incremental F test between models that were fitted in one scan."""
+"""Incremental tests between models that were fitted in one scan."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from ..kernels.simd import Array
 from ..model.block import Block
+from ..model.fit import Fit
 from ..model.names import Text
 from .distributions import f_tail
 from .summary import information
@@ -62,7 +64,42 @@ def comparison_table(block: Block) -> Table:
     change_df, change = (-np.diff(each, prepend=np.nan) for each in (df, squares))
     variance = squares[largest] / np.where(df[largest] > 0, df[largest], np.nan)
     f = np.where(nested, np.maximum(change / change_df, 0.0) / variance[:, None], np.nan)
-    aic, bic = np.stack([information(block, *each)[1:] for each in residuals], axis=2)
+    criteria = [information(block.normal_log_lik(own), block.n, block.n - left + 1) for left, own in residuals]
+    aic, bic = np.stack(criteria, axis=2)
     formulas = Text.each([model.text for model in models])
     p = f_tail(f, np.abs(change_df), df[largest])
     return Table(len(models), [formulas, df, length**2, change_df, change * unit * unit, f, p, aic, bic])
+
+
+def compared_numbers(fit: Fit) -> Array:
+    """[group, number], for `deviance_table`.
+
+    The models must count the same rows. So, as in R, separated levels count here: their parameters, and their rows with
+    the deviance 0 that they tend to. They say nothing of the dispersion, which comes with its own degrees of freedom.
+    """
+    numbers = np.full((len(fit.groups), 6), np.nan)
+    for block in Block.each(fit):
+        n = block.n + block.n_separated
+        rank = (~block.aliased_in_all_rows).sum(axis=1) + block.absorption.df
+        criteria = information(block.log_lik, n, rank + block.family.has_dispersion)
+        dispersion = block.covariance.scale**2
+        numbers[block.groups] = np.column_stack([n - rank, block.deviance, dispersion, block.residual()[0], *criteria])
+    return numbers
+
+
+def deviance_table(block: Block, numbers: Sequence[Array], has_dispersion: bool) -> Table:
+    """The block is the linear fit of all the formulas, which shows which are nested. `numbers` are each one's."""
+    from scipy.special import chdtrc
+
+    stacked = np.stack([each[block.groups] for each in numbers], axis=2)
+    df, deviance, scale, scale_df, aic, bic = stacked.transpose(1, 0, 2)
+    change_df, change = (-np.diff(each, prepend=np.nan) for each in (df, deviance))
+    statistic = np.where(nested_pairs(block), np.maximum(change * np.sign(change_df), 0), np.nan)
+    if has_dispersion:
+        largest = np.arange(len(df)), np.nan_to_num(df, nan=np.inf).argmin(axis=1)
+        statistic = statistic / np.abs(change_df) / scale[largest][:, None]
+        p = f_tail(statistic, np.abs(change_df), scale_df[largest])
+    else:
+        p = chdtrc(np.abs(change_df), statistic)
+    formulas = Text.each([model.text for model in block.spec.models])
+    return Table(len(numbers), [formulas, df, deviance, change_df, statistic, p, aic, bic])

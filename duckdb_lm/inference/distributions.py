@@ -5,8 +5,6 @@ import numpy as np
 from ..kernels.simd import Array
 from ..kernels.student import two_sided
 
-NORMAL_DF = 1e18  # with so many degrees of freedom, t is normal to the last digit
-
 
 def t_critical(df: Array, tail: float | Array) -> Array:
     """The t with `tail` in the two tails together. NaN where df is not positive."""

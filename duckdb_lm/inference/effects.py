@@ -1,7 +1,11 @@
-"""Each term's effect at every level, as in R's `dummy.coef`: the contrast matrices times the coefficients."""
+"""Each term's effect at every level, as in R's `dummy.coef`: the contrast matrices times the coefficients.
+
+Absorbed levels follow. Each column has its own effects there, and those of y - Xb are the same combination of them.
+"""
 
 import math
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +13,7 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array, eye_array, kron
 
 from ..kernels.simd import Array
+from ..model.absorption import AbsorbedFactor
 from ..model.baselines import from_absent_baseline
 from ..model.block import Block
 from ..model.design import Columns
@@ -98,3 +103,56 @@ def _levels(block: Block, columns: Columns) -> Text:
         parts.reverse()
     labels = pc.binary_join_element_wise(*parts, ":")
     return Text(np.arange(len(labels)).reshape(-1, count), labels)
+
+
+class AbsorbedRows(NamedTuple):
+    """One factor's, by group and then by value."""
+
+    name: str
+    owner: Array  # the position of each row's group
+    labels: pa.Array
+    estimate: Array
+
+
+def absorbed_effects(block: Block) -> list[AbsorbedRows]:
+    """The first factor takes the intercept, and the others' first levels are 0."""
+    factors = block.absorption.levels.factors
+    if not factors:
+        return []
+    amounts, constant = _combination(block)
+    constant[block.undetermined()[:, 0]] = np.nan
+    found: list[AbsorbedRows] = []
+    for factor, (level, owner, values, leverage) in zip(factors, block.absorption.effects(), strict=True):
+        estimate = 0.0 * leverage + np.zeros(len(level))
+        for j in np.flatnonzero(amounts.any(axis=0)):  # a column at a time, since there may be millions of levels
+            estimate += values[:, j] * amounts[owner, j]
+        members = factor.members()[level].T
+        order = np.lexsort([*(ranks[ids] for ranks, ids in zip(factor.ranks[::-1], members[::-1], strict=True)), owner])
+        estimate = estimate[order]
+        if found:
+            first = estimate[np.searchsorted(owner, np.arange(len(amounts)))]
+            constant += first
+            estimate -= first[owner]
+        found.append(AbsorbedRows(factor.name, owner, _labels(factor, members[:, order]), estimate))
+    found[0].estimate[:] += constant[found[0].owner]
+    return found
+
+
+def _labels(factor: AbsorbedFactor, members: Array) -> pa.Array:
+    parts = (labels.take(ids).cast(pa.string()) for labels, ids in zip(factor.labels, members, strict=True))
+    return pc.binary_join_element_wise(*parts, ":")
+
+
+def _combination(block: Block) -> tuple[Array, Array]:
+    """y - Xb without its intercept, as amounts of the shifted predictors and response [group, column], and a constant."""
+    design = block.whole_design
+    beta = block.solution.plain()[0]
+    amounts = np.zeros((len(beta), design.width))
+    amounts[:, 1 : beta.shape[1]] = -beta[:, 1:]
+    amounts[:, design.predictors] = 1.0
+    spanning, shifted, amount = design.spans
+    np.add.at(amounts.T, spanning, (amounts[:, shifted] * block.whole.shift[:, shifted] * amount).T)
+    intercepts = [terms[0].first for terms in design.models]
+    constant = amounts[:, intercepts].sum(axis=1)
+    amounts[:, intercepts] = 0.0
+    return amounts[:, : design.predictors + 1], constant

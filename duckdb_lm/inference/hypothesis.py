@@ -12,7 +12,7 @@ from ..model.block import Block, Bucket
 from ..model.fit import Fit
 from ..model.names import name_patterns
 from .distributions import f_tail
-from .estimates import interval, robust_wald, wald, with_errors
+from .estimates import interval, with_errors
 from .table import Table
 
 
@@ -99,15 +99,8 @@ def hypothesis_table(block: Block, hypothesis: Hypothesis, level: float) -> Tabl
     )
     unit_root = unit_root @ weights
     found = with_errors(block, value, unit_root)
-    if block.fit.sandwich:
-        squares = np.full(len(beta), np.nan)
-        f = robust_wald(block, value, unit_root)[0]
-    else:
-        unit = block.unit[:, 0]
-        scaled = wald(value / unit[:, None], unit_root)
-        squares = scaled * unit * unit
-        f = scaled / k / (block.sigma() / unit) ** 2
-    f = f[:, None]
+    squares = block.covariance.sum_of_squares(value, unit_root)
+    f = block.covariance.test(value, unit_root)[0][:, None]
     df = np.where(value[:, :1] == value[:, :1], float(k), np.nan)
     single = (
         [value, found.std_error, *interval(value, found.std_error, found.df, level)]

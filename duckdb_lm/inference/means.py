@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from ..catalog.kinds import Need
 from ..errors import LmError, nearest, shorten
-from ..formula.parser import MOST_COLUMNS
 from ..kernels.simd import Array
 from ..kernels.student import two_sided
 from ..kernels.tukey import range_critical, range_tail
-from ..model.absorbing.one import OneFactor
 from ..model.block import Block
 from ..model.design import Columns, interact
 from ..model.fit import Fit
@@ -20,7 +19,7 @@ from ..model.names import Text, level_labels
 from ..state.spec import CONSTANT, Spec, answers_to
 from .at import At, list_labels
 from .distributions import t_critical
-from .estimates import Estimates, estimate, interval
+from .estimates import Quantities, estimate, interval
 from .nests import Coded, Nest, find_nests
 from .reference import MOST_NUMBERS, ReferenceGrid
 from .table import Table
@@ -32,11 +31,6 @@ def reference_grids(fit: Fit, factors: Sequence[str], at: At) -> list[ReferenceG
     """One for each part. Raises what is wrong for every group."""
     grids = []
     for number, part in enumerate(fit.parts):
-        if any(map(part.spec.indicators, part.spec.models[0].terms)):
-            raise LmError(
-                "Means are not defined for a model with i(). Write factor(f) for i(f) and factor(f):x for i(f, x), "
-                "or combine its coefficients with lm_hypothesis."
-            )
         chosen = _factors(part.spec, factors)
         if len(set(chosen)) < len(chosen):
             raise LmError("The same factor is named twice.")
@@ -45,12 +39,21 @@ def reference_grids(fit: Fit, factors: Sequence[str], at: At) -> list[ReferenceG
     return grids
 
 
+def grid_numbers(reference: ReferenceGrid, factors: Sequence[str], are_paired: bool) -> int:
+    """About how many numbers any one group's table takes."""
+    part = reference.part
+    counts = [int(part.index.counts[:, f].max(initial=1)) for f in _factors(part.spec, factors)]
+    means = reference.combinations * math.prod(counts)
+    rows = means * counts[0] if are_paired else means
+    return (means + reference.combinations * reference.points) * part.width + 4 * rows
+
+
 def _factors(spec: Spec, names: Sequence[str]) -> list[int]:
     def position(name: str) -> int:
         found = [f for f in range(spec.coded) if answers_to(spec.factor(f), name)]
         if not found:
             advice = nearest(name, (spec.factor(f).label for f in range(spec.coded)), "factors")
-            if spec.absorbed is not None and answers_to(spec.variables[spec.absorbed], name):
+            if any(answers_to(spec.variables[i], name) for i in spec.absorbed_variables):
                 advice = f"It is absorbed. For its levels' means, write factor({shorten(name)}) before the |."
             elif any(answers_to(variable, name) for variable in spec.variables):
                 advice = (
@@ -58,7 +61,7 @@ def _factors(spec: Spec, names: Sequence[str]) -> list[int]:
                     "they are categories."
                 )
             raise LmError(f"{shorten(name)} is not a factor among the model's terms. {advice}")
-        if not any(spec.factors[found[0]] in term.variables for term in spec.models[0].terms):
+        if not any(spec.factors[found[0]] in term.variables for term in spec.model.terms):
             raise LmError(f"{shorten(name)} is only an instrument, so the model's means do not depend on it.")
         return found[0]
 
@@ -71,7 +74,7 @@ def _held_columns(block: Block, reference: ReferenceGrid) -> tuple[Array, Array]
     groups = block.groups
     shape = reference.shape(block.groups)
     terms = block.design.models[0]
-    offsets = spec.models[0].offsets
+    offsets = spec.model.offsets
     used = {*(i for columns in terms for i in columns.term.variables), *offsets}
     numerics = {i: reference.numeric(i, groups) for i in spec.numerics if i in used}
     products = list(spec.products)
@@ -128,7 +131,7 @@ def _averaged(codings: list[Coded], codes: dict[int, Array], count: int) -> Arra
     return interact(parts, count)
 
 
-def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -> tuple[Estimates, Array, list[Text]]:
+def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -> tuple[Quantities, Array, list[Text]]:
     """The means, their distances from being estimable, and their labels. The first factor varies fastest."""
     spec = block.spec
     design = block.design
@@ -160,44 +163,28 @@ def _means(block: Block, factors: list[int], at: At, reference: ReferenceGrid) -
     return found, distance, labels + list_labels(at, count)
 
 
-def _over_levels(block: Block, rows: Array, nests: dict[int, Nest]) -> tuple[Estimates, Array]:
-    """Averages over the levels of an absorbed factor. Their own means are independent of the slopes."""
-    factor = block.absorption
-    if not isinstance(factor, OneFactor):  # of several, whose effects cancel in differences
-        return estimate(block, rows * (np.arange(rows.shape[1]) > 0)[:, None])
+def _over_levels(block: Block, rows: Array, nests: dict[int, Nest]) -> tuple[Quantities, Array]:
+    """Averages over any absorbed levels. Their own means are independent of the slopes."""
     groups, p, items = rows.shape
     # The levels of a *class* have equal weights in a mean. Without nesting a group has one class.
+    nests = {position: nest for position, nest in nests.items() if len(nest.class_of)}
     classes = max((nest.class_shares.shape[1] for nest in nests.values()), default=1)
     shares = np.zeros((groups, classes, items))
     shares[:, 0] = 1.0
-    owner = np.repeat(np.arange(groups) * classes, np.diff(factor.starts))
     for position, nest in nests.items():
         own = nest.class_shares.T
         shares[position, : len(own)] = np.tile(own, items // own.shape[1])
-        owner[factor.starts[position] : factor.starts[position + 1]] += nest.class_of
-    has_rows = factor.weight[:, 0] > 0
-
-    def total(values: Array) -> Array:
-        return np.bincount(owner[has_rows], values[has_rows], groups * classes).reshape(groups, classes)
-
-    levels = np.maximum(total(np.ones(len(owner))), 1)
-    average = np.stack([total(factor.mean[:, j]) / levels for j in (*range(p), -1)], axis=1) @ shares
-    found, distance = estimate(block, rows - average[:, :-1])
-    found.value[:] += average[:, -1] + block.system.shift[:, -1:]
-    if block.fit.sandwich:  # the classes' means have no robust errors, so only differences that cancel them count
+    means, errors = block.absorption.averaged(block.whole, {k: nest.class_of for k, nest in nests.items()}, classes)
+    average = means @ shares
+    found, distance = estimate(block, rows - average[:, :p])
+    found.value[:] += average[:, -1] + block.first_shown * block.whole.shift[:, -1:]
+    if not block.has(Need.LEVEL_ERRORS):  # only differences that cancel the classes' means count
         return found, np.concatenate([distance, shares / _SAME_SHARE], axis=1)
-    errors = block.sigma()[:, None] * np.sqrt(total(1 / factor.weight[:, 0])) / levels
-    return replace(found, root=np.concatenate([found.root, errors[:, :, None] * shares], axis=1)), distance
+    root = (block.covariance.scale[:, None] * errors)[:, :, None] * shares
+    return replace(found, root=np.concatenate([found.root, root], axis=1)), distance
 
 
 def means_table(block: Block, factors: Sequence[str], at: At, reference: ReferenceGrid, level: float) -> Table:
-    if block.spec.several:
-        raise LmError("Means cannot average over several absorbed factors. In lm_pairs their effects cancel.")
-    if block.first_shown and block.fit.sandwich:
-        raise LmError(
-            "Means over an absorbed factor have no robust errors. In lm_pairs its effects cancel. "
-            f"Or, if it has under {MOST_COLUMNS:,} levels, write it in factor() before the |."
-        )
     found, distance, labels = _means(block, _factors(block.spec, factors), at, reference)
     value = np.where((np.abs(distance) <= 1).all(axis=1), found.value, np.nan)
     error = replace(found, value=value).std_error

@@ -77,9 +77,9 @@ class Nest:
 def find_nests(block: Block, shown: Sequence[int], held: set[int]) -> dict[int, Nest]:
     """By the position of each group that has a nested factor. The `held` factors are not averaged over."""
     spec = block.spec
-    in_terms = {f for term in spec.models[0].terms for f in spec.factors_of(term)}
+    in_terms = {f for term in spec.model.terms for f in spec.factors_of(term)}
     free = [f for f in sorted(in_terms - held) if block.design.counts[f] > 1]
-    absorbs = spec.absorbed is not None
+    absorbs = spec.stratum is not None
     if len(free) + absorbs < 2:
         return {}
     meetings = Meetings(block)
@@ -100,7 +100,7 @@ def find_nests(block: Block, shown: Sequence[int], held: set[int]) -> dict[int, 
 
 
 def _parents_in_formula(spec: Spec, free: list[int]) -> dict[int, tuple[int, ...]]:
-    terms = [set(spec.factors_of(term)) for term in spec.models[0].terms]
+    terms = [set(spec.factors_of(term)) for term in spec.model.terms]
     partners = {f: set(free).intersection(*(term for term in terms if f in term)) for f in free}
     parents = {f: tuple(g for g in sorted(partners[f]) if f not in partners[g]) for f in free}
     return {f: own for f, own in parents.items() if own}

@@ -176,7 +176,7 @@ class ReferenceGrid:
         Covariates that meet in no term can share a bit, so thirty dummies need two points and not 2³⁰.
         """
         spec = self._spec
-        model = self._spec.models[0]
+        model = self._spec.model
         groups = self.groups[self._has_means[self.groups]]
         unset = (key for key in spec.covariate_types if key not in self._set_covariates)
         partners: dict[str, set[str]] = {k: set() for k in unset if self.part.averages.has_two_values(k, groups).any()}
@@ -250,7 +250,7 @@ def _key(text: str) -> str:
 
 
 def _predictors(spec: Spec) -> dict[int, Reads]:
-    model = spec.models[0]
+    model = spec.model
     used = {*(i for term in model.terms for i in term.variables), *model.offsets, *spec.factors}
     return {i: spec.reads[i] if spec.reads else _names_in(spec.variables[i]) for i in sorted(used)}
 

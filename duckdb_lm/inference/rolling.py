@@ -1,59 +1,55 @@
 """Rolling fits: a model for each row's window. The rows are held in memory, sorted by group and order."""
 
-import threading
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .. import memory
 from ..cancel import checkpoint
 from ..kernels import windows
 from ..kernels.qr import packed_size
 from ..kernels.simd import Array
 from ..kernels.solve import column_norms
 from ..kernels.update import Workspace
-from ..model.accumulator import Accumulator
 from ..model.baselines import from_absent_baseline, with_absent_reference
-from ..model.block import Bucket
+from ..model.block import Bucket, explained_fraction
 from ..model.design import NO_SPANS, Design, Spans
 from ..model.fit import Fit, chunk_size
 from ..model.names import Text, all_names
 from ..model.projector import Projector
 from ..model.rounding import FloatProducts
 from ..model.system import Solution, System
-from ..state.memory import check_memory
+from ..state.passes import Pass, Size
 from ..state.rows import Rows, screen
 from .estimates import t_test
-from .summary import explained_fraction
 from .table import Table
 from .timeline import Timeline, Window
 
 
-class Recorder:
-    """Finds the terms of each whole group, and keeps the rows."""
+class Recording(Pass[list[Rows], list[Rows]]):
+    """Keeps the rows."""
 
-    def __init__(self, accumulator: Accumulator, memory_limit: float) -> None:
-        self._accumulator = accumulator
-        self._memory_limit = memory_limit
-        self._lock = threading.Lock()
-        self.batches: list[Rows] = []
-        self._count = 0
-        self.row_cost = accumulator.row_cost
+    def start(self) -> list[Rows]:
+        return []
 
-    def add(self, rows: Rows) -> None:
-        self._accumulator.add(_without_values(rows))
-        with self._lock:
-            self.batches.append(deepcopy(rows))
-            self._count += rows.count
-        width = len(rows.numbers) + len(rows.levels) + len(rows.keys)
-        check_memory(8 * self._count * (3 * width + 10), self._memory_limit, f"{self._count:,} rows of rolling windows")
+    def add(self, state: list[Rows], rows: Rows) -> None:
+        state.append(deepcopy(rows))
 
-    def finish(self) -> Fit:
-        return self._accumulator.finish()
+    def merge(self, state: list[Rows], other: list[Rows]) -> None:
+        state += other
+
+    def finish(self, state: list[Rows]) -> list[Rows]:
+        return state
+
+    def size(self, state: list[Rows]) -> Size:
+        count = sum(rows.count for rows in state)
+        width = len(state[0].numbers) + len(state[0].levels) + len(state[0].keys) if state else 0
+        return Size(8 * count * (width + 2), f"{count:,} rows of rolling windows")
 
 
-def _without_values(rows: Rows) -> Rows:
+def without_values(rows: Rows) -> Rows:
     """Terms depend only on which rows count. With zeros for numbers, an infinite one does not fail its group."""
     numbers = {i: np.where(np.isnan(x), np.nan, 0.0) for i, x in rows.numbers.items()}
     weights = None if rows.weights is None else np.minimum(rows.weights, 1.0)
@@ -81,15 +77,17 @@ class _Columns:
 
 
 class Rolling:
-    def __init__(self, projector: Projector, batches: list[Rows], window: Window, memory_limit: float) -> None:
+    def __init__(self, projector: Projector, batches: list[Rows], window: Window) -> None:
         fit = projector.fit
-        self._intercept = int(projector.part.spec.models[0].intercept)
+        self._intercept = int(projector.spec.model.intercept)
         self._columns = projector.columns
         self._names, self._firsts = all_names(fit)
         self._width = max(self._intercept, int(projector.columns.max()))
         count = sum(rows.count for rows in batches)
         m = self._width + 1 - self._intercept
-        check_memory(16 * count * m, memory_limit, f"{count:,} rows of rolling windows")
+        cause = f"{count:,} rows of rolling windows"
+        memory.hold(self, 8 * count * (m + 6), cause)
+        memory.require(8 * count * (m + 6), cause)  # while they are sorted
         orders = [rows.order for rows in batches if rows.order]
         no_times = np.empty((0, 2), np.int64)
         empty = np.empty(0, np.int32), np.empty((0, m)), np.empty(0), np.empty(0, bool), no_times
@@ -113,7 +111,8 @@ class Rolling:
         spare = Workspace(m)
         windows.summarise(rows, roots, self._blocks, spare.panel, spare.scratch)
         self._layouts, self._layout_of = _column_layouts(fit, self._width)
-        self.chunk_rows = chunk_size(count, m + 1)
+        self.numbers = (m + 1) * (m + 5)  # that a row takes
+        self.chunk_rows = chunk_size(count, self.numbers)
         self._lacks_baseline, lacks_reference = _without_named_levels(fit, self._width)
         self._aliased_in_group = self._alias_groups(len(fit.groups)) & ~lacks_reference
 
@@ -128,7 +127,7 @@ class Rolling:
         is_finite = ~np.isnan(found.results[1])
         roots = np.where(is_finite, 1.0 if rows.weights is None else np.sqrt(np.abs(rows.weights)), 0.0)
         is_infinite = ~is_finite
-        if is_infinite.any() and (counts := screen(_without_values(rows), projector.part.spec).usable) is not None:
+        if is_infinite.any() and (counts := screen(without_values(rows), projector.spec).usable) is not None:
             is_infinite &= counts
         times = np.empty((0, 2), np.int64)
         if rows.extra:  # an infinite date has neither, and is in no window

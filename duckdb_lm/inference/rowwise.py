@@ -1,172 +1,187 @@
-"""Statistics for single rows: residuals and their diagnostics, and predictions.
+"""Statistics for single rows: residuals and their diagnostics, predictions, and the model matrix.
 
 SQL asks for 2,048 rows at a time from several threads. Each NumPy operation would hand over the GIL,
 so the arithmetic is in kernels.
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
-from ..errors import LmError
-from ..formula.parser import MOST_COLUMNS
-from ..kernels.simd import WIDTH, Array, brief_kernel, kernel
+from .. import memory
+from ..catalog.kinds import Need
+from ..kernels.simd import WIDTH, Array, brief_kernel, inlined, kernel
 from ..model.block import Block
-from ..model.fit import Sandwich
-from ..model.projector import Projector
+from ..model.generalised.working import response_of
+from ..model.names import all_names
+from ..model.projector import NEARLY_ONE, Reader
 from ..state.rows import Rows
 from .distributions import t_critical
-from .estimates import score_noise
 
-NEARLY_ONE = 1 - 1e-11  # a leverage above this is 1 but for rounding
+_SCALE, _DF, _RANK, _HAS_LEVERAGE = range(4)  # a group's notes for residuals
+_CRITICAL, _NOISE, _START, _SIZE = range(1, 5)  # and after its scale, for predictions
+_NO_WEIGHTS = np.empty(0)
+
+
+def _known_if(is_known: bool) -> float:
+    """A factor that makes unknown values NaN."""
+    return 1.0 if is_known else np.nan
+
+
+def _residual_notes(block: Block) -> list[Array | float]:
+    df = block.residual()[0]
+    return [block.covariance.scale, df, block.n - df, _known_if(block.has(Need.LEVERAGES))]
 
 
 @brief_kernel
-def _spread(scales: Array, group: Array, out: Array) -> None:
-    for k in range(scales.shape[1]):
-        for i in range(len(group)):
-            out[k, i] = scales[group[i], k]
-
-
-@brief_kernel
-def _diagnose(results: Array, out: Array) -> None:
-    """Each row's sigma, residual degrees of freedom, rank and weight come in the last four rows of `out`."""
+def _diagnose(results: Array, group: Array, notes: Array, weights: Array, out: Array) -> None:
     for i in range(out.shape[1]):
-        sigma = out[2, i]
-        df = out[3, i]
-        rank = out[4, i]
-        weight = out[5, i] if out[5, i] > 0.0 else math.nan
-        leverage = results[2, i] * weight
+        g = group[i]
+        df = notes[g, _DF]
+        weight = 1.0 if not len(weights) else weights[i] if weights[i] > 0.0 else math.nan
+        leverage = results[2, i] * weight * notes[g, _HAS_LEVERAGE]
         rest = math.nan if leverage > NEARLY_ONE else 1.0 - leverage
-        standardised = results[1, i] / sigma * math.sqrt(weight / rest)
+        standardised = results[1, i] / notes[g, _SCALE] * math.sqrt(weight / rest)
         square = standardised * standardised
         out[0, i] = results[0, i]
         out[1, i] = results[1, i]
         out[2, i] = 1.0 if abs(leverage - 1.0) < 1.0 - NEARLY_ONE else leverage
         out[3, i] = standardised
         out[4, i] = standardised * math.sqrt((df - 1.0 if df > 1.0 else math.nan) / max(df - square, 0.0))
-        out[5, i] = square * leverage / (rest * rank)
+        out[5, i] = square * leverage / (rest * notes[g, _RANK])
 
 
-def residuals(projector: Projector) -> Callable[[Rows], Array]:
-    return partial(_residual_columns, projector)
-
-
-def _residual_columns(projector: Projector, rows: Rows) -> Array:
-    found = projector.project(rows)
-    out = np.empty((6, rows.count))
-    _spread(projector.scales, found.group, out[2:])
-    out[5] = 1.0 if rows.weights is None else rows.weights
-    _diagnose(found.results, out)
-    if projector.part.spec.several or projector.part.spec.instrumented:  # they have no leverages
-        out[2:] = np.nan
-    return out
-
-
-@brief_kernel
-def _intervals(results: Array, out: Array) -> None:
-    """Each row's sigma and critical t come in the first two rows of `out`."""
-    for i in range(out.shape[1]):
-        sigma = out[0, i]
-        critical = out[1, i]
-        leverage = results[2, i]
-        predicted = results[0, i] + results[3, i]
-        error = sigma * math.sqrt(leverage) + results[3, i]
-        narrow = critical * error
-        wide = critical * sigma * math.sqrt(1.0 + leverage)
-        out[0, i] = predicted
-        out[1, i] = error
-        out[2, i] = predicted - narrow
-        out[3, i] = predicted + narrow
-        out[4, i] = predicted - wide
-        out[5, i] = predicted + wide
-
-
-class Prediction:
-    def __init__(self, projector: Projector, level: float) -> None:
-        sigma, df, _ = projector.scales.T
-        self._projector = projector
-        self._scales = np.column_stack([sigma, t_critical(df, 1 - level)])
+class Residuals:
+    def __init__(self, reader: Reader) -> None:
+        self._projector = reader.projector(_residual_notes, 4)
 
     def __call__(self, rows: Rows) -> Array:
         found = self._projector.project(rows)
         out = np.empty((6, rows.count))
-        _spread(self._scales, found.group, out)
-        _intervals(found.results, out)
-        if self._projector.part.spec.several:
-            out[1:] = np.nan
+        weights = _NO_WEIGHTS if rows.weights is None else np.array(rows.weights)
+        _diagnose(found.results, found.group, self._projector.notes, weights, out)
         return out
+
+
+class DevianceResiduals(Residuals):
+    """On the scale of the mean, and as the family measures them."""
+
+    def __call__(self, rows: Rows) -> Array:
+        family = self._projector.family
+        found = self._projector.project(rows)
+        y = response_of(rows, self._projector.spec)
+        link = family.link(found.results[0])
+        scale, _, rank, has_leverage = self._projector.notes[found.group].T
+        weight = np.ones(rows.count) if rows.weights is None else np.where(rows.weights > 0, rows.weights, np.nan)
+        residual = np.where(y == 1, link.rest(), y - link.mean)  # the same, with more digits
+        deviance = np.where(residual < 0, -1, 1) * np.sqrt(weight * np.maximum(family.deviance(y, link), 0))
+        pearson = np.where(residual == 0, 0.0, residual / np.sqrt(family.variance(link))) * np.sqrt(weight)
+        leverage = np.minimum(weight * family.score(y, link)[1] * found.results[2] * has_leverage, 1.0)
+        rest = np.where(leverage > NEARLY_ONE, np.nan, 1 - leverage)
+        distance = (pearson / rest) ** 2 * leverage / (rank * scale**2)
+        return np.array([link.mean, link.eta, residual, deviance, pearson, leverage, distance])
+
+
+@inlined
+def _length_through(triangles: Array, entry: int, size: int, z: Array, i: int, unit: float) -> float:
+    """Of a packed triangle times row i of z. The `unit` keeps the squares in range."""
+    squares = 0.0
+    for j in range(size):
+        total = 0.0
+        for k in range(j, size):
+            total += triangles[entry + k - j] * z[k // WIDTH, i, k % WIDTH]
+        entry += size - j
+        squares += (total / unit) ** 2
+    return unit * math.sqrt(squares)
 
 
 @kernel
-def _robust_intervals(
-    results: Array, group: Array, z: Array, triangles: Array, starts: Array, widths: Array, out: Array
-) -> None:
-    """Each row's sigma, critical t and `score_noise` come in the first three rows of `out`."""
+def _intervals(results: Array, group: Array, notes: Array, z: Array, triangles: Array, out: Array) -> None:
     for i in range(out.shape[1]):
-        sigma = out[0, i]
-        critical = out[1, i]
-        noise = out[2, i]
+        g = group[i]
+        scale = notes[g, _SCALE]
         predicted = results[0, i] + results[3, i]
-        error = math.nan
-        if predicted == predicted and noise == noise:
-            entry = starts[group[i]]
-            width = widths[group[i]]
-            unit = sigma if sigma > 0.0 else 1.0  # keeps the squares in range
-            squares = 0.0
-            for j in range(width):
-                total = 0.0
-                for k in range(j, width):
-                    total += triangles[entry + k - j] * z[k // WIDTH, i, k % WIDTH]
-                entry += width - j
-                squares += (total / unit) ** 2
-            error = unit * math.sqrt(squares)
-            if error < noise * math.sqrt(results[2, i]):
-                error = math.nan
-        narrow = critical * error
-        wide = critical * math.hypot(sigma, error)
+        unit_error = math.sqrt(results[2, i]) + results[3, i]
+        error = scale * unit_error
+        wide = scale * math.sqrt(1.0 + results[2, i])
+        if predicted == predicted and notes[g, _SIZE] > 0.0:
+            unit = scale if scale > 0.0 else 1.0
+            error = _length_through(triangles, int(notes[g, _START]), int(notes[g, _SIZE]), z, i, unit)
+            error = error if error >= notes[g, _NOISE] * unit_error else math.nan
+            wide = math.hypot(scale, error)
         out[0, i] = predicted
         out[1, i] = error
-        out[2, i] = predicted - narrow
-        out[3, i] = predicted + narrow
-        out[4, i] = predicted - wide
-        out[5, i] = predicted + wide
+        out[2, i] = predicted - notes[g, _CRITICAL] * error
+        out[3, i] = predicted + notes[g, _CRITICAL] * error
+        out[4, i] = predicted - notes[g, _CRITICAL] * wide
+        out[5, i] = predicted + notes[g, _CRITICAL] * wide
 
 
-class RobustPrediction:
-    """The scores say nothing of the error of an absorbed level, so such a model has only `predicted`."""
+@brief_kernel
+def _intervals_briefly(results: Array, group: Array, notes: Array, z: Array, triangles: Array, out: Array) -> None:
+    _intervals(results, group, notes, z, triangles, out)
 
-    def __init__(self, projector: Projector, sandwich: Sandwich, level: float) -> None:
-        self._projector = projector
-        self._sandwich = sandwich
-        self._has_errors = not projector.part.spec.absorbed_variables
-        noise = np.full(len(projector.scales), np.nan)
-        if self._has_errors:
-            for block in Block.each(projector.fit):
-                noise[block.groups] = score_noise(block)
-        critical = t_critical(np.append(sandwich.df, np.nan), 1 - level)  # the last entry answers for group -1
-        self._scales = np.column_stack([projector.scales[:, 0], critical, noise])
+
+class Prediction:
+    """With the model's own errors. Those of absorbed levels may be unknown, and it then has only `predicted`."""
+
+    def __init__(self, reader: Reader, level: float) -> None:
+        packed: list[Array] = [np.empty(0)]
+        size = 0
+
+        def notes(block: Block) -> list[Array | float]:
+            nonlocal size
+            if not block.has(Need.LEVEL_ERRORS):
+                return []
+            triangles, noise = block.covariance.for_rows()
+            packed.append(triangles[:, *np.triu_indices(triangles.shape[1])])
+            starts = size + packed[-1].shape[1] * np.arange(len(triangles))
+            size += packed[-1].size
+            memory.hold(self, 8 * size, "the predictions' errors")
+            critical = t_critical(block.covariance.df, 1 - level)
+            return [block.covariance.scale, critical, noise, starts, triangles.shape[1]]
+
+        self._projector = reader.projector(notes, 5)
+        self._triangles = np.concatenate([each.ravel() for each in packed])
 
     def __call__(self, rows: Rows) -> Array:
-        found = self._projector.project(rows, with_z=self._has_errors)
-        sandwich = self._sandwich
+        needs_z = bool(len(self._triangles))
+        found = self._projector.project(rows, with_z=needs_z)
         out = np.empty((6, rows.count))
-        _spread(self._scales, found.group, out)
-        _robust_intervals(
-            found.results, found.group, found.z, sandwich.triangles, sandwich.starts, sandwich.widths, out
-        )
+        intervals = _intervals if needs_z else _intervals_briefly
+        intervals(found.results, found.group, self._projector.notes, found.z, self._triangles, out)
         return out
 
 
-def prediction(projector: Projector, level: float, se: str) -> Callable[[Rows], Array]:
-    """With the errors of the fit. `se` is what the call itself asks for."""
-    if (sandwich := projector.fit.sandwich) is None:
-        return Prediction(projector, level)
-    if se != "classical" and projector.part.spec.absorbed_variables:
-        raise LmError(
-            "Predictions with an absorbed factor have no robust or clustered standard errors. Leave out se and cluster "
-            f"for the predicted values. Or, with under {MOST_COLUMNS:,} levels, write factor(f) in place of | f."
+class MeanPrediction(Prediction):
+    """The interval is that of the linear predictor, taken through the link."""
+
+    def __call__(self, rows: Rows) -> Array:
+        eta, error, low, high = super().__call__(rows)[:4]
+        mean, *ends = (self._projector.family.link(each).mean for each in (eta, low, high))
+        low, high = np.sort(ends, axis=0)
+        has_pole = (mean < low) | (mean > high)  # as the inverse link has at zero. The far end is then infinite
+        if has_pole.any():
+            near = np.where(mean > 0, high, low)
+            low = np.where(has_pole, np.where(mean > 0, near, np.nan), low)
+            high = np.where(has_pole, np.where(mean > 0, np.nan, near), high)
+        return np.array([mean, eta, error, low, high])
+
+
+class MatrixEntries:
+    def __init__(self, reader: Reader) -> None:
+        self._projector = reader.model_matrix()
+        self._names, self._firsts = all_names(reader.fit)
+
+    def __call__(self, rows: Rows) -> pa.Array:
+        """Incomplete rows have no entries. The caller numbers the rows."""
+        found = self._projector.project(rows, with_z=True)
+        counts = np.where(found.results[0] == found.results[0], self._projector.columns[found.group], 0)
+        matrix = found.z.transpose(1, 0, 2).reshape(rows.count, -1)
+        is_cell = np.arange(matrix.shape[1]) < counts[:, None]
+        names = self._names.take((self._firsts[found.group, None] + np.arange(matrix.shape[1]))[is_cell])
+        entries = pa.StructArray.from_arrays(
+            [pa.nulls(len(names), pa.int64()), names, matrix[is_cell]], ["row_number", "term", "value"]
         )
-    return RobustPrediction(projector, sandwich, level)
+        return pa.ListArray.from_arrays(np.concatenate([[0], np.cumsum(counts)]).astype(np.int32), entries)

@@ -12,7 +12,7 @@ from ..kernels.simd import Array, kernel
 from ..kernels.update import order_by
 from ..state.keys import KeyColumn, Levels
 from ..state.spec import KeyType
-from .textorder import check_order
+from ..state.textorder import check_order
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,13 @@
 import numpy as np
 import pyarrow as pa
 
-from ..errors import LmError
 from ..model.block import Block
 from ..model.names import Text, coefficient_names, text_array
 from .table import Table
 
 
 def triangle_table(block: Block) -> Table:
-    """With absorbed factors, that of the columns less their effects."""
-    if block.spec.instrumented:
-        raise LmError("A model with instruments is not solved from one triangle. Give lm_qr the formula of one stage.")
+    """With absorbed factors, that of the columns less their effects. With instruments, that of the second stage."""
     size = block.design.width
     triangle = block.system.plain(range(size), block.solution.triangle)
     triangle *= np.where(np.diagonal(triangle, axis1=1, axis2=2) < 0, -1.0, 1.0)[:, :, None]
@@ -26,7 +23,7 @@ def triangle_table(block: Block) -> Table:
 
 
 def _column_names(block: Block) -> Text:
-    response = block.spec.models[0].response
+    response = block.spec.model.response
     assert response is not None
     names = coefficient_names(block)
     last = np.full((*names.codes.shape[:-1], 1), len(names.values))

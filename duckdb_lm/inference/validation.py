@@ -1,12 +1,14 @@
 """The errors of predictions for rows that were held out, summed for each group."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..kernels.simd import Array, kernel
-from ..model.projector import Projector
-from ..state.copies import Copies
+from ..model.generalised.working import response_of
+from ..model.projector import NEARLY_ONE, Projector
+from ..state.passes import Pass, Size
 from ..state.rows import Rows
-from .rowwise import NEARLY_ONE
 
 # A group's sums. Those of the response are about its first value, which keeps their digits.
 _COUNT, _WEIGHT, _SQUARED_ERROR, _ABSOLUTE_ERROR, _ORIGIN, _RESPONSE, _SQUARED_RESPONSE = range(7)
@@ -41,36 +43,42 @@ def _add_errors(
         sums[g, _SQUARED_RESPONSE] += weight * moved * moved
 
 
-class HeldOutErrors:
-    def __init__(
-        self, projector: Projector, owner: Array, groups: int, is_fitted: bool, threads: int, memory_limit: float
-    ) -> None:
-        """`owner` is the group of each of the projector's models."""
-        self.row_cost = projector.width**2
-        self._projector = projector
-        self._owner = owner.astype(np.int32)
+class HeldOutErrors(Pass[Array, Array]):
+    """Gives [group, statistic]: the rows scored, the root mean square and mean absolute errors, and R²."""
+
+    def __init__(self, models: Sequence[tuple[Projector, Array]], groups: int, is_fitted: bool = False) -> None:
+        """Each projector comes with the group of each of its models. Several each read their own side of the rows."""
+        self.row_cost = sum(projector.width**2 for projector, _ in models)
+        self._models = [(projector, owner.astype(np.int32)) for projector, owner in models]
+        self._groups = groups
         self._is_fitted = is_fitted
-        self._copies = Copies(lambda: np.zeros((groups, _SUMS)), 8 * _SUMS * groups, threads, memory_limit)
 
-    def add(self, rows: Rows) -> None:
-        response = self._projector.part.spec.models[0].response
-        assert response is not None
-        found = self._projector.project(rows)
-        weights = _NO_WEIGHTS if rows.weights is None else rows.weights
-        with self._copies.borrowed() as sums:
-            _add_errors(found.results, found.group, self._owner, rows.numbers[response], weights, self._is_fitted, sums)
+    def start(self) -> Array:
+        return np.zeros((self._groups, _SUMS))
 
-    def finish(self) -> Array:
-        """[group, statistic]: the rows scored, the root mean square and mean absolute errors, and R²."""
-        each = np.array(self._copies.all).transpose(2, 0, 1)  # [sum, copy, group]
-        total = each.sum(axis=1)
-        origin = np.take_along_axis(each[_ORIGIN], each[_WEIGHT].argmax(axis=0)[None], axis=0)
-        moved = each[_ORIGIN] - origin
-        first = (each[_RESPONSE] + each[_WEIGHT] * moved).sum(axis=0)
-        second = (each[_SQUARED_RESPONSE] + moved * (2 * each[_RESPONSE] + each[_WEIGHT] * moved)).sum(axis=0)
-        with np.errstate(all="ignore"):
-            scatter = second - first * (first / total[_WEIGHT])
-            rmse = np.sqrt(total[_SQUARED_ERROR] / total[_WEIGHT])
-            mae = total[_ABSOLUTE_ERROR] / total[_WEIGHT]
-            r_squared = 1 - total[_SQUARED_ERROR] / np.where(scatter > 0, scatter, np.nan)
-        return np.column_stack([total[_COUNT], rmse, mae, r_squared])
+    def add(self, state: Array, rows: Rows) -> None:
+        for (projector, owner), own in zip(self._models, rows.sides or [rows], strict=True):
+            found = projector.project(own)
+            weights = _NO_WEIGHTS if own.weights is None else own.weights
+            response = response_of(own, projector.spec)
+            _add_errors(found.results, found.group, owner, response, weights, self._is_fitted, state)
+
+    def merge(self, state: Array, other: Array) -> None:
+        is_heavier = other[:, _WEIGHT] > state[:, _WEIGHT]
+        origin = np.where(is_heavier, other[:, _ORIGIN], state[:, _ORIGIN])
+        for sums in (state, other):
+            moved = np.where(sums[:, _COUNT] > 0, sums[:, _ORIGIN] - origin, 0.0)
+            sums[:, _SQUARED_RESPONSE] += moved * (2 * sums[:, _RESPONSE] + sums[:, _WEIGHT] * moved)
+            sums[:, _RESPONSE] += sums[:, _WEIGHT] * moved
+        state += other
+        state[:, _ORIGIN] = origin
+
+    def size(self, state: Array) -> Size:
+        return Size(state.nbytes, f"{self._groups:,} groups")
+
+    def finish(self, state: Array) -> Array:
+        total = state.T
+        scatter = total[_SQUARED_RESPONSE] - total[_RESPONSE] * (total[_RESPONSE] / total[_WEIGHT])
+        rmse = np.sqrt(total[_SQUARED_ERROR] / total[_WEIGHT])
+        r_squared = 1 - total[_SQUARED_ERROR] / np.where(scatter > 0, scatter, np.nan)
+        return np.column_stack([total[_COUNT], rmse, total[_ABSOLUTE_ERROR] / total[_WEIGHT], r_squared])

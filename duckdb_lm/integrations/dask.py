@@ -11,13 +11,15 @@ import pyarrow as pa
 from ..binding.quoting import identifier
 from ..binding.request import Request
 from ..binding.scan import Scan
+from ..binding.sources import Source
 from ..calls.arguments import one_model, read_arguments, request_of
-from ..calls.fitting import bind_input
-from ..calls.work import Data
+from ..calls.fitting import bind_source
+from ..calls.stored import check_storable
 from ..catalog.functions import FUNCTIONS
 from ..errors import LmError, shorten
-from ..python.data import Connection, Relation, as_data, relation_of
-from ..python.fitted import Fitted
+from ..model.fit import traits_of
+from ..python.backend import Backend
+from ..python.data import Connection, Relation, as_source, relation_of
 from ..python.model import LinearModel, Names, load
 from ..python.running import Runner
 from .files import find_files
@@ -68,19 +70,19 @@ def lm(
     [state] = dask.compute(states[0], scheduler=client)
 
     if not state.num_rows:  # no groups at all
-        return LinearModel(Fitted.of(request, _no_rows(columns, con), con, may_be_empty=True))
-    fitted = Fitted.loaded(request, as_data(task.restored(state, con), "models"), con)
-    fitted.fit.require_rows()
+        return LinearModel(Backend.of(request, _no_rows(columns, con), con, may_be_empty=True))
+    fitted = Backend.loaded(request, as_source(task.restored(state, con), "models"), con)
+    fitted.fit.with_rows()
     return LinearModel(fitted)
 
 
-def _no_rows(columns: Columns, con: Connection) -> Data:
+def _no_rows(columns: Columns, con: Connection) -> Source:
     nulls = ", ".join(f"CAST(NULL AS {kind}) AS {identifier(name)}" for name, kind in columns)
-    return as_data(con.sql(f"SELECT {nulls} LIMIT 0"))
+    return as_source(con.sql(f"SELECT {nulls} LIMIT 0"))
 
 
-def _bound(request: Request, data: Data) -> Scan:
-    return Runner.of(data.source).answer(bind_input(request, data)).scan
+def _bound(request: Request, data: Source) -> Scan:
+    return Runner.of(data).answer(bind_source(request, data))
 
 
 def _checked(request: Request, columns: Columns, con: Connection) -> Scan:
@@ -99,7 +101,8 @@ def _checked(request: Request, columns: Columns, con: Connection) -> Scan:
             "constants in each. Use poly(x, k, raw = TRUE), give scale() its center and scale, "
             "or give a spline its knots and Boundary.knots."
         )
-    Fitted.of(request, data, con, may_be_empty=True).table("lm_fit")
+    FUNCTIONS["lm_merge"].check(traits_of(scan.spec))
+    check_storable(scan)
     return scan
 
 
@@ -116,7 +119,7 @@ class _Task:
     def check(self, expressions: tuple[str, ...]) -> None:
         """A worker lacks the caller's types, functions and extensions, as does a new connection here."""
         with self._connect() as con:
-            rows = relation_of(_no_rows(self.columns, con).source)
+            rows = relation_of(_no_rows(self.columns, con))
             for sql in expressions:
                 try:
                     rows.project(sql).fetchall()
@@ -127,8 +130,8 @@ class _Task:
 
     def fit(self, partition: Any) -> pa.Table:
         with self._connect() as con:
-            data = as_data(read_partition(partition, self.columns, con), is_steady=True)
-            return Fitted.of(self.request, data, con, may_be_empty=True).table("lm_fit").to_arrow_table()
+            data = as_source(read_partition(partition, self.columns, con), is_steady=True)
+            return Backend.of(self.request, data, con, may_be_empty=True).table("lm_fit").to_arrow_table()
 
     def merge(self, states: list[pa.Table]) -> pa.Table:
         if len(filled := [state for state in states if state.num_rows]) < 2:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .simd import WIDTH, Array, at, inlined, kernel, load, mul, plus, prefetch, splat, start, store, sub
+from .simd import WIDTH, Array, add, at, inlined, kernel, load, mul, plus, prefetch, splat, start, store
 from .update import AHEAD
 
 
@@ -17,9 +17,11 @@ def _record(records: Array, level: int, tile: int) -> Array:
 
 
 @kernel
-def set_column(rows: Array, column: int, values: Array) -> None:
+def set_lanes(rows: Array, group: Array, lane_of: Array, values: Array) -> None:
+    """Puts each row's value into its group's lane."""
     for i in range(len(values)):
-        rows[column >> 3, i, column & 7] = values[i]
+        lane = max(lane_of[group[i]], 0)
+        rows[lane >> 3, i, lane & 7] = values[i]
 
 
 @kernel
@@ -34,13 +36,19 @@ def add_to_levels(rows: Array, chosen: Array, weights: Array, level: Array, sums
 
 
 @kernel
-def subtract_levels(rows: Array, level: Array, effects: Array) -> None:
-    """A row whose level is negative is left alone."""
+def add_records(records: Array, level: Array, sums: Array) -> None:
+    """Adds each record to the sums of its level."""
+    for k in range(len(level)):
+        prefetch(_record(sums, level[min(k + AHEAD, len(level) - 1)], 0))
+        for tile in range(sums.shape[1] // WIDTH):
+            record = _record(sums, level[k], tile)
+            store(record, add(load(record), load(_record(records, k, tile))))
+
+
+@kernel
+def renumber(level: Array, level_of: Array) -> None:
     for i in range(len(level)):
-        prefetch(_record(effects, level[min(i + AHEAD, len(level) - 1)], 0))
-        for tile in range(len(rows) if level[i] >= 0 else 0):
-            row = _row(rows, tile, i)
-            store(row, sub(load(row), load(_record(effects, level[i], tile))))
+        level[i] = level_of[np.uint32(level[i])]
 
 
 @kernel
@@ -51,18 +59,6 @@ def weigh(rows: Array, roots: Array) -> None:
             row = _row(rows, tile, i)
             store(row, mul(splat(roots[i]), load(row)) if roots[i] else splat(0.0))
         rows[0, i, 0] = 0.0
-
-
-@kernel
-def transform(rows: Array, group: Array, matrices: Array, out: Array) -> None:
-    """Each row times its group's matrix, which is [group, column, lane]."""
-    for i in range(len(group)):
-        matrix = start(matrices[max(0, group[i])])
-        for tile in range(len(out)):
-            sums = splat(0.0)
-            for j in range(matrices.shape[1]):
-                sums = plus(sums, rows[j >> 3, i, j & 7], load(at(matrix, j * matrices.shape[2] + tile * WIDTH)))
-            store(_row(out, tile, i), sums)
 
 
 @kernel

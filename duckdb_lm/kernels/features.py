@@ -122,3 +122,13 @@ def tabulate(
             for e in range(entry_bounds[feature], entry_bounds[feature + 1]):
                 if entry_columns[e] < p:
                     accumulate(target, entry_values[e], at(start(columns), (g * p + entry_columns[e]) * width), width)
+
+
+@kernel
+def map_levels(values: Array, owner: Array, columns: Array, level: Array, out: Array) -> None:
+    """Adds each row of `values`, times its owner's `columns`, to its level's row of `out`."""
+    _, p, width = columns.shape
+    for k in range(len(level)):
+        target = at(start(out), level[k] * out.shape[1])
+        for j in range(p):
+            accumulate(target, values[k, j], at(start(columns), (owner[k] * p + j) * width), width)

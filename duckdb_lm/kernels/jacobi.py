@@ -8,7 +8,7 @@ a point costs one rotation for each degree, and no power of x is ever summed.
 import math
 
 from .qr import length
-from .simd import Array, kernel
+from .simd import Array, inlined, kernel
 
 
 @kernel
@@ -39,3 +39,61 @@ def add_points(x: Array, group_of: Array, records: Array) -> None:
             diagonal = diagonal - moved
             bulge = sine * below
             link = cosine * below
+
+
+@kernel
+def merge_recurrences(others: Array, group_of: Array, records: Array, spare: Array) -> None:
+    """Two matrices, one after the other along the diagonal, stand for both sets of points. Lanczos's process, from the
+    vector of their counts' roots, turns that into one matrix again. `spare` has three rows more than a matrix.
+    """
+    size = (records.shape[1] - 2) >> 1
+    diagonal = spare[size + 1]
+    above = spare[size + 2]
+    for i in range(len(others)):
+        own = records[group_of[i]]
+        other = others[i]
+        if own[0] == 0.0 or other[0] == 0.0:
+            for k in range(len(own) if own[0] == 0.0 else 0):
+                own[k] = other[k]
+            continue
+        own[0] += other[0]
+        for k in range(size):
+            diagonal[k] = own[2 + k]
+            diagonal[size + k] = other[2 + k] + (other[1] - own[1])
+            above[k] = own[2 + size + k]
+            above[size + k] = other[2 + size + k]
+            spare[0, k] = spare[0, size + k] = 0.0
+        spare[0, 0] = above[0]
+        spare[0, size] = above[size]
+        above[0] = above[size] = 0.0
+        for k in range(size):
+            own[2 + size + k] = _normalise(spare[k])
+            for j in range(2 * size):
+                spare[k + 1, j] = diagonal[j] * spare[k, j] + above[j] * spare[k, max(j - 1, 0)]
+                if j + 1 < 2 * size:
+                    spare[k + 1, j] += above[j + 1] * spare[k, j + 1]
+            own[2 + k] = _take_out(spare[k + 1], spare[k])
+            for earlier in range(2 * k + 2):  # twice over, as rounding requires
+                _take_out(spare[k + 1], spare[earlier % (k + 1)])
+
+
+@inlined
+def _normalise(vector: Array) -> float:
+    """Returns the length that it had."""
+    norm = 0.0
+    for value in vector:
+        norm = length(norm, value)
+    for j in range(len(vector) if norm > 0.0 else 0):
+        vector[j] /= norm
+    return norm
+
+
+@inlined
+def _take_out(vector: Array, unit: Array) -> float:
+    """Returns how much of the unit vector it had."""
+    amount = 0.0
+    for j in range(len(vector)):
+        amount += vector[j] * unit[j]
+    for j in range(len(vector)):
+        vector[j] -= amount * unit[j]
+    return amount

@@ -28,7 +28,6 @@ from .simd import (
     keep,
     kernel,
     load,
-    mul,
     plus,
     prefetch,
     splat,
@@ -93,33 +92,29 @@ def _eight_rows(i: int, table: Pointer, p: int, constants: int, count: int, plac
 
 
 @inlined
-def _fetch_table(
-    group_of: Array, codes: Array, i: int, directory: Array, tables: Array, absorbs: bool, end: int
-) -> None:
+def _fetch_table(group_of: Array, i: int, directory: Array, tables: Array, end: int) -> None:
     """For a later row, whose table is guessed to be as long as the last, and the entry of one later still."""
     fetch(directory, group_of[i + 2 * AHEAD])
-    entry = directory[group_of[i + AHEAD]]
-    table = at(start(tables), entry[TABLE])
+    table = at(start(tables), directory[group_of[i + AHEAD], TABLE])
     for line in range(0, min(end, 128) if group_of[i + AHEAD] != group_of[i] else 0, WIDTH):
         prefetch(at(table, line))
-    if absorbs:
-        prefetch(at(table, end + codes[i + AHEAD, -1] * entry[ROW_WIDTH]))
 
 
 @kernel
 def project(
     columns: Array, products: int, group_of: Array, codes: Array, slots: Array, directory: Array, tables: Array,
-    absorbs: bool, results: Array, z: Array, lanes: Array, places: Array,
+    levels: Array, level_rows: Array, results: Array, z: Array, lanes: Array, places: Array,
 ) -> None:  # fmt: skip
     """Sums the table rows of each row's features: p coordinates z, and then the fitted value.
 
-    A group's table is each slot's shift and the response's, a row of limits (negative for kept columns), a row for each
-    feature, and a row to subtract for each absorbed level. In an aliased column z is the amount by
-    which the row leaves the span of the data, and counts only against the limit.
+    A group's table is each slot's shift and the response's, a row of limits (negative for kept columns), and a row for
+    each feature. `levels` is [absorbed factor, row]: which of the `level_rows` to subtract. The lane after their fitted
+    value adds to the leverage. In an aliased column z is the amount by which the row leaves the span of the data, and
+    counts only against the limit.
 
     A row of `slots` is its product, then whether it has each factor. `columns` are the products, the
     response last, then others that must also be finite. `results` receives the fitted value, residual,
-    leverage, and 0 for an estimable row. All are NaN for a negative group or code, or a value that is not finite.
+    leverage, and 0 for an estimable row. All are NaN for a negative group, code or level, or a value that is not finite.
     """
     count = len(slots)
     header = (len(slots) + WIDTH) & -WIDTH
@@ -144,7 +139,7 @@ def project(
     has_aliased = False
     for k in range(_FEW):
         places[2 * count + k] = np.int64(lanes.ctypes.data) + 8 * WIDTH * k
-    may_run = codes.shape[1] == 0 and count < _FEW
+    may_run = codes.shape[1] == 0 and len(levels) == 0 and count < _FEW
     following = 0
     while following < rows:
         i = following
@@ -172,11 +167,14 @@ def project(
             continue
         following += 1
         if tables.size > CACHED and i + 2 * AHEAD < rows:
-            _fetch_table(group_of, codes, i, directory, tables, absorbs, end)
+            _fetch_table(group_of, i, directory, tables, end)
         g = group_of[np.uint64(i)]
         is_known = flag_of[i] == 0.0
         for f in range(codes.shape[1]):
             is_known &= codes[i, f] >= 0
+        for f in range(len(levels)):
+            is_known &= levels[f, i] >= 0
+            prefetch(at(start(level_rows), levels[f, min(i + AHEAD, rows - 1)] * level_rows.shape[1]))
         if not is_known or g < 0 or (g != previous and directory[g, TABLE] < 0):
             fitted_of[i] = residual_of[i] = leverage_of[i] = flag_of[i] = math.nan
             continue
@@ -189,12 +187,13 @@ def project(
             if slots.shape[1] > 1 or width != directory[entry, ROW_WIDTH]:  # without factors, tables are alike
                 width = directory[entry, ROW_WIDTH]
                 end = _place_features(slots, codes, i, directory[entry], header + width, places)
-        level = at(table, end + codes[i, -1] * width) if absorbs else table
         squares = splat(0.0)
         excess = 0.0
         fitted = 0.0
         for base in range(0, p + 1, WIDTH):
-            sums = mul(splat(-1.0), load(at(level, base))) if absorbs else splat(0.0)
+            sums = splat(0.0)
+            for f in range(len(levels)):
+                sums = sub(sums, load(at(start(level_rows), levels[f, i] * level_rows.shape[1] + base)))
             for s in range(constants):
                 sums = add(sums, load(at(table, places[np.uint64(s)] + base)))
             for s in range(constants, count):
@@ -209,7 +208,9 @@ def project(
             squares = times_plus(sums, sums, squares)
             if base < len(z) * WIDTH:
                 store(at(start(z), base * z.shape[1] + i * WIDTH), sums)
-        leverage = total(squares) + (level[p + 1] if absorbs else 0.0)
+        leverage = total(squares)
+        for f in range(len(levels)):
+            leverage += level_rows[levels[f, i], p + 1]
         fitted_of[i] = fitted + table[count]
         residual_of[i] = (response[i] - table[count]) - fitted
         leverage_of[i] = leverage

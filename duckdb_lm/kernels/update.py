@@ -287,6 +287,14 @@ def merge_triangles(
             merge(r, m, other, gaps, start(panel), start(scratch))
 
 
+def join_triangles(triangles: Array, others: Array, m: int) -> None:
+    """Merges each of the others into the triangle at its own place."""
+    spare = Workspace(m)
+    no_means = np.empty((0, 1))
+    places = np.arange(len(triangles), dtype=np.int32)
+    merge_triangles(others, no_means, places, m, triangles, no_means, spare.panel, spare.scratch)
+
+
 @kernel
 def add_at(totals: Array, column: int, ids: Array, values: Array) -> None:
     """Adds each value, or 1 if there are none, to one column of its row of `totals`."""

@@ -44,8 +44,8 @@ def _compacted(state: State) -> State:
     for counts, positions in index.buckets(candidates):
         groups = candidates[positions]
         features = feature_count(spec, counts)
-        absorbed_levels = 0 if spec.absorbed is None else index.counts[groups, -1]
-        groups = groups[sizes[groups] > 2 * features * (features + 2 * absorbed_levels)]
+        strata = 0 if spec.stratum is None else index.counts[groups, -1]
+        groups = groups[sizes[groups] > 2 * features * (features + 2 * strata)]
         if len(groups):
             is_compacted[groups] = True
             compacted += _as_dense(index, groups, counts)

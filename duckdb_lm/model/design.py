@@ -83,6 +83,10 @@ class Design:
         return len(self.products)
 
     @property
+    def predictors(self) -> int:
+        return self.width - len(self.models)
+
+    @property
     def terms(self) -> list[Columns]:
         """Of the only model, without its intercept."""
         return [columns for columns in self.models[0] if columns.term.variables]
@@ -101,6 +105,12 @@ class Design:
         """Each column's shift, from mean records."""
         return np.where(self.is_shifted, means.take(self.products + 1, axis=1), 0.0)
 
+    def shifted_slots(self) -> Array:
+        """Whether each slot's product is shifted, in the rows that a model is applied to."""
+        is_shifted = np.zeros(len(self.entries.bounds) - 1, bool)
+        is_shifted[self.entries.features[self.is_shifted[self.entries.columns]]] = True
+        return np.logical_or.reduceat(is_shifted, self.slots[:, 0])
+
     def rounding(self) -> Array:
         return roundings(self.spec)[self.products]
 
@@ -112,7 +122,7 @@ class Design:
 
 def check_size(spec: Spec, counts: Sequence[int]) -> int:
     """Counts the columns, and refuses too many. `counts` has the number of levels of each coded factor."""
-    totals = [m.intercept + sum(math.prod(_widths(spec, term, counts)) for term in m.terms) for m in spec.models]
+    totals = [m.intercept + sum(math.prod(_widths(spec, term, counts)) for term in m.terms) for m in spec.all_models]
     if max(totals, default=0) > MOST_COLUMNS:
         advice = "Use fewer terms."
         if counts:
@@ -183,13 +193,13 @@ def model_design(spec: Spec, counts: tuple[int, ...]) -> Design:
     slots = _slot_table(spec, counts)
     models = []
     first = 0
-    for model in spec.models:
+    for model in spec.all_models:
         models.append(_place_terms(spec, model, counts, first))
         first += sum(columns.width for columns in models[-1])
     products = np.full(first + len(models), CONSTANT)
     entries = []
     spans = []
-    for response, (model, terms) in enumerate(zip(spec.models, models, strict=True), first):
+    for response, (model, terms) in enumerate(zip(spec.all_models, models, strict=True), first):
         constants: list[Columns] = []
         for columns in terms:
             placements = _place_products(spec, columns)
@@ -217,7 +227,9 @@ def model_design(spec: Spec, counts: tuple[int, ...]) -> Design:
     order = np.argsort(feature, kind="stable")
     bounds = np.searchsorted(feature[order], np.arange(feature_count(spec, counts) + 1))
     joined = _join_spans(spans)
-    if len(models) > 1 and (spec.instrumented or spec.several):  # rows are then projected, with one shift for a slot
+    if len(models) > 1 and (
+        spec.first_stage or len(spec.absorbed) > 1
+    ):  # rows are then projected, with one shift for a slot
         slot = np.searchsorted(slots[:, 0], feature, side="right") - 1
         unshifted_slots = slot[~np.isin(column, joined.shifted)]
         is_kept = ~np.isin(joined.shifted, column[np.isin(slot, unshifted_slots)])
@@ -231,7 +243,7 @@ def model_design(spec: Spec, counts: tuple[int, ...]) -> Design:
 @lru_cache(maxsize=64)
 def first_model(design: Design) -> Design:
     """The design of the first model alone, over the same features."""
-    kept = np.array([*(j for columns in design.models[0] for j in columns.range), design.width - len(design.models)])
+    kept = np.array([*(j for columns in design.models[0] for j in columns.range), design.predictors])
     place = np.full(design.width, -1)
     place[kept] = np.arange(len(kept))
     entries = design.entries

@@ -1,73 +1,101 @@
-"""Fitted models for all groups, and their division into chunks of like designs."""
+"""What the passes leave of all the groups' models, and its division into chunks of like designs."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from .. import memory
+from ..catalog.kinds import Trait
 from ..errors import LmError, shorten
-from ..kernels.qr import packed_size
 from ..kernels.simd import Array
-from ..kernels.solve import unpacked
 from ..state.averages import Averages
 from ..state.keys import Groups
-from ..state.memory import check_memory
 from ..state.spec import Contrast, Factor, Spec
 from ..state.state import INFINITE, N_DROPPED, N_OBS
-from .absorbing.several import FixedEffects
 from .design import check_size
-from .generalised.estimate import OK, Estimate
 from .index import GroupIndex
 
-_MOST_NUMBERS = 1 << 20  # in the triangles of one chunk
-_SQUARES = 5  # arrays the size of the triangle that a solution holds at once
+STATUSES = ("ok", "no_rows", "non_finite", "not_converged", "bad_response", "separated")
+OK, NO_ROWS, NON_FINITE, NOT_CONVERGED, BAD_RESPONSE, SEPARATED = range(len(STATUSES))
+
+BYTES_FOR_NUMBER = 40  # that a statistic takes at once, for each number in a group's triangle or rows
+_MOST_NUMBERS = 1 << 20  # in one chunk
 
 
-@dataclass(frozen=True)
-class Sandwich:
-    """For each group, a packed triangle S with robust covariance (SM)'(SM), where M'M is the classical one over σ²."""
+class Estimate(ABC):
+    """What an estimator adds to least squares, for all groups."""
 
-    triangles: Array  # end to end
-    starts: Array
-    widths: Array  # the same for groups that share a design, and at least their number of columns
-    df: Array
-    max_rank: Array  # the most restrictions that the covariance can support
-    counts: tuple[Array, ...] = ()  # of the clusters in each column, or of the times and the lags
+    trait = Trait.PLAIN  # beyond those that the specification shows
 
-    def roots(self, groups: Array, columns: int) -> Array:
-        """S for groups that share a design, [group, row, column]."""
-        width = int(self.widths[groups[0]])
-        packed = sliding_window_view(self.triangles, packed_size(width))[self.starts[groups]]
-        return unpacked(packed, width)[:, :columns, :columns]
+    @property
+    def status(self) -> Array | None:
+        """Each group's, if it can fail."""
+        return None
+
+    @abstractmethod
+    def amend(self, block: Any) -> None:
+        """Turns the solved `Block` of the estimators within it into its own."""
+
+
+E = TypeVar("E", bound=Estimate)
+
+
+@lru_cache(maxsize=64)
+def traits_of(spec: Spec) -> Trait:
+    found = {
+        Trait.WEIGHTED: spec.weights,
+        Trait.INDICATORS: any(spec.indicators(term) for model in spec.models for term in model.terms),
+        Trait.ABSORBED: spec.absorbed,
+        Trait.SEVERAL_ABSORBED: len(spec.absorbed) > 1,
+        Trait.INSTRUMENTED: spec.first_stage,
+    }
+    return Trait(sum(trait.value for trait, has_it in found.items() if has_it))
 
 
 @dataclass(frozen=True)
 class Part:
     """The groups that share a specification. Only stored models have more than one part."""
 
-    index: GroupIndex
+    index: GroupIndex  # the least-squares state
     spec: Spec  # the indexed state's, perhaps with other contrasts
     constants: dict[int, Array] = field(default_factory=dict)  # what poly() and scale() learnt, by variable and group
     averages: Averages = field(default_factory=Averages)
-    effects: FixedEffects | None = None  # of several absorbed factors
-    estimate: Estimate | None = None  # of a generalised linear model
-    auxiliary: int | None = None  # if it stands for another regression of its columns: see `instruments.Auxiliary`
+    estimates: tuple[Estimate, ...] = ()  # the innermost first
 
     @cached_property
-    def is_infinite(self) -> Array:
-        return np.asarray((self.index.totals[:, INFINITE] > 0) | ~np.isfinite(self.index.means.sum(axis=1)))
+    def traits(self) -> Trait:
+        traits = traits_of(self.spec)
+        for estimate in self.estimates:
+            traits |= estimate.trait
+        return traits
+
+    def estimate(self, kind: type[E]) -> E | None:
+        return next((each for each in self.estimates if isinstance(each, kind)), None)
+
+    @cached_property
+    def status(self) -> Array:
+        totals = self.index.totals
+        status = np.where(totals[:, N_OBS] > 0, OK, NO_ROWS)
+        status[(totals[:, INFINITE] > 0) | ~np.isfinite(self.index.means.sum(axis=1))] = NON_FINITE
+        for estimate in self.estimates:
+            if estimate.status is not None:
+                status = np.where(estimate.status == OK, status, estimate.status)
+        return status
 
     @cached_property
     def is_fitted(self) -> Array:
-        return np.asarray((self.index.totals[:, N_OBS] > 0) & ~self.is_infinite & self.is_converged)
+        return np.asarray(self.status == OK)
 
-    @property
-    def is_converged(self) -> Array:
-        if self.estimate:
-            return np.asarray(self.estimate.status == OK)
-        return self.effects.is_converged if self.effects else np.ones(len(self.index.totals), bool)
+    @cached_property
+    def width(self) -> int:
+        """A bound on any group's columns."""
+        most = self.index.counts.max(axis=0, initial=1)
+        features = (np.prod(most[list(slot.factors)], dtype=float) if slot.factors else 1 for slot in self.spec.slots)
+        return int(min(5000, sum(features)))
 
 
 @dataclass(frozen=True)
@@ -77,19 +105,37 @@ class Fit:
     parts: list[Part]
     part_of: Array | None = None
     is_single: bool = False  # one model with no keys, where trouble is an error and not a row of NULLs
-    sandwich: Sandwich | None = None
     shown_keys: int | None = None  # stored models have one more, their position
+
+    @property
+    def part(self) -> Part:
+        """Of a fit that has only one."""
+        [part] = self.parts
+        return part
+
+    def with_estimate(self, estimate: Estimate) -> "Fit":
+        return replace(self, parts=[replace(part, estimates=(*part.estimates, estimate)) for part in self.parts])
+
+    def without(self, trait: Trait) -> "Fit":
+        """Less the estimates that give it a trait."""
+        kept = (tuple(each for each in part.estimates if each.trait != trait) for part in self.parts)
+        return replace(self, parts=[replace(part, estimates=own) for part, own in zip(self.parts, kept, strict=True)])
 
     @property
     def is_small(self) -> bool:
         """Whether any of its tables takes only a moment."""
         return len(self.order) <= 64 and all(
-            len(part.index.piece.cells) <= 4096 and _width_bound(part) <= 32 for part in self.parts
+            len(part.index.piece.cells) <= 4096 and part.width <= 32 for part in self.parts
         )
 
-    def chunks(self) -> list[Array]:
-        """The groups in order, some at a time."""
-        size = chunk_size(len(self.order), max(map(_width_bound, self.parts), default=1))
+    @property
+    def numbers(self) -> int:
+        """A bound on those of a group's triangle."""
+        return max((part.width for part in self.parts), default=1) ** 2
+
+    def chunks(self, numbers: int = 0) -> list[Array]:
+        """The groups in order, some at a time. Each may need some `numbers` besides its triangle."""
+        size = chunk_size(len(self.order), self.numbers + numbers)
         return [self.order[first : first + size] for first in range(0, len(self.order), size)]
 
     def split(self, chunk: Array) -> Iterator[tuple[Part, Array, tuple[int, ...] | None]]:
@@ -103,24 +149,28 @@ class Fit:
             for counts, chosen in part.index.buckets(chunk[positions]):
                 yield part, positions[chosen], counts
 
-    def check_size(self, memory_limit: float) -> None:
+    def check_size(self) -> None:
+        """Counts its memory, and refuses a model that is too wide to solve."""
+        cause = f"{len(self.groups):,} models"
+        memory.hold(self.groups, self.groups.nbytes, cause)
         for part in self.parts:
+            memory.hold(part.index, part.index.nbytes + part.averages.nbytes, cause)
             counts = part.index.counts[:, : part.spec.coded]
             try:
                 width = check_size(part.spec, counts.max(axis=0, initial=0).tolist())
-                check_memory(_SQUARES * 8 * width**2, memory_limit, "")
+                memory.require(BYTES_FOR_NUMBER * width**2, "")
             except LmError:  # no one group need have the most levels of every factor
                 buckets = part.index.buckets(np.arange(len(counts)))
                 width = max((check_size(part.spec, each) for each, _ in buckets), default=0)
-                check_memory(_SQUARES * 8 * width**2, memory_limit, f"solving {width:,} columns")
+                memory.require(BYTES_FOR_NUMBER * width**2, f"solving {width:,} columns")
 
-    def require_rows(self) -> None:
-        """Raises what rule 2 makes an error for a whole table."""
-        part = self.parts[0]
-        if not self.is_single or part.is_fitted[0]:
-            return
+    def with_rows(self) -> "Fit":
+        """Itself, unless it is one model with no usable rows or an infinite value. That is an error."""
+        if not self.is_single or self.part.is_fitted[0]:
+            return self
+        part = self.part
         totals = part.index.totals[0]
-        if part.is_infinite[0]:
+        if part.status[0] == NON_FINITE:
             names = ["A product of variables", *(variable.label for variable in part.spec.variables), "The weight"]
             raise LmError(
                 f"{shorten(names[int(totals[INFINITE])])} has an infinite value, as log(0) or "
@@ -135,19 +185,17 @@ class Fit:
             cause += ", and any others have a weight of zero" if part.spec.weights else ""
         raise LmError(f"There are no usable rows to fit: {cause}.")
 
+    def renumbered(self, values: Array, other: "Fit") -> Array:
+        """A value for each of its groups, for the same groups as another fit numbers them."""
+        result = np.empty_like(values)
+        result[other.order] = values[self.order]
+        return result
 
-def chunk_size(models: int, width: int) -> int:
+
+def chunk_size(models: int, numbers: int) -> int:
     """Enough chunks to share among threads, but few: each NumPy call on one hands over the GIL."""
-    return max(1, min(max(4096, models // 16), 32768, _MOST_NUMBERS // width**2))
-
-
-def _width_bound(part: Part) -> int:
-    most = part.index.counts.max(axis=0, initial=1)
-    return int(
-        min(
-            5000, sum(np.prod(most[list(slot.factors)], dtype=float) if slot.factors else 1 for slot in part.spec.slots)
-        )
-    )
+    most = int(min(_MOST_NUMBERS, memory.limits().memory / 16 / BYTES_FOR_NUMBER))
+    return max(1, min(max(4096, models // 16), 32768, most // numbers))
 
 
 def recoded(spec: Spec, contrast: Callable[[Factor], Contrast]) -> Spec:
@@ -157,6 +205,5 @@ def recoded(spec: Spec, contrast: Callable[[Factor], Contrast]) -> Spec:
 @lru_cache(maxsize=64)
 def _with_contrasts(spec: Spec, names: tuple[Contrast, ...]) -> Spec:
     pairs = zip(spec.variables, names, strict=True)
-    return replace(
-        spec, variables=tuple(replace(v, contrast=name) if isinstance(v, Factor) else v for v, name in pairs)
-    )
+    variables = tuple(replace(v, contrast=name) if isinstance(v, Factor) else v for v, name in pairs)
+    return spec if variables == spec.variables else replace(spec, variables=variables)

@@ -4,12 +4,10 @@ Folds are paired, then those pairs, and so on up to the group. On the way down, 
 outside its parent, and its sibling. So k folds take about 5k merges, and not k².
 """
 
-from dataclasses import replace
-
 import numpy as np
 
+from .. import memory
 from ..kernels.simd import Array
-from ..state.memory import check_state
 from ..state.spec import Spec
 from ..state.state import Piece, State
 from .compaction import bounded
@@ -20,19 +18,19 @@ def merged(spec: Spec, sources: list[tuple[Piece, Array]], groups: int) -> State
     state = State(spec)
     for piece, target in sources:
         is_taken = target >= 0
-        state.merge(_among(piece, is_taken), target[is_taken].astype(np.int32), groups)
+        state.merge(piece.among(is_taken), target[is_taken].astype(np.int32), groups)
     return state
 
 
-def complements(spec: Spec, folds: Piece, owner: Array, memory_limit: float) -> State:
+def complements(spec: Spec, folds: Piece, owner: Array) -> State:
     """`owner` is each fold's group."""
     count = len(owner)
     parent, sibling, firsts = _pairs(owner)
     sources = [(folds, sibling)]
     if len(np.unique(owner)) < len(firsts):  # some group has several pairs
         pairs = bounded(merged(spec, [(folds, parent)], len(firsts))).piece()
-        outside = complements(spec, pairs, owner[firsts], memory_limit)
-        check_state(2 * outside.nbytes, memory_limit, f"a model for each of {count:,} or more folds")
+        outside = complements(spec, pairs, owner[firsts])
+        memory.require(4 * outside.nbytes, f"a model for each of {count:,} or more folds")
         piece = outside.piece()
         sources += [(piece, firsts), (piece, sibling[firsts])]
     return bounded(merged(spec, sources, count))
@@ -50,19 +48,3 @@ def _pairs(owner: Array) -> tuple[Array, Array, Array]:
     sibling[order[seconds]] = order[seconds - 1]
     sibling[order[seconds - 1]] = order[seconds]
     return parent, sibling, order[is_first]
-
-
-def _among(piece: Piece, is_taken: Array) -> Piece:
-    """Some of its groups, numbered afresh."""
-    if is_taken.all():
-        return piece
-    number = np.cumsum(is_taken, dtype=np.int32) - 1
-    stays = is_taken[piece.cells[:, 0]]
-    cells = piece.cells[stays]
-    cells[:, 0] = number[cells[:, 0]]
-    kept = stays[piece.triangle_cells]
-    triangle_cells = (np.cumsum(stays, dtype=np.int32) - 1)[piece.triangle_cells[kept]]
-    dense = [replace(each, group=int(number[each.group])) for each in piece.dense if is_taken[each.group]]
-    return Piece(
-        piece.totals[is_taken], piece.levels, cells, piece.means[stays], triangle_cells, piece.triangles[kept], dense
-    )

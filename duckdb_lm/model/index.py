@@ -118,7 +118,7 @@ class GroupLevels:
 class Expansion:
     triangle: Array
     shift: Array
-    level_starts: Array  # with an absorbed factor: where each group's levels start in level_means
+    level_starts: Array  # with a stratum: where each group's levels start in level_means
     level_means: Array
 
 
@@ -159,6 +159,7 @@ class GroupIndex:
                 )
         if not spec.weights:
             self.totals[:, N_OBS] = self.means[:, 0]
+        self.nbytes = state.nbytes + (24 + 48 * len(self.factors)) * len(owner)
 
     def _has_weightless_reference(self, f: int, groups: int) -> Array:
         """A level whose rows all have weight zero is as good as absent."""
@@ -212,7 +213,7 @@ class GroupIndex:
         shift = design.shifts(self.means.take(groups, axis=0))
         starts = np.empty(0, np.int64)
         level_means = _NO_ROWS
-        if self.spec.absorbed is not None:
+        if self.spec.stratum is not None:
             starts = np.concatenate([[0], np.cumsum(self.counts[groups, -1])])
             level_means = np.zeros((starts[-1], 1 + 2 * c))
         packed = np.zeros((len(groups), packed_size(c)))

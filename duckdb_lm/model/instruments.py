@@ -4,86 +4,150 @@ Z has the exogenous regressors too. With Z first, the triangle's first rows are 
 of Z. Least squares on those rows alone is the second stage. Its residuals are then taken from the observed X.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..kernels.simd import Array
 from ..kernels.solve import column_norms, triangulate
+from ..state.passes import Passes
+from ..state.spec import Spec
+from .block import Block
 from .design import NO_SPANS, Design, Spans
+from .fit import Estimate, Fit
+from .least_squares import Estimator, Problem
 from .system import System
 
-AUGMENTED = -1
+
+@dataclass(frozen=True)
+class Instrumenting(Estimator):
+    inner: Estimator
+
+    def count_passes(self, spec: Spec) -> int | None:
+        return self.inner.count_passes(spec)
+
+    def fit(self, problem: Problem) -> Passes[Fit]:
+        return (yield from self.inner.fit(problem)).with_estimate(TwoStages())
 
 
 def instrumented_columns(design: Design) -> list[int]:
     return [j for columns in design.terms[: design.spec.instrumented] for j in columns.range]
 
 
-class TwoStage:
-    def __init__(self, whole: System, design: Design) -> None:
+class Stages:
+    def __init__(self, block: Block) -> None:
+        design = block.whole_design
         self.regressors, self.instruments = ([j for term in terms for j in term.range] for terms in design.models)
-        response = design.width - 2
+        response = design.predictors
         q = len(self.instruments)
-        self.observed = whole.reduce([*self.regressors, response])
-        self.first_stage = whole.reduce([*self.instruments, *self.regressors, response]).solve()
-        self._projected = self.first_stage.triangle[:, :q, q:]
+        self.observed = block.whole.reduce([*self.regressors, response])
+        self.first = block.whole.reduce([*self.instruments, *self.regressors, response]).solve()
+        self._projected = self.first.triangle[:, :q, q:]
         # What the instruments leave of a column also sets the scale of its rounding.
-        hidden = column_norms(self.first_stage.triangle[:, q:, q:])
+        hidden = column_norms(self.first.triangle[:, q:, q:])
         hidden = hidden if self.observed.hidden is None else np.hypot(hidden, self.observed.hidden)
         rows = np.pad(self._projected, ((0, 0), (0, self._projected.shape[2]), (0, 0)))
-        solution = replace(self.observed, triangle=triangulate(rows), hidden=hidden).solve()
-        self.overidentification = solution.triangle[:, -1, -1].copy()  # the residuals' length in the span of Z
-        self.is_identified = solution.rank >= self.observed.solve().rank
+        second = replace(self.observed, triangle=triangulate(rows), hidden=hidden).solve()
+        self.overidentification = second.triangle[:, -1, -1].copy()  # the residuals' length in the span of Z
+        self.is_identified = second.rank >= self.observed.solve().rank
         triangle = self.observed.triangle
-        residuals = triangle[:, :, -1:] - triangle[:, :, :-1] @ solution.vectors[:, -1, :, None]
-        solution.triangle[:, -1, -1] = np.where(self.is_identified, column_norms(residuals)[:, 0], np.nan)
-        solution.aliased[~self.is_identified] = True
-        solution.vectors[~self.is_identified] = np.nan
-        self.solution = solution
+        residuals = triangle[:, :, -1:] - triangle[:, :, :-1] @ second.vectors[:, -1, :, None]
+        second.triangle[:, -1, -1] = np.where(self.is_identified, column_norms(residuals)[:, 0], np.nan)
+        second.aliased[~self.is_identified] = True
+        second.vectors[~self.is_identified] = np.nan
+        self.second = second
 
     def instrumented(self, basis: Array) -> Array:
         """From a map of the regressors, [group, regressor, output], the like map of the instruments."""
         q = len(self.instruments)
-        coefficients = self.first_stage.vectors[:, :q, :q].transpose(0, 2, 1) @ self._projected[:, :, :-1]
+        coefficients = self.first.vectors[:, :q, :q].transpose(0, 2, 1) @ self._projected[:, :, :-1]
         return np.asarray(coefficients @ basis)
 
 
-class Auxiliary:
-    """A regression among the same columns, whose last `tested` are the subject of a check.
+class TwoStages(Estimate):
+    def amend(self, block: Block) -> None:
+        stages = Stages(block)
+        block.refuse(
+            ~stages.is_identified,
+            "There are too few instruments: some are collinear with the other regressors or absorbed factors, or "
+            "explain nothing. Each instrumented column needs one of its own.",
+        )
+        p = len(stages.regressors)
+        q = len(stages.instruments)
+        block.solution = stages.second
+        block.log_lik = np.full(len(block.n), np.nan)
+        block.r_squared = _r_squared(block, stages.observed)
+        block.unexplained = stages.first.system.plain(range(q, q + p), stages.first.triangle)[:, q:]
+        observed = stages.second.vectors.transpose(0, 2, 1)
+        block.row_map = np.pad(observed, ((0, 0), (0, q), (0, 0)))
+        block.score_map = block.row_map.copy()  # a score has the row's fitted values in the first stage
+        block.score_map[:, :p, :p] = 0.0
+        block.score_map[:, p:, :p] = stages.instrumented(observed[:, :, :p])
 
-    Number k is the first stage of the k-th instrumented column. AUGMENTED is the regression of the response on the
-    regressors and the first stages' fitted values.
-    """
 
-    def __init__(self, whole: System, design: Design, stages: TwoStage, number: int) -> None:
+def _r_squared(block: Block, observed: System) -> tuple[Array, Array]:
+    """The residuals are not orthogonal to the fit, so it can be negative."""
+    length = block.residual()[1]
+    within = column_norms(observed.plain([block.design.width - 1])[:, int(block.spec.model.intercept) :])[:, 0]
+    whole = within if observed.hidden is None else np.hypot(within, observed.hidden[:, -1])
+    return 1 - (length / within) ** 2, 1 - (length / whole) ** 2
+
+
+class Auxiliary(Estimate):
+    """In place of the two stages: a regression among the same columns, whose last ones are the subject of a check."""
+
+    def tested(self, design: Design) -> slice:
+        raise NotImplementedError
+
+    @staticmethod
+    def _solve(block: Block, system: System, columns: Array) -> None:
+        """`columns` has each of the system's in terms of the whole design's."""
+        predictors = columns[:, : block.whole_design.predictors]
+        block.solution = system.solve()
+        block.row_map = predictors[:, :, :-1] @ block.solution.vectors.transpose(0, 2, 1)
+        block.row_map[:, :, -1] -= predictors[:, :, -1]
+
+
+@dataclass(frozen=True)
+class FirstStage(Auxiliary):
+    number: int  # of the instrumented column. A group with fewer repeats its last
+
+    def tested(self, design: Design) -> slice:
+        exogenous = len(design.models[0]) - design.spec.instrumented
+        return slice(-sum(each.width for each in design.models[1][exogenous:]), None)
+
+    def amend(self, block: Block) -> None:
+        design = block.whole_design
+        whole = block.whole
+        instruments = [j for term in design.models[1] for j in term.range]
         instrumented = instrumented_columns(design)
-        identity = np.eye(design.width)
-        self.has_response = number == AUGMENTED
-        if self.has_response:
-            columns = np.zeros((len(whole.n), design.width, len(stages.regressors) + len(instrumented) + 1))
-            columns[:, :, : len(stages.regressors)] = identity[:, stages.regressors]
-            fitted = stages.instrumented(np.eye(len(stages.regressors))[:, instrumented])
-            columns[:, stages.instruments, len(stages.regressors) : -1] = fitted
-            columns[:, -1, -1] = 1.0
-            self.tested = len(instrumented)
-            size = columns.shape[2]
-            hidden = None if whole.hidden is None else (whole.hidden[:, None, :] @ np.abs(columns))[:, 0]
-            triangle = triangulate(whole.triangle @ columns)
-            shift = np.zeros((len(whole.n), size))
-            system = System(triangle, shift, NO_SPANS, np.zeros(size), whole.n, hidden, error=whole.error)
-        else:  # a group with fewer instrumented columns repeats its last
-            chosen = [*stages.instruments, instrumented[min(number, len(instrumented) - 1)]]
-            columns = identity[None][:, :, chosen]
-            exogenous = len(design.models[0]) - design.spec.instrumented
-            self.tested = sum(each.width for each in design.models[1][exogenous:])
-            shifted = np.isin(whole.spans.shifted, stages.instruments)  # the last column stays as a row gives it
-            system = replace(whole, spans=Spans(*(part[shifted] for part in whole.spans))).reduce(chosen)
-        self._columns = columns
-        self.solution = system.solve()
+        chosen = [*instruments, instrumented[min(self.number, len(instrumented) - 1)]]
+        shifted = np.isin(whole.spans.shifted, instruments)  # the last column stays as a row gives it
+        system = replace(whole, spans=Spans(*(part[shifted] for part in whole.spans))).reduce(chosen)
+        block.has_response = False
+        self._solve(block, system, np.eye(design.width)[None][:, :, chosen])
 
-    def row_map(self) -> Array:
-        """As for a `Projector`. A first stage's last output is its residual, negated."""
-        matrix = self._columns[:, :-1, :-1] @ self.solution.vectors.transpose(0, 2, 1)
-        matrix[:, :, -1] -= self._columns[:, :-1, -1]
-        return np.asarray(matrix)
+
+class Augmented(Auxiliary):
+    """The response on the regressors and the first stages' fitted values."""
+
+    def tested(self, design: Design) -> slice:
+        return slice(-len(instrumented_columns(design)), None)
+
+    def amend(self, block: Block) -> None:
+        design = block.whole_design
+        whole = block.whole
+        stages = Stages(block)
+        instrumented = instrumented_columns(design)
+        p = len(stages.regressors)
+        size = p + len(instrumented) + 1
+        columns = np.zeros((len(whole.n), design.width, size))
+        columns[:, :, :p] = np.eye(design.width)[:, stages.regressors]
+        columns[:, stages.instruments, p:-1] = stages.instrumented(np.eye(p)[:, instrumented])
+        columns[:, -1, -1] = 1.0
+        hidden = None if whole.hidden is None else (whole.hidden[:, None, :] @ np.abs(columns))[:, 0]
+        triangle = triangulate(whole.triangle @ columns)
+        shift = np.zeros((len(whole.n), size))
+        self._solve(
+            block, System(triangle, shift, NO_SPANS, np.zeros(size), whole.n, hidden, error=whole.error), columns
+        )

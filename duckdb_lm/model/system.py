@@ -69,7 +69,7 @@ class System:
         if not solution.aliased.any():
             return solution
         # The plain lengths take a while, so they are found only where a column is in doubt.
-        caps = _R_TOLERANCE * self._lengths(self.plain(range(self.shift.shape[1])))
+        caps = _R_TOLERANCE * self.lengths(self.plain(range(self.shift.shape[1])))
         if (solution.aliased & (solution.limits > caps[:, :-1])).any():
             solution = self._solve(is_off_centre, caps)
         if self.floats and powers(self.floats).any():
@@ -83,14 +83,15 @@ class System:
     def _double_rounding(self) -> Array:
         return np.where(self.rounding < FLOAT_ROUNDING, self.rounding, DOUBLE_ROUNDING)
 
-    def _lengths(self, triangle: Array) -> Array:
+    def lengths(self, triangle: Array) -> Array:
+        """Of the columns, with their hidden parts."""
         norms = column_norms(triangle)
         return norms if self.hidden is None else np.hypot(norms, self.hidden)
 
     def _solve(self, is_off_centre: Array | bool, caps: Array, floors: Array | None = None) -> "Solution":
         """`caps` and `floors` bound the residual below which each column is aliased."""
         groups, size, _ = self.triangle.shape
-        norms = self._lengths(self.triangle)
+        norms = self.lengths(self.triangle)
         spanning, shifted, amount = self.spans
         codings = np.zeros_like(norms)  # bounds on the lengths of what the shifts multiply
         if len(shifted) and np.bincount(shifted).max() > 1:
@@ -130,6 +131,16 @@ class Solution:
     @property
     def is_deficient(self) -> Array:
         return np.asarray(self.rank < self.aliased.shape[1])
+
+    def inverse(self) -> Array:
+        """[group, basis, column]: the rows that give the orthonormal basis, with zeros for aliased columns."""
+        return np.where(self.aliased[:, :, None], 0.0, self.vectors[:, :-1])
+
+    def rounded_sizes(self) -> tuple[Array, Array]:
+        """How large the terms are that sum to a row's residual, and to its coordinates. Rounding is in proportion."""
+        norms = self.system.lengths(self.system.triangle)
+        summed = (np.abs(self.vectors) @ norms[:, :-1, None])[:, :, 0]
+        return norms[:, -1] + summed[:, -1], np.where(self.aliased, 0.0, summed[:, :-1]).max(axis=1, initial=1.0)
 
     def effects(self) -> Array:
         """Q'y: the square of each is what its column adds to the explained sum of squares."""

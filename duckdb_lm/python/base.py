@@ -5,50 +5,50 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
+from ..catalog.functions import FUNCTIONS
 from ..errors import LmError, listing
-from ..model.block import have_same_rows
+from .backend import Backend
 from .display import as_html, as_text
-from .fitted import Fitted
 from .frames import enum_columns
 from .plotting import Plotting
 from .terms import require_distinct_names
 
 
-class Model(Plotting):
+class FittedModel(Plotting):
     """A fitted model, or one for each group."""
 
-    def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
-        rows = fitted.models.input
-        self._enums = enum_columns(rows.schema, rows.scan) if rows else {}
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        scan = backend.fitting.scan
+        self._enums = enum_columns(scan) if scan else {}
 
     @property
     def formula(self) -> str:
-        return self._fitted.formula
+        return self._backend.formula
 
     @property
     def group_by(self) -> list[str]:
-        return self._fitted.group_by
+        return self._backend.group_by
 
     @property
     def n_groups(self) -> int:
         """How many models there are: 1 without `group_by`."""
-        return self._fitted.n_groups
+        return self._backend.n_groups
 
     @property
     def weights(self) -> str | None:
-        return self._fitted.request.weights
+        return self._backend.request.weights
 
     @property
     def errors(self) -> str:
         """The kind of standard error that results have by default, in words."""
-        return self._fitted.kind_of_errors
+        return self._backend.errors(with_counts=False)
 
     def __repr__(self) -> str:
-        return as_text(self._fitted)
+        return as_text(self._backend)
 
     def _repr_html_(self) -> str:
-        return as_html(self._fitted)
+        return as_html(self._backend)
 
     @property
     def coef(self) -> dict[str, float]:
@@ -58,13 +58,13 @@ class Model(Plotting):
                 f"coef is for a single model, and this has {self.n_groups:,}, by {listing(self.group_by)}. "
                 "Use coefficients()."
             )
-        require_distinct_names(self._fitted.fit, "coef")
-        rows = self._fitted.records(self._fitted.functions.coefficients)
+        require_distinct_names(self._backend.fit, "coef")
+        rows = self._backend.records(self._backend.functions.coefficients)
         named = (row for row in rows if row["term"] is not None)
         return {row["term"]: float("nan") if row["estimate"] is None else row["estimate"] for row in named}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_fitted": self._fitted.detached(), "version": version("duckdb-lm")}
+        return {**vars(self), "_backend": self._backend.detached(), "version": version("duckdb-lm")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if (written := state.pop("version")) != version("duckdb-lm"):
@@ -74,43 +74,39 @@ class Model(Plotting):
             )
         vars(self).update(state)
 
-    def __copy__(self) -> "Model":
+    def __copy__(self) -> "FittedModel":
         """Unlike a pickle or a deep copy, it keeps the connection and the rows."""
         copy = object.__new__(type(self))
         vars(copy).update(vars(self))
         return copy
 
-    def _compared(self, others: "Sequence[str | Model | Sequence[str]]", advice: str) -> list[str]:
-        """This model's formula and then the others'. `advice` is for a model with robust errors."""
-        listed = [each for other in others for each in ([other] if isinstance(other, str | Model) else other)]
-        models = [self, *(each for each in listed if isinstance(each, Model))]
+    def _formulas(self, others: "Sequence[str | FittedModel | Sequence[str]]", function: str) -> list[str]:
+        """This model's formula and then the others', for a function that fits them all again."""
+        purpose = function.partition("_")[2]
+        listed = [each for other in others for each in ([other] if isinstance(other, str | FittedModel) else other)]
+        models = [self, *(each for each in listed if isinstance(each, FittedModel))]
         for model in models:
-            model._require_classical("compare", advice)
-        if len(models) > 1:
-            for model in models:
-                self._require_comparable(model, "compare")
-        self._fitted.rows("compare")  # a loaded model may have no formula either
-        return [each if isinstance(each, str) else each._fitted.request.formulas[0] for each in (self, *listed)]
+            FUNCTIONS[function].check(model._backend.traits)
+        self._backend.rows(purpose)  # a loaded model may have no formula either
+        for model in models if len(models) > 1 else ():
+            self._require_comparable(model, purpose)
+        return [each if isinstance(each, str) else each._backend.request.formulas[0] for each in (self, *listed)]
 
-    def _require_classical(self, purpose: str, advice: str) -> None:
-        if self._fitted.se != "classical":
-            raise LmError(f"{purpose} cannot use this model's robust standard errors ({self.errors}). {advice}")
-
-    def _require_comparable(self, other: "Model", purpose: str) -> None:
+    def _require_comparable(self, other: "FittedModel", purpose: str) -> None:
         """Refuses a model that its formula would not give on this model's data, weights and groups."""
-        ours = self._fitted
-        theirs = other._fitted
+        ours = self._backend
+        theirs = other._backend
         advice = f"Fit all the models alike, or give {purpose} the other formula as text."
         if ours.family != theirs.family:
             raise LmError(f"{purpose} needs models with the same family and link, and these differ. {advice}")
-        if any(part.spec.weights != ours.fit.parts[0].spec.weights for part in theirs.fit.parts):
+        if any(part.spec.weights != ours.fit.part.spec.weights for part in theirs.fit.parts):
             raise LmError(f"{purpose} needs models with the same weights, and these differ. {advice}")
         if not are_same(other.group_by, self.group_by):
             raise LmError(f"{purpose} needs models with the same group_by, and these differ. {advice}")
         request = replace(theirs.request_for_rows(purpose), weights=self.weights)
         with ours.turn():
-            refitted = Fitted.of(request, ours.data(purpose), ours.given_con, may_be_empty=True)
-        if not have_same_rows(theirs.fit, refitted.fit):
+            is_same = theirs.was_fitted_on(ours.data(purpose), request)
+        if not is_same:
             raise LmError(
                 f"{purpose} needs models of the same data, and {other.formula} was fitted on other rows than this "
                 f"model's data now has. {advice}"

@@ -11,7 +11,6 @@ from ..binding.csvfile import resolve_source
 from ..binding.schema import Asking, Schema
 from ..binding.sources import Source
 from ..binding.totals import totals_problem
-from ..calls.work import Data
 from ..errors import LmError
 from .frames import pandas_index, read_frame
 
@@ -45,24 +44,24 @@ def index_of(source: Source) -> Any:
     return source.index
 
 
-def as_data(
+def as_source(
     relation: Relation, role: str = "data", is_steady: bool = False, csv_path: str | None = None, index: Any = None
-) -> Data:
-    source = RelationSource(NAME, is_steady, csv_path, relation=relation, index=index)
-    return Data(source, Schema(columns_of(relation), role))
+) -> Source:
+    schema = Schema(columns_of(relation), role)
+    return RelationSource(NAME, is_steady, csv_path, schema=schema, relation=relation, index=index)
 
 
-def open_data(given: Any, con: Connection, role: str = "data") -> Data:
+def source_of(given: Any, con: Connection, role: str = "data") -> Source:
     """From a relation, a data frame, an Arrow table, or text as in SQL, which is read on `con`."""
     if isinstance(given, Relation):
-        return as_data(given, role)
+        return as_source(given, role)
     if isinstance(given, str | PathLike) or given is None:
         source = _resolved(resolve_source(given and fspath(given), role), con)
         if source.census:
             _check_totals(con, source.census)
-        return as_data(_query(con, f"FROM {source.sql}"), role, source.is_steady, source.csv_path)
+        return as_source(_query(con, f"FROM {source.sql}"), role, source.is_steady, source.csv_path)
     is_stream = isinstance(given, pa.RecordBatchReader) or type(given).__name__ == "LazyFrame"
-    return as_data(read_frame(given, con), role, not is_stream, index=pandas_index(given))
+    return as_source(read_frame(given, con), role, not is_stream, index=pandas_index(given))
 
 
 def _check_totals(con: Connection, query: str) -> None:

@@ -13,13 +13,12 @@ from os import PathLike, fspath
 import duckdb
 
 from ..binding.schema import NO_SOURCE
-from ..binding.sources import mentions, read_source
-from ..calls.work import Data
+from ..binding.sources import Source, mentions, read_source
 from ..errors import LmError, shorten
 from ..formula.scratch import ACCESS_SETTINGS
 from ..formula.tokens import lower_ascii
 from .connections import default_connection
-from .data import Connection, open_data
+from .data import Connection, source_of
 
 # DuckDB does not show which file systems are disabled. Planning a search for no files tells of the local one.
 _RESTRICTIONS = """SELECT
@@ -63,12 +62,12 @@ class Detachment:
         """Where text is read."""
         return _sealed(os.getpid()) if self.is_closed else self.con
 
-    def open(self, text: str | PathLike[str], role: str) -> Data:
+    def open(self, text: str | PathLike[str], role: str) -> Source:
         is_sealed = self.was_restricted or self.is_closed
         if not is_sealed and not self.was_default and _may_name_a_table(fspath(text), role, self.reader):
             raise self._refusal(text, role)
         try:
-            return open_data(text, self.reader, role)
+            return source_of(text, self.reader, role)
         except (duckdb.CatalogException, duckdb.PermissionException, LmError):
             if not is_sealed:
                 raise

@@ -6,11 +6,16 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+import numpy as np
+
+from ..catalog.kinds import Need
 from ..errors import listing
-from ..model.block import Bucket
+from ..model.absorption import AbsorbedLevels
+from ..model.block import Block, Bucket
 from ..model.fit import Fit, Part
+from ..model.generalised.iteration import Likelihood
 from ..model.generalised.separation import separated_names
-from .fitted import Fitted
+from .backend import Backend
 
 GROUPS_SHOWN = 3
 _LEVELS_SHOWN = 20
@@ -19,9 +24,6 @@ _LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 _UNFITTED = {
     "no_rows": "No fit: there are no usable rows.",
     "non_finite": "No fit: a variable has an infinite value.",
-    "not_converged": "No fit: the absorbed factors' effects did not converge.",
-}
-_UNFITTED_GENERALISED = _UNFITTED | {
     "bad_response": "No fit: a response is outside the family's range.",
     "separated": "No fit: an estimate is infinite, since a term predicts some responses perfectly (separation).",
     "not_converged": "No fit: the iterations did not converge.",
@@ -44,7 +46,7 @@ class _Section:
         return any(row[-1] for row in self.table)
 
 
-def as_text(model: Fitted) -> str:
+def as_text(model: Backend) -> str:
     paragraphs = [f"Call:\n{_call(model)}"]
     for section in _sections(model):
         lines = [f"== {section.group} =="] * bool(section.group) + [section.caption]
@@ -54,7 +56,7 @@ def as_text(model: Fitted) -> str:
     return "\n\n".join(filter(None, [*paragraphs, _remainder(model)]))
 
 
-def as_html(model: Fitted) -> str:
+def as_html(model: Backend) -> str:
     parts = [f"<p><code>{escape(_call(model))}</code></p>"]
     for section in _sections(model):
         parts += [f"<h4>{escape(section.group)}</h4>"] * bool(section.group) + [_html_lines([section.caption])]
@@ -65,7 +67,7 @@ def as_html(model: Fitted) -> str:
     return "\n".join(filter(None, ["<div>", *parts, _html_lines([_remainder(model)]), "</div>"]))
 
 
-def _header(model: Fitted) -> list[str]:
+def _header(model: Backend) -> list[str]:
     statistic = "z" if model.family and not model.family.has_dispersion else "t"
     return ["", "Estimate", "Std. Error", f"{statistic} value", f"Pr(>|{statistic}|)", ""]
 
@@ -88,7 +90,7 @@ def _html_lines(lines: list[str]) -> str:
     return f"<p>{'<br>'.join(map(escape, lines))}</p>" if any(lines) else ""
 
 
-def _call(model: Fitted) -> str:
+def _call(model: Backend) -> str:
     family = model.family
     options = {"family": family and f"{family.name}(link = {family.link_name})"}
     options |= {"weights": model.request.weights, "group_by": ", ".join(model.group_by)}
@@ -98,7 +100,7 @@ def _call(model: Fitted) -> str:
     return f"{model.functions.coefficients}(formula = {model.formula}{given})"
 
 
-def _remainder(model: Fitted) -> str:
+def _remainder(model: Backend) -> str:
     if not model.n_groups:
         return "No groups: the data is empty."
     if (more := model.n_groups - GROUPS_SHOWN) <= 0:
@@ -106,16 +108,15 @@ def _remainder(model: Fitted) -> str:
     return f"... and {more:,} more group{'s' * (more > 1)}. coefficients() and summary() have them all."
 
 
-def _sections(model: Fitted) -> list[_Section]:
+def _sections(model: Backend) -> list[_Section]:
     return [_section(model.at(position)) for position in range(min(model.n_groups, GROUPS_SHOWN))]
 
 
-def _section(model: Fitted) -> _Section:
+def _section(model: Backend) -> _Section:
     (summary,) = model.records(model.functions.summary)
     group = ", ".join(f"{name} = {value}" for name, value in zip(model.group_by, summary["keys"], strict=True))
-    unfitted = _UNFITTED_GENERALISED if model.family else _UNFITTED
-    if summary["fit_status"] in unfitted:
-        return _Section(group, unfitted[summary["fit_status"]], [], _deleted(summary))
+    if summary["fit_status"] in _UNFITTED:
+        return _Section(group, _UNFITTED[summary["fit_status"]], [], _deleted(summary))
     coefficients = model.records(model.functions.coefficients)
     caption = "Coefficients:" if coefficients else "No coefficients"
     if aliased := sum(row["estimate"] is None for row in coefficients):
@@ -124,40 +125,26 @@ def _section(model: Fitted) -> _Section:
     if model.family:
         notes = _deviance_notes(model, model.family.name, summary)
         return _Section(group, caption, _table(coefficients, "statistic"), notes)
-    part = first_part(model.fit)
-    test_df = _f_test_df(model, summary, coefficients)
-    notes = _absorbed(part, model.fit.order[0])
+    part = model.first_part
+    with np.errstate(all="ignore"):
+        block = next(Block.each(model.fit))
+    levels = [f"{name} ({count:,} level{'s' * (count != 1)})" for name, count in absorbed_levels(model).items()]
+    notes = [f"Absorbed: {', '.join(levels)}"] if levels else []
     notes += [f"{role}: {terms}" for role, terms in instrument_terms(part).items()]
-    notes += _notes(summary, model.errors, test_df, bool(part.spec.instrumented))
-    return _Section(group, caption, _table(coefficients, "t_value"), notes)
+    return _Section(group, caption, _table(coefficients, "t_value"), notes + _notes(summary, model.errors(), block))
 
 
-def first_part(fit: Fit) -> Part:
-    """Of the first group."""
-    return fit.parts[0 if fit.part_of is None else fit.part_of[fit.order[0]]]
-
-
-def absorbed_levels(part: Part, group: int) -> dict[str, int]:
-    """How many levels each absorbed factor has."""
-    spec = part.spec
-    if part.effects:
-        names = ["^".join(spec.variables[i].label for i in members) for members in spec.several]
-        return {name: int((owner == group).sum()) for name, owner in zip(names, part.effects.owners, strict=True)}
-    if spec.absorbed is None:
-        return {}
-    return {spec.variables[spec.absorbed].label: int(part.index.counts[group, -1])}
-
-
-def _absorbed(part: Part, group: int) -> list[str]:
-    factors = [f"{name} ({count:,} level{'s' * (count != 1)})" for name, count in absorbed_levels(part, group).items()]
-    return [f"Absorbed: {', '.join(factors)}"] if factors else []
+def absorbed_levels(model: Backend) -> dict[str, int]:
+    """How many levels each absorbed factor has in the first group."""
+    levels = (each for each in model.first_part.estimates if isinstance(each, AbsorbedLevels))
+    return {factor.name: int(factor.count(model.fit.order[:1])[0]) for each in levels for factor in each.factors}
 
 
 def instrument_terms(part: Part) -> dict[str, str]:
     spec = part.spec
     if not spec.instrumented:
         return {}
-    regressors, instruments = (model.terms for model in spec.models)
+    regressors, instruments = (model.terms for model in spec.all_models)
     exogenous = {term.variables for term in regressors}
     excluded = [term for term in instruments if term.variables not in exogenous]
     return {
@@ -181,17 +168,7 @@ def _table(coefficients: list[Row], statistic: str) -> list[list[str]]:
     ]
 
 
-def _f_test_df(model: Fitted, summary: Row, coefficients: list[Row]) -> tuple[int, int]:
-    fit = model.robust.get(model.se, model.fit)
-    spec = first_part(fit).spec
-    if fit.sandwich is None and not spec.instrumented:
-        return summary["df_model"], summary["df_residual"]
-    is_absorbing = bool(spec.absorbed_variables)  # its levels are not in the Wald test
-    tested = sum(row["estimate"] is not None for row in coefficients) if is_absorbing else summary["df_model"]
-    return tested, int(fit.sandwich.df[fit.order[0]]) if fit.sandwich else summary["df_residual"]
-
-
-def _notes(summary: Row, errors: str, test_df: tuple[int, int], has_instruments: bool) -> list[str]:
+def _notes(summary: Row, errors: str, block: Block) -> list[str]:
     df = summary["df_residual"]
     is_robust = errors != "classical"
     notes = [f"Standard errors: robust, {errors}"] * is_robust
@@ -202,36 +179,40 @@ def _notes(summary: Row, errors: str, test_df: tuple[int, int], has_instruments:
         notes.append(f"Multiple R-squared: {r_squared},  Adjusted R-squared: {adjusted}")
         if summary["within_r_squared"] is not None:
             notes.append(f"Within R-squared: {_number(summary['within_r_squared'])}")
-    if test_df[0] > 0:
+    with np.errstate(all="ignore"):
+        tested = int(block.overall_test()[1][0])
+    if tested > 0:
+        is_wald = is_robust or not block.has(Need.SUMS_OF_SQUARES)
         notes.append(
-            f"F-statistic{' (Wald)' * (is_robust or has_instruments)}: {_number(summary['f_value'])} "
-            f"on {test_df[0]} and {test_df[1]} DF,  p-value: {_p_value(summary['p_value'], 4)}"
+            f"F-statistic{' (Wald)' * is_wald}: {_number(summary['f_value'])} "
+            f"on {tested} and {block.covariance.df[0]:.0f} DF,  p-value: {_p_value(summary['p_value'], 4)}"
         )
     return notes
 
 
-def _deviance_notes(model: Fitted, family: str, summary: Row) -> list[str]:
+def _deviance_notes(model: Backend, family: str, summary: Row) -> list[str]:
     df = summary["df_residual"]
-    part = first_part(model.fit)
-    assert part.estimate
-    null_df = df + summary["rank"] - part.spec.models[0].intercept
-    n_separated = int(part.estimate.n_separated[model.fit.order[0]])
+    part = model.first_part
+    likelihood = part.estimate(Likelihood)
+    assert likelihood
+    null_df = df + summary["rank"] - part.spec.model.intercept
+    n_separated = int(likelihood.n_separated[model.fit.order[0]])
     return [
-        *[f"Standard errors: robust, {model.errors}"] * (model.errors != "classical"),
+        *[f"Standard errors: robust, {model.errors()}"] * (model.se != "classical"),
         f"(Dispersion parameter for {family} family taken to be {_number(summary['dispersion'], '.7g')})",
         f"    Null deviance: {_deviance(summary['null_deviance'])} on {null_df} degrees of freedom",
         f"Residual deviance: {_deviance(summary['deviance'])} on {df} degrees of freedom",
         *_deleted({"n_dropped": summary["n_dropped"] - n_separated}),
-        *_separated(model.fit, n_separated),
+        *_separated(model.fit, likelihood, n_separated),
         f"AIC: {_deviance(summary['aic'])}",
         f"Number of iterations: {summary['iterations']}",
     ]
 
 
-def _separated(fit: Fit, count: int) -> list[str]:
+def _separated(fit: Fit, likelihood: Likelihood, count: int) -> list[str]:
     if not count:
         return []
-    levels = listing(separated_names(next(Bucket.each(fit))), _LEVELS_SHOWN)
+    levels = listing(separated_names(next(Bucket.each(fit)), likelihood.separated_cells), _LEVELS_SHOWN)
     return [f"  ({count} observation{'s' * (count > 1)} left out, in separated levels: {levels})"]
 
 

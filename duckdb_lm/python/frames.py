@@ -14,7 +14,6 @@ import pyarrow as pa
 from ..binding.enums import label_of
 from ..binding.quoting import identifier, literal
 from ..binding.scan import Scan
-from ..binding.schema import Schema
 
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
@@ -48,12 +47,12 @@ def category_labels(categories: Any, con: Connection) -> list[str]:
     return _labels(_scan(con, values))
 
 
-def enum_columns(schema: Schema, scan: Scan) -> dict[str, str]:
+def enum_columns(scan: Scan) -> dict[str, str]:
     """The ENUM columns that are factors of a fit, with their types."""
     factors = [key for key in scan.levels.values() if key.type.family == "enum"]
     return {
         name: kind
-        for name, kind in schema.columns
+        for name, kind in scan.source.schema.columns
         if any(key.sql_type == kind and identifier(name) in key.columns[0] for key in factors)
     }
 

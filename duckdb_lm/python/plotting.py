@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .fitted import Fitted
+from .backend import Backend
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -12,7 +12,7 @@ Names = str | Sequence[str] | None
 
 
 class Plotting:
-    _fitted: Fitted
+    _backend: Backend
 
     def plot(self, *, group: Any = None, label: str | None = None, extremes: int = 3, data: Any = None) -> "Figure":
         """R's four diagnostic plots, of the fitted rows or of `data`.
@@ -22,8 +22,8 @@ class Plotting:
         """
         from .plot import plot_diagnostics
 
-        with self._fitted.turn(data) as fitted:
-            return plot_diagnostics(fitted, group, label, extremes, data, fitted.functions)
+        with self._backend.turn(data) as fitted:
+            return plot_diagnostics(fitted, group, label, extremes, data)
 
     def plot_coefficients(self, terms: Names = None, *, level: float = 0.95, se: str | None = None) -> "Figure":
         """Estimates and intervals, by default of all but the intercept. A grouped fit has a panel for each term.
@@ -32,8 +32,8 @@ class Plotting:
         """
         from .plot import plot_coefficients
 
-        with self._fitted.turn() as fitted:
-            return plot_coefficients(fitted, terms, level, se, fitted.functions)
+        with self._backend.turn() as fitted:
+            return plot_coefficients(fitted, terms, level, se)
 
     def plot_fit(
         self, x: str, by: str | None = None, *, group: Any = None, level: float = 0.95, se: str | None = None,
@@ -46,15 +46,15 @@ class Plotting:
         """
         from .plot import plot_fit
 
-        with self._fitted.turn(data) as fitted:
-            return plot_fit(fitted, x, by, group, level, se, data, fitted.functions)
+        with self._backend.turn(data) as fitted:
+            return plot_fit(fitted, x, by, group, level, se, data)
 
     def plot_residuals(self, against: str, *, group: Any = None, data: Any = None) -> "Figure":
         """Residuals against any column. For a number or a time, also their autocorrelation in its order."""
         from .plot import plot_residuals
 
-        with self._fitted.turn(data) as fitted:
-            return plot_residuals(fitted, against, group, data, fitted.functions)
+        with self._backend.turn(data) as fitted:
+            return plot_residuals(fitted, against, group, data)
 
 
 class LinearPlotting(Plotting):
@@ -67,8 +67,8 @@ class LinearPlotting(Plotting):
         """`means` across the levels of `factor`, with a line for each level of `by`. `group` is as in `plot`."""
         from .plot import plot_means
 
-        with self._fitted.turn() as fitted:
-            return plot_means(fitted, factor, by, group, at, level, se, fitted.functions)
+        with self._backend.turn() as fitted:
+            return plot_means(fitted, factor, by, group, at, level, se)
 
     def plot_means(
         self, factor: str, *, group: Any = None, at: Mapping[str, Any] | None = None, level: float = 0.95,
@@ -77,12 +77,12 @@ class LinearPlotting(Plotting):
         """`means` of one factor, with their intervals."""
         from .plot import plot_means
 
-        with self._fitted.turn() as fitted:
-            return plot_means(fitted, factor, None, group, at, level, se, fitted.functions)
+        with self._backend.turn() as fitted:
+            return plot_means(fitted, factor, None, group, at, level, se)
 
     def plot_added(self, terms: Names = None, *, group: Any = None, data: Any = None) -> "Figure":
         """Added-variable plots of these coefficients, by default of all but the intercept."""
         from .plot import plot_added
 
-        with self._fitted.turn(data) as fitted:
-            return plot_added(fitted, terms, group, data, fitted.functions)
+        with self._backend.turn(data) as fitted:
+            return plot_added(fitted, terms, group, data)

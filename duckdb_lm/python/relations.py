@@ -9,15 +9,16 @@ from ..binding.quoting import identifier
 from ..calls.arrays import to_arrow
 from ..calls.call import Call, Keys
 from ..calls.results import Result, arrow_types
-from ..cancel import in_own_scope
+from ..memory import Limits
 from ..model.fit import Fit
 from ..model.names import all_names
 from .data import Connection, Relation
+from .running import within_limits
 
 
-def result_relation(con: Connection, call: Call, result: Result, leading: Keys) -> Relation:
+def result_relation(con: Connection, call: Call, result: Result, leading: Keys, limits: Limits) -> Relation:
     names = call.column_names(name for name, _ in leading)
-    chunks = in_own_scope(lambda: [task.result() for task in result.tasks(call.limits.threads)])
+    chunks = within_limits(limits, lambda: [task.result() for task in result.tasks()])
     kinds = [pa.null()] * len(leading) + arrow_types(call.function)
     columns = list(zip(*chunks, strict=True)) or [(pa.nulls(0, kind),) for kind in kinds]
     restoring = [(name, key.restore) for name, key in leading]

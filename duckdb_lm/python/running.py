@@ -15,14 +15,16 @@ import pyarrow as pa
 from ..binding.schema import Asking
 from ..binding.sources import Source
 from ..calls.call import Call, InputRows, RowFunction
-from ..calls.work import Finished, Limits, Work, advance
-from ..cancel import interruptibly
+from ..calls.work import Work
+from ..cancel import Task, in_own_scope
 from ..extension import statements
-from ..extension.jobs import Job, Order
-from ..extension.planner import applied_reading, drive, prepare
+from ..extension.jobs import Job
+from ..extension.planner import applied_query, drive, may_change, query_of
 from ..extension.registration import register
 from ..extension.sessions import Caller
 from ..extension.shutdown import admit
+from ..memory import Account, Limits
+from ..state.passes import Finished, advance
 from .data import NAME, Connection, Relation, connection_of, relation_of
 
 T = TypeVar("T")
@@ -34,12 +36,18 @@ _CONTEXT = """SELECT _lm_caller(), current_transaction_id(),
     current_setting('enable_external_access') AND current_setting('python_enable_replacements')"""
 
 
-def without_rows(work: Work[T], is_brief: bool) -> T:
+def without_rows(work: Work[T], limits: Limits, is_brief: bool) -> T:
     """The result of work that has no passes."""
     admit()
-    finished = interruptibly(lambda: advance(work.begin()), is_brief)
+    finished = within_limits(limits, lambda: Task(lambda: advance(work.begin()), is_brief).result())
     assert isinstance(finished, Finished)
     return finished.result  # type: ignore[no-any-return]
+
+
+def within_limits(limits: Limits, compute: Callable[[], T]) -> T:
+    """As a job runs its steps. The tasks that it begins stop when it ends, as on Ctrl-C."""
+    with np.errstate(all="ignore"):
+        return Account(limits).run(lambda: in_own_scope(compute))
 
 
 class Runner:
@@ -103,13 +111,12 @@ class Runner:
 
     def run(self, function: str, work: Work[T], is_instant: bool = False) -> T:
         admit()
-        order, reading = self.answer(
-            prepare(Order(function, work, is_instant, is_quiet=self._is_in_transaction()), self._caller)
-        )
-        job = Job(order, replace(self._caller, text=function))
+        is_quiet = self._is_in_transaction()
+        query = self.answer(query_of(work, self._caller))
+        job = Job(function, work, replace(self._caller, text=function), is_instant, may_change(work, query), is_quiet)
         job.hold()
         try:
-            steps = drive(job, reading)
+            steps = drive(job, query)
             with _own_errors(job):
                 self._fetch(steps.query(steps.last()))
             return job.outcome  # type: ignore[no-any-return]
@@ -118,12 +125,12 @@ class Runner:
 
     def input_rows(self, call: Call, output: InputRows, function: RowFunction, con: Connection) -> Relation:
         """A relation on `con`. It is computed as it is read, unless the rows are on another connection."""
-        job = Job(Order(call.function.name, Work.done(function)), self._caller)
+        job = Job(call.function.name, Work.done(function), self._caller)
         job.outcome = function
         self._tables[_ANCHOR] = _anchor(job)
         steps = statements.Steps([], "h", "h", _ANCHOR)
         names = call.column_names(output.kept)
-        sql = statements.input_rows(call.function, steps, applied_reading(output), output.kept_sql(), names)
+        sql = statements.input_rows(call.function, steps, applied_query(output), output.kept_sql(), names)
         with self._scope() as evaluate, _own_errors(job):
             relation: Relation = evaluate(_RELATION, sql)
             if con is not self.con or not self._sees_variables:

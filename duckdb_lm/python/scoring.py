@@ -12,20 +12,20 @@ from ..binding.quoting import identifier
 from ..binding.schema import Schema
 from ..binding.settings import guarded
 from ..calls.call import Call
-from ..calls.recipes.scoring import reading_of
+from ..calls.recipes.scoring import scored_scan
 from ..errors import LmError, shorten
 from ..formula.tokens import named
 from ..model.fit import Part
-from ..scoring.writer import Dialect, DuckDB, InverseLink, Writer, for_all_groups
+from ..scoring.writer import Dialect, DuckDB, Writer, for_all_groups
 from ..state.spec import Factor
+from .backend import Backend
 from .data import Relation
-from .fitted import Fitted
 from .running import Runner
 
 _NAME = r'"(?:[^"]|"")+"|[^.]+'
 
 
-def expressions(fitted: Fitted, newdata: Any, prefix: str) -> Relation:
+def expressions(fitted: Backend, newdata: Any, prefix: str) -> Relation:
     fitted.request_for_rows("sql")
     with fitted.turn(newdata) as fitted:
         return fitted.table(
@@ -33,39 +33,39 @@ def expressions(fitted: Fitted, newdata: Any, prefix: str) -> Relation:
         )
 
 
-def select(fitted: Fitted, table: str, dialect: str, newdata: Any, inverse_link: InverseLink | None = None) -> str:
+def select(fitted: Backend, table: str, dialect: str, newdata: Any) -> str:
     if not isinstance(table, str) or not re.fullmatch(rf"({_NAME})(\.({_NAME}))*", table):
         raise LmError(f"to_sql takes the name of a table, such as 'shop.sales', and not {shorten(repr(table))}.")
     with fitted.turn(newdata) as fitted:
-        return _select(fitted, table, dialect, newdata, inverse_link)
+        return _select(fitted, table, dialect, newdata)
 
 
-def _select(fitted: Fitted, table: str, dialect: str, newdata: Any, inverse_link: InverseLink | None) -> str:
+def _select(fitted: Backend, table: str, dialect: str, newdata: Any) -> str:
     request = fitted.request_for_rows("to_sql")
-    models = fitted.models
+    fitting = fitted.fitting
     data = None if newdata is None else fitted.open(newdata, "newdata")
-    call = Call.of("lm_sql", {"models": models, "newdata": data}, fitted.limits)
-    rows = data or models.input
-    runner = Runner.of(rows.source) if rows else Runner(fitted.con)
-    reading = runner.answer(reading_of(replace(call, request=request), models))
+    call = Call.of("lm_sql", {"models": fitting, "newdata": data})
+    rows = data or (fitting.scan.source if fitting.scan else None)
+    runner = Runner.of(rows) if rows else Runner(fitted.con)
+    scan_for = runner.answer(scored_scan(replace(call, request=request), fitting))
 
-    columns = [(name, key.sql_type) for name, key in models.keys]
-    columns += models.schema.columns if models.schema else ()
-    columns += [column for part in fitted.fit.parts for column in reading(part.spec)[1].columns]
-    known = rows.schema if rows else models.schema
+    columns = [(name, key.sql_type) for name, key in fitting.keys]
+    columns += fitting.schema.columns if fitting.schema else ()
+    columns += [column for part in fitted.fit.parts for column in scan_for(part.spec).source.schema.columns]
+    known = rows.schema if rows else fitting.schema
     has_old = bool(known and known.get("predicted"))
 
     def prediction(written: Dialect) -> str:
         @cache
         def writer(position: int) -> Writer:
             part = fitted.fit.parts[position]
-            return Writer(part, reading(part.spec)[0], written, inverse_link)
+            return Writer(part, scan_for(part.spec), written)
 
         def writer_of(part: Part) -> Writer:
             return writer(next(i for i, each in enumerate(fitted.fit.parts) if each is part))
 
         with np.errstate(all="ignore"):
-            return for_all_groups(fitted.fit, models.keys, writer_of, written)
+            return for_all_groups(fitted.fit, fitting.keys, writer_of, written)
 
     if dialect == "duckdb":
         path = _path(table, identifier)
@@ -77,7 +77,7 @@ def _select(fitted: Fitted, table: str, dialect: str, newdata: Any, inverse_link
     from ..scoring.dialects import ALIAS, PERHAPS_COLLATED, Foreign, collated_columns
 
     if rows:
-        columns += runner.answer(collated_columns(rows.source.sql, rows.schema))
+        columns += runner.answer(collated_columns(rows.sql, rows.schema))
     else:
         columns += [(name, PERHAPS_COLLATED) for name in _of_unknown_collation(fitted, Schema(tuple(columns)))]
     foreign = Foreign(dialect, Schema(tuple(columns)))
@@ -96,9 +96,9 @@ def _select(fitted: Fitted, table: str, dialect: str, newdata: Any, inverse_link
     return f"SELECT {kept}, {foreign.unless_text(prediction(foreign))} AS predicted\nFROM {path} {ALIAS}"
 
 
-def _of_unknown_collation(fitted: Fitted, schema: Schema) -> list[str]:
+def _of_unknown_collation(fitted: Backend, schema: Schema) -> list[str]:
     """A model records only the collations of its keys, and of the columns that are factors as they stand."""
-    plain = {named(name).key for name, key in fitted.models.keys if key.type.family == "text"}
+    plain = {named(name).key for name, key in fitted.fitting.keys if key.type.family == "text"}
     for part in fitted.fit.parts:
         factors = (each for each in part.spec.variables if isinstance(each, Factor))
         plain |= {each.argument for each in factors if each.type.family == "text"}

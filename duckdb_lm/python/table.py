@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import LmError, listing, shorten
-from .base import Model
-from .display import absorbed_levels, first_part, instrument_terms
-from .fitted import Fitted
+from .backend import Backend
+from .base import FittedModel
+from .display import absorbed_levels, instrument_terms
 from .layouts import LAYOUTS, Cell, Row
 from .terms import meanings
 
@@ -34,7 +34,9 @@ class _Column:
     statistics: dict[str, str]
 
 
-def table(models: Model | Sequence[Model] | Mapping[str, Model], format: str = "text", *, digits: int = 3) -> str:
+def table(
+    models: FittedModel | Sequence[FittedModel] | Mapping[str, FittedModel], format: str = "text", *, digits: int = 3
+) -> str:
     """A column for each model or group, as "text", "markdown", "html" or "latex". A dict names the columns."""
     if format not in LAYOUTS:
         raise LmError(f"format is one of {listing(LAYOUTS)}, not {shorten(format)}.")
@@ -45,7 +47,7 @@ def table(models: Model | Sequence[Model] | Mapping[str, Model], format: str = "
     if not 0 < count <= MOST_COLUMNS:
         raise LmError(f"A table holds 1 to {MOST_COLUMNS} models or groups, not {count:,}. Use coefficients().")
     names = [name for name, model in named.items() for _ in range(model.n_groups)]
-    columns = [_column(model._fitted.at(k), digits) for model in named.values() for k in range(model.n_groups)]
+    columns = [_column(model._backend.at(k), digits) for model in named.values() for k in range(model.n_groups)]
     heading = [[Cell(""), *map(Cell, names)], *_rows([column.heading for column in columns])]
     design = _rows([column.design for column in columns])
     design.sort(key=lambda row: not row[0].text.startswith("Absorbed"))
@@ -53,28 +55,28 @@ def table(models: Model | Sequence[Model] | Mapping[str, Model], format: str = "
     return LAYOUTS[format]([section for section in sections if section], _NOTE)
 
 
-def _named(models: Model | Sequence[Model] | Mapping[str, Model]) -> dict[str, Model]:
+def _named(models: FittedModel | Sequence[FittedModel] | Mapping[str, FittedModel]) -> dict[str, FittedModel]:
     if isinstance(models, Mapping):
         named = {str(name): model for name, model in models.items()}
     else:
         listed = models if isinstance(models, Sequence) else [models]
         named = {f"({number})": model for number, model in enumerate(listed, 1)}
     for model in named.values():
-        if not isinstance(model, Model):
+        if not isinstance(model, FittedModel):
             raise LmError(f"table takes fitted models, as lm() and glm() return them, not {type(model).__name__}.")
     return named
 
 
-def _column(model: Fitted, digits: int) -> _Column:
+def _column(model: Backend, digits: int) -> _Column:
     [summary] = model.records(model.functions.summary)
-    part = first_part(model.fit)
-    heading = {"Response": part.spec.models[0].text.partition("~")[0].strip()}
+    part = model.first_part
+    heading = {"Response": part.spec.model.text.partition("~")[0].strip()}
     heading |= {f"Group: {name}": key for name, key in zip(model.group_by, summary["keys"], strict=True)}
-    design = {f"Absorbed: {name}": "Yes" for name in absorbed_levels(part, model.fit.order[0])}
+    design = {f"Absorbed: {name}": "Yes" for name in absorbed_levels(model)}
     design |= instrument_terms(part)
     if model.family:
         design["Family"] = f"{model.family.name} ({model.family.link_name})"
-    design["Standard errors"] = model.errors
+    design["Standard errors"] = model.errors()
     if part.spec.weights:
         design["Weights"] = model.request.weights or part.spec.weights
     statistics = {"N": "NA" if summary["n_obs"] is None else f"{summary['n_obs']:,}"}
@@ -83,8 +85,8 @@ def _column(model: Fitted, digits: int) -> _Column:
     return _Column(heading, _terms(model, digits), design, statistics)
 
 
-def _terms(model: Fitted, digits: int) -> dict[Hashable, _Term]:
-    by_name = {name: iter(each) for name, each in meanings(model.fit).items()}
+def _terms(model: Backend, digits: int) -> dict[Hashable, _Term]:
+    by_name = {name: iter(each) for name, each in meanings(model.fit, model.first_part.spec).items()}
     repeats: Counter[Hashable] = Counter()  # as in f + factor(f), where the second is aliased
     terms: dict[Hashable, _Term] = {}
     for row in model.records(model.functions.coefficients):

@@ -10,7 +10,6 @@ from ..model.design import Columns
 from ..model.fit import Fit
 from ..model.names import level_labels, name_patterns
 from ..state.spec import Factor, Numeric, Spec
-from .display import first_part
 
 _PLAIN_FACTORS = ("factor", "as.factor", "c")
 
@@ -27,7 +26,7 @@ def require_distinct_names(fit: Fit, purpose: str) -> None:
                 )
 
 
-def meanings(fit: Fit) -> dict[str, list[Hashable]]:
+def meanings(fit: Fit, spec: Spec) -> dict[str, list[Hashable]]:
     """Of the first group, by name: a value for each coefficient, which is equal for the same one of any model."""
     found: dict[str, list[Hashable]] = {}
     for bucket in Bucket.each(fit):
@@ -35,8 +34,7 @@ def meanings(fit: Fit) -> dict[str, list[Hashable]]:
         for name, meaning in zip(name_patterns(bucket)[0][0], own, strict=True):
             found.setdefault(name, []).append(meaning)
         return found
-    spec = first_part(fit).spec  # a group with no fit has only the coefficients that involve no factor
-    for term in spec.models[0].terms:
+    for term in spec.model.terms:  # a group with no fit has only the coefficients that involve no factor
         if not spec.factors_of(term):
             labels = [spec.variables[i].label for i in term.variables]
             for parts in product(*(_of_number(spec.numerics[i]) for i in term.variables)):

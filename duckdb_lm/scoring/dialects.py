@@ -73,7 +73,7 @@ class Foreign:
                 f"to_sql cannot write valid numbers for {name}, which reads a constant {_WITHOUT_DOUBLES[name]}. "
                 "Use predict() here, and copy its rows there."
             )
-        self._name = name
+        self.name = name
         self._schema = schema
         self._carried: dict[tuple[str, bool], str] = {}
         self._loose_numbers: dict[str, None] = {}  # the columns read so far that may hold text in place of a number
@@ -85,11 +85,11 @@ class Foreign:
         return self._carry(sql, is_final=False)
 
     def double(self, sql: str) -> str:
-        return exp.Cast(this=exp.Var(this=sql), to=exp.DataType.build("DOUBLE")).sql(self._name)
+        return exp.Cast(this=exp.Var(this=sql), to=exp.DataType.build("DOUBLE")).sql(self.name)
 
     def identifier(self, name: str) -> str:
         self._check_name(name)
-        return exp.Identifier(this=name, quoted=True).sql(self._name)
+        return exp.Identifier(this=name, quoted=True).sql(self.name)
 
     def unless_text(self, sql: str) -> str:
         """NULL for a row with text such as 'NA' in a column of numbers, which SQLite would count as 0."""
@@ -98,17 +98,17 @@ class Foreign:
 
     def _check_name(self, name: str) -> None:
         for dialects, text in ((_WITH_VARIABLES, "${"), (_WITH_ESCAPES_IN_NAMES, "\\")):
-            if self._name in dialects and text in name:
-                raise LmError(f"{self._name} does not read {text} as part of a name. Rename {shorten(name)}.")
+            if self.name in dialects and text in name:
+                raise LmError(f"{self.name} does not read {text} as part of a name. Rename {shorten(name)}.")
 
     def _carry(self, sql: str, is_final: bool) -> str:
         if (sql, is_final) not in self._carried:
             try:
                 value = self._value(sqlglot.parse_one(_without_catalog(sql), "duckdb"), is_final)
                 tree = sqlglot.parse_one(value.sql, "duckdb")
-                if self._name in _WITH_VARIABLES:
+                if self.name in _WITH_VARIABLES:
                     tree = tree.transform(_without_variables)
-                self._carried[sql, is_final] = tree.sql(self._name, unsupported_level=ErrorLevel.RAISE)
+                self._carried[sql, is_final] = tree.sql(self.name, unsupported_level=ErrorLevel.RAISE)
             except (SqlglotError, RecursionError):
                 raise self._refusal(sql) from None
         return self._carried[sql, is_final]
@@ -116,7 +116,7 @@ class Foreign:
     def _refusal(self, what: Any, cause: str = "") -> LmError:
         text = what if isinstance(what, str) else what.sql("duckdb")
         return LmError(
-            f"{self._name} may not compute {shorten(text)} as DuckDB does{': ' * bool(cause)}{cause}. "
+            f"{self.name} may not compute {shorten(text)} as DuckDB does{': ' * bool(cause)}{cause}. "
             "Make it a column of numbers in both databases, and fit that."
         )
 
@@ -160,16 +160,16 @@ class Foreign:
             return _Value(
                 f"({node.sql()})" if number < 0 else node.sql(), "decimal" if "." in node.sql() else "integer"
             )
-        if self._name in _NAN_IS_LARGEST:
+        if self.name in _NAN_IS_LARGEST:
             return _Value(f"CAST('{str(number).replace('inf', 'Infinity').replace('nan', 'NaN')}' AS DOUBLE)", "real")
-        if self._name == "sqlite" and math.isinf(number):
+        if self.name == "sqlite" and math.isinf(number):
             return _Value("9e999" if number > 0 else "(-9e999)", "real")
         raise self._refusal(node, "it needs infinity or NaN")
 
     def _on_literal(self, node: Any, _: bool) -> _Value:
-        if self._name not in _EXACT_TEXT:
+        if self.name not in _EXACT_TEXT:
             raise self._refusal(f"a comparison with {node.sql('duckdb')}", "it may ignore case or trailing spaces")
-        if self._name in _WITHOUT_RARE_ESCAPES and set(node.this) & set("\a\f\v"):
+        if self.name in _WITHOUT_RARE_ESCAPES and set(node.this) & set("\a\f\v"):
             raise self._refusal(f"a comparison with {node.this!r}", "it has no escape for that character")
         return _Value(literal(node.this), "text")
 
@@ -194,13 +194,13 @@ class Foreign:
         if sql_type == PERHAPS_COLLATED:
             raise LmError(
                 f"Without its rows, the model does not know whether {shorten(name)} has a collation, which "
-                f"{self._name} would not apply. Give newdata: a table with the fitted columns, which need have no rows."
+                f"{self.name} would not apply. Give newdata: a table with the fitted columns, which need have no rows."
             )
         sql = f"{ALIAS}.{identifier(name)}"
-        if self._name == "sqlite" and (sql_type == "FLOAT" or _KINDS.get(base(sql_type)) in (*_NUMBERS, "boolean")):
+        if self.name == "sqlite" and (sql_type == "FLOAT" or _KINDS.get(base(sql_type)) in (*_NUMBERS, "boolean")):
             self._loose_numbers[sql] = None
             sql = f"({sql} + 0)"  # digits in a TEXT column would compare as text
-        if sql_type in _TIMES and self._name == "postgres":
+        if sql_type in _TIMES and self.name == "postgres":
             return _Value(sql, sql_type)
         if sql_type == "FLOAT" and isinstance(node.parent, exp.Cast) and node.parent.to.is_type(_Type.DOUBLE):
             return _Value(f"CAST({sql} AS DOUBLE)", "real")
@@ -211,9 +211,9 @@ class Foreign:
 
     def _on_cast(self, node: Any, is_final: bool) -> _Value:
         to = node.to.this
-        if node.this.is_string and self._name == "postgres" and to in (_Type.DATE, _Type.TIMESTAMPNTZ, _Type.TIMESTAMP):
+        if node.this.is_string and self.name == "postgres" and to in (_Type.DATE, _Type.TIMESTAMPNTZ, _Type.TIMESTAMP):
             return _Value(node.sql("duckdb"), "DATE" if to == _Type.DATE else "TIMESTAMP")
-        if node.this.is_string and self._name == "postgres" and to == _Type.TIMESTAMPTZ:
+        if node.this.is_string and self.name == "postgres" and to == _Type.TIMESTAMPTZ:
             if node.this.name.endswith(("infinity", "+00")):  # others depend on the session's time zone
                 return _Value(node.sql("duckdb"), "TIMESTAMP WITH TIME ZONE")
             raise self._refusal(node)
@@ -236,7 +236,7 @@ class Foreign:
     def _arithmetic(self, node: Any, is_final: bool) -> _Value:
         left, right = (self._of_kind(each, *_NUMBERS, is_final=is_final) for each in (node.this, node.expression))
         kind = self._common_kind(node, [left, right])
-        if kind == "decimal" and not is_final and self._name != "postgres":
+        if kind == "decimal" and not is_final and self.name != "postgres":
             raise self._refusal(node, "it may round decimals")
         return _Value(f"({left.sql} {_ARITHMETIC[type(node)]} {right.sql})", kind)
 
@@ -324,9 +324,9 @@ class Foreign:
         return self._without_nan(node, self._real(node.this, is_final))
 
     def _without_nan(self, node: Any, x: str) -> _Value:
-        if self._name in _WITHOUT_NAN:
+        if self.name in _WITHOUT_NAN:
             return _Value(x, "real")
-        if self._name in _NAN_IS_UNORDERED:
+        if self.name in _NAN_IS_UNORDERED:
             return _Value(f"CASE WHEN {x} = {x} THEN {x} END", "real")
         return _Value(f"nullif({x}, {self._constant(node, math.nan).sql})", "real")
 
@@ -339,7 +339,7 @@ class Foreign:
         right = self._value(node.expression)
         if self._common_kind(node, [left, right]) == "text" and not isinstance(node, exp.EQ | exp.NEQ):
             raise self._refusal(node, "the order of text depends on a collation")
-        if left.kind == "text" and self._name not in _EXACT_TEXT:
+        if left.kind == "text" and self.name not in _EXACT_TEXT:
             raise self._refusal(node, "it may ignore case or trailing spaces")
         return _Value(f"({left.sql} {_COMPARISONS[type(node)]} {right.sql})", "boolean")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..kernels.simd import Array
-from ..model.absorbing.one import OneFactor
+from ..model.absorption import LevelEffects
 from ..model.block import Block
 from ..model.projector import ROUNDING_SLACK
 from ..state.spec import CONSTANT, Slot
@@ -28,12 +28,19 @@ class Summand:
 class LinearPredictor:
     constant: float
     summands: list[Summand]
-    absorbed: Summand | None  # whose `fitted` is NaN for a level with no weight
+    absorbed: list[Summand]  # whose `fitted` is NaN for a level with no weight. Their factors follow the coded ones
+    levels: list[Array]  # the numbers of each absorbed factor's
+    null_vectors: list[Array]  # for each of those, [level, vector]
     slack: float  # a row is estimable if its departures are within this plus the root of its leverage
 
 
-def linear_predictor(block: Block, position: int) -> LinearPredictor:
-    """Of one of the block's groups. The columns stay shifted, which keeps timestamps' digits."""
+def linear_predictors(block: Block) -> list[LinearPredictor]:
+    effects = block.absorption.effects()
+    return [_linear_predictor(block, position, effects) for position in range(len(block.groups))]
+
+
+def _linear_predictor(block: Block, position: int, effects: list[LevelEffects]) -> LinearPredictor:
+    """The columns stay shifted, which keeps timestamps' digits."""
     design = block.design
     solution = block.solution
     p = design.width - 1
@@ -41,7 +48,7 @@ def linear_predictor(block: Block, position: int) -> LinearPredictor:
     limits = np.maximum(solution.limits[position, aliased], 1e-150)  # a column of zeros has a limit of zero
     basis = solution.vectors[position].T
     means = block.part.index.means[block.groups[position]]
-    slack = float(ROUNDING_SLACK / np.sqrt(means[0]))
+    slack = max(float(ROUNDING_SLACK / np.sqrt(means[0])), block.absorption.slack)
 
     def summand(slot: Slot, shift: float, rows: Array, leverage: Array | float = 0.0) -> Summand:
         length = np.sqrt(np.square(rows[..., :p][..., ~aliased]).sum(axis=-1) + leverage)
@@ -57,24 +64,21 @@ def linear_predictor(block: Block, position: int) -> LinearPredictor:
         entries.features[is_own], entries.columns[is_own], entries.values[is_own], strict=True
     ):
         table[feature] += value * basis[column]
-    whole = block.whole_design
-    is_shifted = np.zeros(len(table), bool)
-    is_shifted[whole.entries.features[whole.is_shifted[whole.entries.columns]]] = True
-
     summands = []
-    for slot, first, end in zip(block.spec.slots, design.slots[:-1, 0], design.slots[1:, 0], strict=False):
+    slots = zip(block.spec.slots, design.slots[:-1, 0], design.slots[1:, 0], strict=False)
+    for (slot, first, end), is_shifted in zip(slots, block.whole_design.shifted_slots(), strict=False):
         shape = [design.counts[f] for f in slot.factors]
         rows = table[first:end].reshape((*shape, p + 1), order="F")  # the first factor varies fastest
-        shift = means[slot.product + 1] if is_shifted[first:end].any() else 0.0
         if rows.any():
-            summands.append(summand(slot, shift, rows))
-
-    absorbed = None
-    if isinstance(factor := block.absorption, OneFactor):
-        levels = slice(*factor.starts[position : position + 2])
-        weight = np.where(factor.weight[levels, 0] > 0, factor.weight[levels, 0], np.nan)
-        rows = -factor.mean[levels, :p] @ basis
-        rows[:, p] += factor.mean[levels, -1]
-        rows[np.isnan(weight)] = np.nan
-        absorbed = summand(Slot((block.spec.coded,), CONSTANT), 0.0, rows, 1 / weight)
-    return LinearPredictor(float(block.whole.shift[position, -1]), summands, absorbed, slack)
+            summands.append(summand(slot, means[slot.product + 1] if is_shifted else 0.0, rows))
+    absorbed = []
+    levels = []
+    for f, (level, owner, values, leverage) in enumerate(effects, block.spec.coded):
+        own = slice(*np.searchsorted(owner, [position, position + 1]))
+        leverage = np.broadcast_to(leverage, len(level))[own]
+        rows = -values[own, :p] @ basis + 0.0 * leverage[:, None]
+        rows[:, p] += values[own, -1]
+        absorbed.append(summand(Slot((f,), CONSTANT), 0.0, rows, leverage))
+        levels.append(level[own])
+    null = [vectors[level] for vectors, level in zip(block.absorption.levels.null_vectors, levels, strict=False)]
+    return LinearPredictor(float(block.whole.shift[position, -1]), summands, absorbed, levels, null, slack)

@@ -1,7 +1,8 @@
 """The inverse links in standard SQL. Some databases stop at an overflow or an underflow, so none can happen."""
 
+from collections.abc import Callable
+
 from ..errors import LmError
-from .writer import InverseLink
 
 _HAVE_ERFC = ("postgres", "clickhouse")
 _MEANS = {
@@ -16,10 +17,11 @@ _MEANS = {
 }
 
 
-def inverse_link(link: str, dialect: str) -> InverseLink:
+def inverse_link(link: str, dialect: str) -> Callable[[str], str]:
+    """From the SQL of the linear predictor to that of the mean."""
     if link == "probit" and dialect not in _HAVE_ERFC:
         raise LmError(
             f"The probit link needs the error function, which to_sql writes only for {' and '.join(_HAVE_ERFC)}. "
             "Use predict(), or fit the logit link."
         )
-    return lambda eta: _MEANS[link].format(eta=eta)
+    return lambda eta: _MEANS[link].format(eta=eta if link == "identity" else f"({eta})")

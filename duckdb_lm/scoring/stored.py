@@ -5,6 +5,7 @@ from ..binding.quoting import row_of_nulls
 from ..binding.request import Request, parse_formulas
 from ..binding.scan import Scan
 from ..binding.schema import Schema
+from ..binding.sources import Source
 from ..errors import LmError, shorten
 from ..formula.parser import Formula, split_sides
 from ..formula.scratch import scratch
@@ -68,7 +69,7 @@ def recorded_schema(request: Request, spec: Spec) -> Schema:
 
 
 def bind_without_rows(request: Request, formulas: tuple[Formula, ...], schema: Schema) -> Scan:
-    asking = bind(request, formulas, row_of_nulls(schema.columns), schema, is_new=True)
+    asking = bind(request, formulas, Source(row_of_nulls(schema.columns), schema=schema), is_new=True)
     try:
         question = next(asking)
         while True:

@@ -9,10 +9,11 @@ This frame is the same in every dialect. Only the variables and the levels go th
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from ..binding.quoting import identifier
 from ..binding.scan import Scan
@@ -22,21 +23,24 @@ from ..errors import LmError
 from ..formula.sqltext import lexemes
 from ..formula.transform import double_sql
 from ..kernels.simd import Array
+from ..model.absorption import AbsorbedFactor
 from ..model.block import Block
 from ..model.fit import Fit, Part
+from ..model.projector import NULL_TOLERANCE
 from ..model.variables import match_variables
-from ..state.spec import CONSTANT
+from ..state.spec import CONSTANT, Factor
 from .levels import check_comparable, compared_sql, level_sql
-from .linear import LinearPredictor, Summand, linear_predictor
+from .linear import LinearPredictor, Summand, linear_predictors
+from .links import inverse_link
 
 LARGEST = "1.7976931348623157e308"  # NaN is not below it, whether a database takes NaN for largest or for unordered
 _RUN = 30  # operands in one bracket, since databases limit an expression's depth
 
-InverseLink = Callable[[str], str]  # from the SQL of the linear predictor to that of the mean
-
 
 class Dialect(Protocol):
     """Each method takes DuckDB's SQL."""
+
+    name: str
 
     def number(self, sql: str, /) -> str:
         """A variable, which may become NULL where it is not finite."""
@@ -49,6 +53,8 @@ class Dialect(Protocol):
 
 
 class DuckDB:
+    name = "duckdb"
+
     def number(self, sql: str) -> str:
         return sql
 
@@ -67,36 +73,40 @@ def check_writable(scan: Scan) -> None:
             "A window function reads other rows, so this prediction is no expression of one row's columns. "
             "Compute the window as a column and fit that, or use lm_predict."
         )
-    if scan.spec.several:
-        raise LmError(
-            "A model with several absorbed factors cannot be written as SQL. Use lm_predict. Or absorb the largest, "
-            "and put the others before the |, in factor(), if they have few levels."
-        )
+
+
+class _Choice(NamedTuple):
+    """`CASE value WHEN level` chooses a factor's level. For combinations there is no value, and each is a condition."""
+
+    value: str
+    levels: list[str]
 
 
 class Writer:
     """For the groups of one part. `scan` reads the rows that are predicted for."""
 
-    def __init__(self, part: Part, scan: Scan, dialect: Dialect, inverse_link: InverseLink | None = None) -> None:
+    def __init__(self, part: Part, scan: Scan, dialect: Dialect) -> None:
         self._part = part
         self._dialect = dialect
-        self._inverse_link = inverse_link
         self._constants = scan.constants
         spec = part.spec
         places = match_variables(spec, scan.spec)
         is_duckdb = isinstance(dialect, DuckDB)  # other dialects refuse the functions that read settings
         self._settings = tuple(each for each in spec.settings if is_duckdb and each[0] in dict(scan.spec.settings))
         self._numbers = {i: scan.numbers[places[i]] for i in spec.numerics if i in places}
-        self._keys = {f: scan.levels[places[i]] for f, i in enumerate(spec.factors) if i in places}
-        self._labels = {f: part.index.factors[f].levels.labels() for f in self._keys}
-        for f, key in self._keys.items():
-            check_comparable(spec.factor(f).label, spec.factor(f).type, key)
+        self._keys = {i: scan.levels[places[i]] for i in (*spec.factors, *spec.absorbed_variables) if i in places}
+        for i, key in self._keys.items():
+            variable = spec.variables[i]
+            assert isinstance(variable, Factor)
+            check_comparable(variable.label, variable.type, key)
 
     def expressions(self, block: Block) -> list[str]:
         """For each of the block's groups."""
-        return [self._expression(linear_predictor(block, k), int(group)) for k, group in enumerate(block.groups)]
+        inverse = inverse_link(block.family.link_name, self._dialect.name)
+        pairs = zip(linear_predictors(block), block.groups.tolist(), strict=True)
+        return [self._expression(block, predictor, group, inverse) for predictor, group in pairs]
 
-    def _expression(self, predictor: LinearPredictor, group: int) -> str:
+    def _expression(self, block: Block, predictor: LinearPredictor, group: int, inverse: Callable[[str], str]) -> str:
         spec = self._part.spec
         numbers = {i: self._dialect.number(self._with_constants(sql, group)) for i, sql in self._numbers.items()}
         columns = {i: self._columns(i, sql, group) for i, sql in numbers.items()}
@@ -105,18 +115,16 @@ class Writer:
             for product, number in spec.products.items()
             if all(i in columns for i, _ in product.parts)
         }
-        factors = {f: self._factor(f, group) for f in self._keys}
+        coded = {f: self._coded(f, group) for f in range(spec.coded) if spec.factors[f] in self._keys}
+        absorbed = zip(block.absorption.levels.factors, spec.absorbed, predictor.levels, strict=True)
+        factors = coded | {f: self._absorbed(*each, group) for f, each in enumerate(absorbed, spec.coded)}
         row = _Row(products, factors)
-
         conditions = [f"abs({sql}) <= {LARGEST}" for sql in dict.fromkeys(numbers.values())]
-        conditions += [f"{value} IN ({', '.join(levels)})" for f, (value, levels) in factors.items() if f < spec.coded]
+        conditions += [f"{each.value} IN ({', '.join(each.levels)})" for each in coded.values()]
         terms = [double_sql(predictor.constant), *(row.term(each, each.fitted) for each in predictor.summands)]
-        if predictor.absorbed:
-            terms.append(row.absorbed(predictor.absorbed))
-        terms += [columns[i][0] for i in spec.models[0].offsets]
-        sql = joined(" + ", terms)
-        if self._inverse_link:
-            sql = self._inverse_link(f"({sql})")
+        terms += map(row.absorbed, predictor.absorbed)
+        terms += [columns[i][0] for i in spec.model.offsets]
+        sql = inverse(joined(" + ", terms))
         if is_estimable := row.is_estimable(predictor):
             sql = f"CASE WHEN {is_estimable} THEN {sql} END"
         sql = f"CASE WHEN {joined(' AND ', conditions)} THEN {sql} END" if conditions else f"({sql})"
@@ -143,18 +151,30 @@ class Writer:
         records = self._part.constants.get(variable)
         return transform.sql(sql, None if records is None else records[group if len(records) > 1 else 0])
 
-    def _factor(self, position: int, group: int) -> tuple[str, list[str]]:
-        key = self._keys[position]
-        factor = self._part.index.factors[position]
-        labels = self._labels[position].take(factor.members[factor.bounds[group] : factor.bounds[group + 1]])
+    def _choice(self, variable: int, labels: pa.Array, group: int) -> _Choice:
+        key = self._keys[variable]
         value = self._dialect.exact(self._with_constants(compared_sql(key), group))
-        return f"({value})", [self._dialect.exact(level_sql(key, label)) for label in labels.to_pylist()]
+        return _Choice(f"({value})", [self._dialect.exact(level_sql(key, label)) for label in labels.to_pylist()])
+
+    def _coded(self, position: int, group: int) -> _Choice:
+        factor = self._part.index.factors[position]
+        assert factor.labels is not None
+        labels = factor.labels.take(factor.members[factor.bounds[group] : factor.bounds[group + 1]])
+        return self._choice(self._part.spec.factors[position], labels, group)
+
+    def _absorbed(self, factor: AbsorbedFactor, variables: Sequence[int], level: Array, group: int) -> _Choice:
+        members = zip(variables, factor.labels, factor.members()[level].T, strict=True)
+        choices = [self._choice(i, labels.take(ids), group) for i, labels, ids in members]
+        if len(choices) == 1:
+            return choices[0]
+        tests = ([f"{value} = {each}" for each in levels] for value, levels in choices)
+        return _Choice("", list(map(" AND ".join, zip(*tests, strict=True))))
 
 
 class _Row:
     """The SQL of a row's products, and of each factor's value and levels."""
 
-    def __init__(self, products: dict[int, str], factors: dict[int, tuple[str, list[str]]]) -> None:
+    def __init__(self, products: dict[int, str], factors: dict[int, _Choice]) -> None:
         self._products = products
         self._factors = factors
 
@@ -179,14 +199,22 @@ class _Row:
 
     def is_estimable(self, predictor: LinearPredictor) -> str:
         """Empty if every row is. It has a bound on the leverage, which itself would be far longer to write."""
-        summands = [*predictor.summands, *filter(None, [predictor.absorbed])]
+        summands = [*predictor.summands, *predictor.absorbed]
         aliased = range(summands[0].departures.shape[-1] if summands else 0)
         departures = (joined(" + ", [self.term(each, each.departures[..., k]) for each in summands]) for k in aliased)
         total = joined(" + ", [f"abs({each})" for each in departures if each])
-        if not total:
-            return ""
-        lengths = [self.term(each, each.length, is_absolute=True) for each in summands]
-        return f"{total} <= {joined(' + ', [double_sql(predictor.slack), *lengths])}"
+        conditions = list(self._are_linked(predictor))
+        if total:
+            lengths = [self.term(each, each.length, is_absolute=True) for each in summands]
+            conditions.append(f"{total} <= {joined(' + ', [double_sql(predictor.slack), *lengths])}")
+        return joined(" AND ", conditions)
+
+    def _are_linked(self, predictor: LinearPredictor) -> Iterator[str]:
+        """A condition for each null vector of the absorbed levels that this group's rows can fail."""
+        for vector in zip(*(each.T for each in predictor.null_vectors), strict=True):
+            if any(np.ptp(own) > 0 for own in vector):
+                change = joined(" + ", list(map(self.term, predictor.absorbed, vector)))
+                yield f"abs({change}) <= {double_sql(NULL_TOLERANCE)}"
 
     def _lookup(self, factors: Sequence[int], values: Array) -> str:
         if not factors:

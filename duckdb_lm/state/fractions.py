@@ -9,8 +9,8 @@ from .spec import Factor
 from .state import State
 
 
-def check_absorbed(state: State) -> None:
-    if state.spec.absorbed is not None:
+def check_stratum(state: State) -> None:
+    if state.spec.stratum is not None:
         levels = state.levels[-1]
         check_whole(state.spec.factor(-1), levels, np.bincount(state.cells()[:, -1], minlength=len(levels)) > 0)
 

@@ -208,9 +208,10 @@ class Combinations:
 class Groups:
     """The distinct combinations of the group keys. With no keys there is one group."""
 
-    def __init__(self, kinds: Sequence[KeyType]) -> None:
-        self.keys = [Levels(kind) for kind in kinds]
-        self._combinations = Combinations(len(kinds))
+    def __init__(self, types: Sequence[KeyType]) -> None:
+        self.types = types
+        self.keys = [Levels(each) for each in types]
+        self._combinations = Combinations(len(types))
         self._zeros = np.zeros(0, np.int32)
 
     def __len__(self) -> int:
@@ -242,6 +243,13 @@ class Groups:
             return np.zeros(1, np.int32)
         pairs = zip(self.keys, other.keys, other.table().T, strict=False)
         return self._combinations.add([mine.add(theirs.column())[ids] for mine, theirs, ids in pairs])
+
+    def numbers_of(self, other: "Groups") -> Array:
+        """As `include`, of groups that are all known."""
+        if not self.keys:
+            return np.zeros(len(other), np.int32)
+        pairs = zip(self.keys, other.keys, other.table().T, strict=False)
+        return self._combinations.find([mine.find(theirs.column(), theirs.type)[ids] for mine, theirs, ids in pairs])
 
     def order(self) -> Array:
         """The groups' numbers, by ascending keys."""

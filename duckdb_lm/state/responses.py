@@ -13,7 +13,7 @@ RESPONSE = 0  # the variable that it is in a model of its own
 
 def right_side(spec: Spec) -> Hashable | None:
     """Equal for models that can share a state. None for one whose state has cells, or needs more passes."""
-    if spec.factors or spec.several or spec.instrumented or spec.learnt or spec.covariates:
+    if spec.factors or spec.absorbed or spec.first_stage or spec.learnt or spec.covariates:
         return None
     [model] = spec.models
     if model.response != RESPONSE or spec.numerics[RESPONSE].transform or not model.terms:
@@ -25,7 +25,7 @@ def joint_spec(specs: Sequence[Spec]) -> Spec:
     """The first model's variables, and then the other responses."""
     first, *others = specs
     responses = tuple(spec.variables[RESPONSE] for spec in others)
-    models = tuple(replace(spec.models[0], response=i) for i, spec in enumerate(others, len(first.variables)))
+    models = tuple(replace(spec.model, response=i) for i, spec in enumerate(others, len(first.variables)))
     return replace(first, variables=first.variables + responses, models=first.models + models)
 
 

@@ -20,10 +20,19 @@ class Rows:
     numbers: dict[int, Array]  # by variable, with NaN for NULL
     levels: dict[int, KeyColumn]
     weights: Array | None = None
-    cluster: tuple[KeyColumn, ...] = ()
+    clusters: tuple[KeyColumn, ...] = ()
+    time: KeyColumn | None = None  # of HAC errors
+    fold: KeyColumn | None = None
     order: KeyColumn | None = None
     extra: list[Strings] = field(default_factory=list)  # columns that one function needs for itself
     covariates: list[Array] = field(default_factory=list)
+    group: Array | None = None  # each row's number among the groups of an earlier pass, if that has been looked up
+    sides: list["Rows"] = field(default_factory=list)  # the same rows as each of several models reads them
+
+    @property
+    def required(self) -> list[KeyColumn]:
+        """The columns besides the variables that drop a row where they are missing."""
+        return [*self.clusters, *filter(None, [self.time, self.fold])]
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,7 @@ def addresses(columns: list[Array]) -> Array:
 
 def screen(rows: Rows, spec: Spec) -> Screen:
     numbers = rows.numbers if rows.weights is None else {**rows.numbers, len(spec.variables): rows.weights}
-    keyed = [*rows.levels.values(), *rows.cluster]
+    keyed = [*rows.levels.values(), *rows.required]
     present = [column.identity.valid.view(bool) for column in keyed if len(column.identity.valid)]
     doubtful = {}
     if not all_finite(addresses(list(numbers.values())), rows.count):

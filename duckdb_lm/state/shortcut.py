@@ -1,6 +1,6 @@
 """Lets a feed's thread put vectors straight into the state of a plain model: see `kernels.shortcut`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,9 +26,8 @@ def plain_columns(spec: Spec) -> list[int] | None:
 
 
 class StateShortcut:
-    def __init__(self, state: State, averages: Averages, columns: Sequence[int], close: Callable[[], None]) -> None:
+    def __init__(self, state: State, averages: Averages, columns: Sequence[int]) -> None:
         """`columns` are the places in the scan of the state's columns, and then of the covariates."""
-        self.close = close
         self.address = shortcut.shortcut_address()
         averages.reserve(1)
         records = list(averages.records.values())
@@ -44,4 +43,4 @@ class StateShortcut:
         fields = [state.width, len(records), *(each.ctypes.data for each in self._arrays), spare.work.shape[1]]
         self._arrays += records
         self._words = np.array([*fields, *columns, *columns, *(each.ctypes.data for each in records)], np.int64)
-        self.state = self._words.ctypes.data
+        self.words = self._words.ctypes.data

@@ -135,20 +135,34 @@ class Slot(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Spec:
     variables: tuple[Numeric | Factor, ...]
-    models: tuple[Model, ...]  # more than one in a comparison; or with instruments, the second has those
-    absorbed: int | None = None  # if just one factor is
+    models: tuple[Model, ...]  # more than one only in a comparison
+    absorbed: tuple[tuple[int, ...], ...] = ()  # the variables of each absorbed factor
     weights: str | None = None  # the key of their expression
     is_windowed: bool = False
     covariates: tuple[Covariate, ...] | None = None  # None if they were not gathered, as in format 1
     reads: tuple[Reads, ...] = ()  # for each variable, if there are covariates
-    several: tuple[tuple[int, ...], ...] = ()  # the variables of each absorbed factor, if there are more than one
-    instrumented: int = 0  # how many of the first model's terms are, which come first
+    first_stage: Model | None = None  # its terms are the instruments, the exogenous regressors among them
+    instrumented: int = 0  # how many of the model's terms are, which come first
     trials: int | None = None  # the variable that has those of cbind(), which the weights include
     settings: Settings = ()  # those that its terms depend on, if the model may outlive its query
 
+    @property
+    def model(self) -> Model:
+        return self.models[0]
+
+    @property
+    def all_models(self) -> tuple[Model, ...]:
+        """Those that have columns in the state."""
+        return (*self.models, self.first_stage) if self.first_stage else self.models
+
     @cached_property
     def absorbed_variables(self) -> frozenset[int]:
-        return frozenset(i for members in (*self.several, (self.absorbed,)) for i in members if i is not None)
+        return frozenset(i for members in self.absorbed for i in members)
+
+    @cached_property
+    def stratum(self) -> int | None:
+        """A variable that keys the cells but has no columns, within whose levels the rows are centred."""
+        return self.absorbed[0][0] if len(self.absorbed) == 1 else None
 
     @cached_property
     def covariate_types(self) -> dict[str, str]:
@@ -156,19 +170,19 @@ class Spec:
 
     @cached_property
     def factors(self) -> tuple[int, ...]:
-        """The variables that key the cells, the absorbed one last."""
+        """The variables that key the cells, any stratum last."""
         plain = [i for i, v in enumerate(self.variables) if isinstance(v, Factor) and i not in self.absorbed_variables]
-        return (*plain, *([] if self.absorbed is None else [self.absorbed]))
+        return (*plain, *([] if self.stratum is None else [self.stratum]))
 
     @cached_property
     def coded(self) -> int:
         """How many of the factors become columns."""
-        return len(self.factors) - (self.absorbed is not None)
+        return len(self.factors) - (self.stratum is not None)
 
     @property
     def is_slight(self) -> bool:
         """Whether its models have few columns, whatever the rows hold."""
-        return not self.coded and not self.several and len(self.products) <= 16
+        return not self.coded and len(self.absorbed) < 2 and len(self.products) <= 16
 
     @cached_property
     def numerics(self) -> dict[int, Numeric]:
@@ -210,11 +224,11 @@ class Spec:
     @cached_property
     def products(self) -> dict[Product, int]:
         """Every product by its number. Each variable is also there alone, as the stored format has it."""
-        used = [parts for model in self.models for term in model.terms for parts in self.parts(term) if parts]
+        used = [parts for model in self.all_models for term in model.terms for parts in self.parts(term) if parts]
         found = [Product(tuple(sorted(parts))) for parts in used]
         found += [Product((part,)) for parts in used for part in parts]
-        found += [Product(((i, 0),)) for model in self.models for i in model.offsets]
-        found += [self.response_of(model) for model in self.models]
+        found += [Product(((i, 0),)) for model in self.all_models for i in model.offsets]
+        found += [self.response_of(model) for model in self.all_models]
         return {product: number for number, product in enumerate(dict.fromkeys(found))}
 
     @cached_property
@@ -222,11 +236,11 @@ class Spec:
         """Every slot by its number. Each has a partner with no product, through which its shift can change."""
         found = [
             Slot(self.factors_of(term), self.product_of(parts))
-            for model in self.models
+            for model in self.all_models
             for term in model.terms
             for parts in self.parts(term)
         ]
-        found += [Slot((), self.products[self.response_of(model)]) for model in self.models]
+        found += [Slot((), self.products[self.response_of(model)]) for model in self.all_models]
         partners = [Slot(slot.factors, CONSTANT) for slot in found]
         return {slot: number for number, slot in enumerate(dict.fromkeys([Slot((), CONSTANT), *partners, *found]))}
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from .. import memory
 from ..kernels import update
 from ..kernels.hashtable import grown
 from ..kernels.qr import PANEL, packed_size
@@ -31,7 +32,7 @@ class Dense:
     group: int
     levels: tuple[Array, ...]  # of each factor, in the features' order
     mean: Array  # a mean record, whose high parts are the features' shifts
-    triangle: Array  # of the rows less the means of their level of any absorbed factor
+    triangle: Array  # of the rows less the means of their level of any stratum
     level_means: Array | None = None  # a record over the shifted features for each of those levels
 
     @property
@@ -50,6 +51,21 @@ class Piece:
     triangle_cells: Array  # one cell of each triangle
     triangles: Array
     dense: list[Dense] = field(default_factory=list)
+
+    def among(self, is_taken: Array) -> "Piece":
+        """Some of its groups, numbered afresh."""
+        if is_taken.all():
+            return self
+        number = np.cumsum(is_taken, dtype=np.int32) - 1
+        stays = is_taken[self.cells[:, 0]]
+        cells = self.cells[stays]
+        cells[:, 0] = number[cells[:, 0]]
+        kept = stays[self.triangle_cells]
+        triangle_cells = (np.cumsum(stays, dtype=np.int32) - 1)[self.triangle_cells[kept]]
+        dense = [replace(each, group=int(number[each.group])) for each in self.dense if is_taken[each.group]]
+        return Piece(
+            self.totals[is_taken], self.levels, cells, self.means[stays], triangle_cells, self.triangles[kept], dense
+        )
 
 
 class State:
@@ -85,10 +101,10 @@ class State:
             self.groups * 4 + self.cell_count * self._means.shape[1] + self.triangle_count * packed_size(self.width)
         )
         tables = self._cells.numbering.nbytes + sum(levels.numbering.nbytes for levels in self.levels)
-        return 8 * numbers + tables + sum(8 * dense.size for dense in self.dense)
+        return 8 * numbers + tables + self._rows.nbytes + sum(8 * dense.size for dense in self.dense)
 
-    def admit(self, rows: Rows, group: Array, groups: int, screen: Screen) -> Array:
-        """Numbers the cells of the complete rows. Their memory is not yet taken, so that it can be refused."""
+    def _admit(self, rows: Rows, group: Array, groups: int, screen: Screen) -> Array:
+        """Numbers the cells of the complete rows."""
         self.groups = max(self.groups, groups)
         parts = [group, *(levels.add(rows.levels[i]) for levels, i in zip(self.levels, self.spec.factors, strict=True))]
         if screen.complete is not None and self.levels:
@@ -99,8 +115,10 @@ class State:
                 update.add_at(self.level_rows[f], 0, parts[f + 1], _NO_NUMBERS)
         return self._number(parts)
 
-    def add(self, columns: list[Array], weights: Array | None, group: Array, cell: Array, screen: Screen) -> None:
-        """Takes in rows that were admitted. `columns` are their products."""
+    def add(self, rows: Rows, columns: list[Array], group: Array, groups: int, screen: Screen) -> None:
+        """`columns` are the rows' products."""
+        cell = self._admit(rows, group, groups, screen)
+        weights = rows.weights
         self._make_room()
         chosen = _NO_IDS
         if screen.usable is not None and screen.complete is not None:
@@ -222,7 +240,7 @@ class State:
                 spare.work,
             )
             return
-        largest = max(PANEL, _LARGEST_BUFFER // (64 * tiles(self.width)))
+        largest = max(PANEL, memory.buffer_size(_LARGEST_BUFFER) // (64 * tiles(self.width)))
         wanted = min(largest, max(_RUN * self.triangle_count, min(len(cell), largest // 32)))
         if wanted > len(self._roots):
             self._flush()

@@ -8,25 +8,20 @@ from ..state.keys import Combinations
 from ..state.spec import Spec
 from ..state.state import INFINITE, N_DROPPED, N_OBS, Piece
 from .envelope import damaged
-
-_MOST_ROWS = 2**53  # doubles count exactly up to here
-
-
-def _are_counts(values: Array, most: int = _MOST_ROWS) -> bool:
-    return bool(((values >= 0) & (values <= most)).all() and (values == np.floor(values)).all())
+from .sections import are_counts
 
 
 def check_weights(spec: Spec, weights: Array) -> None:
     """Without weights they count rows. With them, they may have overflowed, which makes the model `non_finite`."""
-    if (weights < 0).any() or not (spec.weights or _are_counts(weights)):
+    if (weights < 0).any() or not (spec.weights or are_counts(weights)):
         raise damaged("its counts are impossible")
 
 
 def check_counts(spec: Spec, totals: Array, weights: Array, cell_counts: Array) -> None:
     check_weights(spec, weights)
     if (
-        not _are_counts(totals[:, [N_OBS, N_DROPPED]])
-        or not _are_counts(totals[:, INFINITE], len(spec.variables) + 1)
+        not are_counts(totals[:, [N_OBS, N_DROPPED]])
+        or not are_counts(totals[:, INFINITE], len(spec.variables) + 1)
         or (totals[cell_counts == 0, N_OBS] > 0).any()
     ):
         raise damaged("its counts are impossible")

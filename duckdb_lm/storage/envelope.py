@@ -10,7 +10,7 @@ from ..errors import LmError
 from ..kernels.hashtable import Strings
 from ..kernels.simd import Array, copy_bytes, kernel, word_at
 
-VERSION = 2
+VERSION = 3
 _MAGIC = int.from_bytes(b"DKLM", "little")
 _HEAD = 12  # bytes of magic, version and count of sections
 _TAIL = 8  # bytes of checksum

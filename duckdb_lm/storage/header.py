@@ -2,9 +2,9 @@
 
 import json
 import zlib
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import LmError
 from ..formula.coding import with_dummies
@@ -12,6 +12,7 @@ from ..formula.indicators import MOST_REFERENCES, Indicators
 from ..formula.parser import MOST_COLUMNS
 from ..model.contrasts import NAMES, read_contrast
 from ..model.design import check_size
+from ..model.robust.sandwich import Errors
 from ..state.learnt.table import restored
 from ..state.matching import ANY_SECONDS
 from ..state.spec import FAMILIES, Covariate, Factor, KeyType, Model, Numeric, Reads, Spec, Term, with_contrasts
@@ -21,12 +22,28 @@ _LONGEST = 1 << 23  # bytes of JSON
 _MOST_PAIRS = 1 << 22  # of variables within terms, which is what choosing their coding costs
 _ROUNDINGS = (0, 52, 47, 23)  # as negative powers of two, with 0 for none
 _UNITS = ("number", "days", "seconds", "zoned seconds", "time of day", "duration", ANY_SECONDS, "unused")
-_FIELDS = {"model", "covariates", "reads", "counted_units", "instruments", "indicators", "settings"}
+_FIELDS = {
+    "model",
+    "covariates",
+    "reads",
+    "counted_units",
+    "instruments",
+    "indicators",
+    "settings",
+    "absorbed",
+    "errors",
+}
 _COVARIATE_TYPES = ("DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIME", "TIMETZ", "INTERVAL")
 
 
-def write_header(spec: Spec) -> bytes:
-    model = spec.models[0]
+class Header(NamedTuple):
+    spec: Spec
+    errors: Errors | None = None
+
+
+def write_header(given: Header) -> bytes:
+    spec, errors = given
+    model = spec.model
     fields: list[Any] = [
         model.text,
         model.key,
@@ -36,14 +53,18 @@ def write_header(spec: Spec) -> bytes:
         [term.variables for term in model.terms],
     ]
     fields += [
-        spec.absorbed,
+        spec.stratum,
         spec.weights,
         spec.is_windowed,
         [_variable_fields(variable) for variable in spec.variables],
     ]
     header: dict[str, Any] = {"model": fields}
-    if spec.instrumented:
-        header["instruments"] = [spec.instrumented, [term.variables for term in spec.models[1].terms]]
+    if spec.first_stage:
+        header["instruments"] = [spec.instrumented, [term.variables for term in spec.first_stage.terms]]
+    if len(spec.absorbed) > 1:
+        header["absorbed"] = spec.absorbed
+    if errors:
+        header["errors"] = astuple(errors)
     if inside := [[i, *v.indicators] for i, v in enumerate(spec.variables) if isinstance(v, Factor) and v.indicators]:
         header["indicators"] = inside
     if spec.covariates is not None:
@@ -60,7 +81,7 @@ def write_header(spec: Spec) -> bytes:
 def _usual_reads(spec: Spec, i: int) -> Reads:
     """A predictor is most often a column, which the header need not say."""
     variable = spec.variables[i]
-    if i == spec.models[0].response or (isinstance(variable, Numeric) and variable.unit == "unused"):
+    if i == spec.model.response or (isinstance(variable, Numeric) and variable.unit == "unused"):
         return Reads()
     return Reads((variable.argument or variable.key,), True)
 
@@ -79,23 +100,29 @@ def _variable_fields(v: Numeric | Factor) -> list[Any]:
 
 
 @lru_cache(maxsize=64)
-def read_header(header: bytes) -> Spec:
+def read_header(header: bytes) -> Header:
     try:
         stream = zlib.decompressobj(-15)
         text = stream.decompress(header, _LONGEST)
         _require(stream.eof and not stream.unused_data)
         fields = json.loads(text.decode())
         if isinstance(fields, list):
-            return _from_format_1(_spec(fields, []))
+            return Header(_from_format_1(_spec(fields, [], [])))
         _require(isinstance(fields, dict) and "model" in fields)
         if set(fields) <= _FIELDS:
             spec = _with_counted_units(
-                _spec(fields["model"], fields.get("indicators", []), *fields.get("instruments", ())),
+                _spec(
+                    fields["model"],
+                    fields.get("indicators", []),
+                    fields.get("absorbed", []),
+                    *fields.get("instruments", ()),
+                ),
                 fields.get("counted_units", []),
             )
             if "covariates" in fields:
                 spec = _with_covariates(spec, fields["covariates"], fields.get("reads", []))
-            return _with_settings(spec, fields.get("settings", {}))
+            errors = _errors(*fields["errors"]) if "errors" in fields else None
+            return Header(_with_settings(spec, fields.get("settings", {})), errors)
     except (zlib.error, ValueError, TypeError, RecursionError, OverflowError):
         raise damaged("its specification cannot be read") from None
     raise LmError("A stored model uses a feature that this release does not have. Upgrade duckdb_lm.")
@@ -113,8 +140,18 @@ def _are(kind: Any, *values: Any) -> bool:
     )
 
 
-def _spec(fields: Any, indicators: Any, instrumented: Any = 0, instruments: Any = None) -> Spec:
-    text, key, response, offsets, intercept, terms, absorbed, weights, is_windowed, listed = fields
+def _errors(se: Any, clusters: Any, time: Any, lags: Any) -> Errors:
+    _require(se in ("HC0", "HC1", "HC2", "HC3", "HAC") and _are(list, clusters) and len(clusters) <= 2)
+    _require(_are(str, *clusters) and _are(str | None, time) and _are(int | None, lags))
+    return Errors(se, tuple(clusters), time, lags)
+
+
+def _spec(fields: Any, indicators: Any, several: Any, instrumented: Any = 0, instruments: Any = None) -> Spec:
+    text, key, response, offsets, intercept, terms, stratum, weights, is_windowed, listed = fields
+    _require(_are(list, several) and _are(list, *several) and all(several) and len(several) != 1)
+    _require(len(several) <= MOST_COLUMNS and (stratum is None or not several))
+    absorbed = tuple(map(tuple, several)) if stratum is None else ((stratum,),)
+    members = [i for own in absorbed for i in own]
     _require(_are(str, text, key) and _are(bool, intercept, is_windowed) and _are(str | None, weights))
     _require(type(instrumented) is int and _are(list, terms) and 0 <= instrumented <= len(terms))
     term_lists = [terms, instruments] if instrumented else [terms]
@@ -127,12 +164,12 @@ def _spec(fields: Any, indicators: Any, instrumented: Any = 0, instruments: Any 
         i for i, variable in enumerate(variables) if isinstance(variable, Numeric) and variable.unit != "unused"
     }
     used = [i for own in term_lists for term in own for i in term]
-    _require(all(type(i) is int for i in (response, *offsets, *used, 0 if absorbed is None else absorbed)))
+    _require(all(type(i) is int for i in (response, *offsets, *used, *members)))
     _require(
         {response, *offsets} <= numerics and all(getattr(variables[i], "width", 0) == 1 for i in (response, *offsets))
     )
-    _require(absorbed is None or (absorbed in factors and intercept))
-    _require(set(used) == (factors | numerics) - {response, absorbed, *offsets})
+    _require(not absorbed or (set(members) <= factors and intercept))
+    _require(set(used) == (factors | numerics) - {response, *members, *offsets})
     models = []
     for own in term_lists:
         _require(all(0 < len(term) == len(set(term)) for term in own) and len(set(map(frozenset, own))) == len(own))
@@ -140,7 +177,10 @@ def _spec(fields: Any, indicators: Any, instrumented: Any = 0, instruments: Any 
         _require(all(_is_whole_call([variables[i] for i in term]) for term in plain))
         coded = tuple(map(Term, plain, with_dummies(plain, with_contrasts(variables), intercept)))
         models.append(Model(text, key, response, tuple(offsets), intercept, coded))
-    spec = Spec(variables, tuple(models), absorbed, weights, is_windowed, instrumented=instrumented)
+    first_stage = models.pop() if instrumented else None
+    spec = Spec(
+        variables, tuple(models), absorbed, weights, is_windowed, first_stage=first_stage, instrumented=instrumented
+    )
     check_size(spec, [1] * spec.coded)
     return spec
 

@@ -150,7 +150,7 @@ def test_forged_models(con, mutate, count):
 @pytest.mark.parametrize(
     ("blob", "message"),
     [
-        (put(BLOBS["numbers"], 4, b"\3"), "format version 3.*Upgrade"),
+        (put(BLOBS["numbers"], 4, b"\4"), "format version 4.*Upgrade"),
         (sealed(put(BLOBS["numbers"][:-8], 8, b"\xff" * 4)), "cut short"),
         (sealed(put(BLOBS["numbers"][:-8], 12, b"\xff" * 4)), "longer than the whole"),
         (sealed(put(BLOBS["numbers"][:-8], 24, b"\xff" * 4)), "do not add up"),

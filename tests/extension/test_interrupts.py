@@ -16,7 +16,7 @@ from processes import run_python
 from duckdb_lm import cancel
 from duckdb_lm.calls import fitting
 from duckdb_lm.kernels import features, solve
-from duckdb_lm.model.accumulator import Accumulator
+from duckdb_lm.model.least_squares import Accumulating
 
 pytestmark = pytest.mark.usefixtures("feed")
 TABLE = "CREATE TABLE t AS SELECT i, i % 40 AS f, sin(i) AS x, cos(i * i) AS y FROM range({}) AS r(i)"
@@ -53,7 +53,7 @@ def wait_for_threads(before):
 
 def test_an_interrupted_scan_reads_no_further(con, monkeypatch):
     con.execute(TABLE.format(3_000_000))
-    calls = spy(monkeypatch, Accumulator, "add", lambda count: (count == 2 and con.interrupt(), time.sleep(0.2)))
+    calls = spy(monkeypatch, Accumulating, "add", lambda count: (count == 2 and con.interrupt(), time.sleep(0.2)))
     with pytest.raises(duckdb.InterruptException):
         con.execute("FROM lm('y ~ x', t)").fetchall()
     assert con.execute(COUNT).fetchall() == [(7,)]
@@ -63,7 +63,7 @@ def test_an_interrupted_scan_reads_no_further(con, monkeypatch):
 @pytest.mark.parametrize(
     ("owner", "name", "call", "nth"),
     [
-        (Accumulator, "finish", "lm('y ~ x', t, group_by := i)", 1),
+        (Accumulating, "finish", "lm('y ~ x', t, group_by := i)", 1),
         (features, "expand", "lm('y ~ x + factor(f)', t)", 1),
         (solve, "_solve", "lm('y ~ x + factor(f)', t, se := 'HC1')", 1),
         (solve, "_solve", "lm_residuals('y ~ x + factor(f)', t)", 1),
@@ -122,12 +122,12 @@ def test_work_in_slices_equals_work_at_once(con, monkeypatch, call):
 
 CTRL_C = """
 import atexit, os, signal, sys, threading, time, duckdb_lm
-from duckdb_lm.model.accumulator import Accumulator
+from duckdb_lm.model.least_squares import Accumulating
 signal.signal(signal.SIGINT, signal.default_int_handler)
 table, count, threads, method, call = sys.argv[1:]
 con = duckdb_lm.connect(config={"threads": threads})
 con.execute(f"SET enable_progress_bar = false; {table}")
-original, began, ended, has_returned = getattr(Accumulator, method), [], [], threading.Event()
+original, began, ended, has_returned = getattr(Accumulating, method), [], [], threading.Event()
 def slowly(*arguments):
     if not began:
         began.append(None)
@@ -140,7 +140,7 @@ def slowly(*arguments):
             began.append(None)
     ended.append(None)
     return original(*arguments)
-setattr(Accumulator, method, slowly)
+setattr(Accumulating, method, slowly)
 atexit.register(lambda: len(began) == 2 or os._exit(3))  # a thread that outlives the interpreter can abort it
 try:
     exec(compile(call, "call", "exec"))
@@ -206,7 +206,7 @@ def test_a_call_that_is_not_run_to_its_end_leaves_no_handler(con, ctrl_c, query)
 
 def test_memory_is_flat_over_fits_that_are_interrupted(con, monkeypatch):
     con.execute(TABLE.format(2000))
-    spy(monkeypatch, Accumulator, "finish", lambda _: con.interrupt())
+    spy(monkeypatch, Accumulating, "finish", lambda _: con.interrupt())
 
     def fits(count):
         threads = set(threading.enumerate())

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from types import SimpleNamespace
 
 import duckdb
 import pandas as pd
@@ -11,7 +12,8 @@ import duckdb_lm
 from duckdb_lm.calls import fitting
 from duckdb_lm.calls.work import Loop, Work
 from duckdb_lm.extension import jobs, planner
-from duckdb_lm.model.accumulator import Accumulator
+from duckdb_lm.model.least_squares import Accumulating
+from duckdb_lm.state.passes import Pass, Size
 
 pytestmark = pytest.mark.usefixtures("feed")
 ROWS = 5000
@@ -23,36 +25,42 @@ def con(con):
     return con.execute(f"SET threads = 2; CREATE TABLE t AS {TABLE.format(ROWS)}")
 
 
-class Counter:
-    row_cost = 1
+class Counter(Pass):
+    """Gives the thread and the count of each batch."""
 
-    def __init__(self):
-        self.counts = []
-        self.threads = set()
+    def start(self):
+        return []
 
-    def add(self, rows):
-        self.counts.append(rows.count)
-        self.threads.add(threading.get_ident())
+    def add(self, state, rows):
+        state.append((threading.get_ident(), rows.count))
+
+    def merge(self, state, other):
+        state += other
+
+    def finish(self, state):
+        return SimpleNamespace(threads={thread for thread, _ in state}, counts=[count for _, count in state])
+
+    def size(self, state):
+        return Size(0, "")
 
 
 def loop_after_fitting(monkeypatch, further, pause=0.0):
-    """Makes every fit a loop, with so many further passes. Returns the list that gets their consumers."""
+    """Makes every fit a loop, with so many further passes. Returns the list that gets their results."""
     counters = []
-    accumulation = fitting.accumulation
+    estimation = fitting.estimation
 
-    def looping(fitted, limits):
+    def looping(request, scan):
         def passes():
-            fit = yield from accumulation(fitted, limits).begin()
+            fit = yield from estimation(request, scan).begin()
             for _ in range(further):
                 time.sleep(pause)
-                counters.append(Counter())
-                yield counters[-1]
+                counters.append((yield Counter()))
             time.sleep(pause)
             return fit
 
-        return Work((Loop(fitted),), passes)
+        return Work((Loop(scan),), passes)
 
-    monkeypatch.setattr(fitting, "accumulation", looping)
+    monkeypatch.setattr(fitting, "estimation", looping)
     return counters
 
 
@@ -130,13 +138,13 @@ def test_residuals_of_a_random_source_are_those_of_the_fitted_rows(con):
 def test_passes_that_saw_different_rows_are_an_error(con, monkeypatch, tmp_path, call, other):
     for name, query in {"1.parquet": "FROM t", "2.parquet": "FROM t", "next": other}.items():
         con.execute(f"COPY ({query}) TO '{tmp_path / name}' (FORMAT parquet)")
-    finish = Accumulator.finish
+    finish = Accumulating.finish
 
-    def replacing(self):
+    def replacing(self, state):
         (tmp_path / "next").replace(tmp_path / "2.parquet")
-        return finish(self)
+        return finish(self, state)
 
-    monkeypatch.setattr(Accumulator, "finish", replacing)
+    monkeypatch.setattr(Accumulating, "finish", replacing)
     with pytest.raises(duckdb.Error, match="other rows the second time"):
         con.execute("FROM " + call.format(f"'y ~ x', '{tmp_path}/*.parquet'")).fetchall()
 

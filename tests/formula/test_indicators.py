@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import duckdb_lm
+from duckdb_lm.model.fit import NOT_CONVERGED
 
 
 @pytest.fixture(scope="module")
@@ -139,8 +140,8 @@ def test_summary_of_groups_counts_their_own_levels_and_says_which_did_not_conver
     model = fit(db, "y ~ x | h + k", "FROM p WHERE g = 'b' OR h < 3", group_by="g")
     assert "h (3 levels), k (7 levels)" in str(model).split("g = b")[0]
     assert "h (5 levels), k (7 levels)" in str(model).split("g = b")[1]
-    [part] = model._fitted.fit.parts
-    part.effects.is_converged[:] = False
+    [part] = model._backend.fit.parts
+    part.status[:] = NOT_CONVERGED
     part.is_fitted[:] = False
     assert str(model).count("did not converge") == 2
 

@@ -68,10 +68,10 @@ def test_what_cannot_be_tested_is_null(con, data):
         ("'y ~ x', t, order_by := gaps", "gaps is NULL"),
         ("'y ~ x', t, weights := w", "without weights"),
         ("'y ~ x', t, lags := 2", "needs order_by"),
-        ("'y ~ x', t, se := 'HC1'", "do not use se"),
-        ("'y ~ x | f + k', t", "at most one absorbed"),
+        ("'y ~ x', t, se := 'HC1'", "needs classical errors"),
+        ("'y ~ x | f + k', t", "several absorbed factors lacks"),
         ("'y ~ x | e1 ~ z1', t, order_by := i", "Leave out order_by"),
-        ("models := 'FROM lm_fit(''y ~ x'', t)'", "need the fitted rows"),
+        ("models := 'FROM lm_fit(''y ~ x'', t)'", "needs the fitted rows"),
     ],
 )
 def test_refusals(con, data, call, message):

@@ -105,12 +105,11 @@ def test_groups_that_cannot_be_scored_get_nulls(con):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        ("lm_cv('y ~ x | firm + k', t)", "at most one absorbed"),
+        ("lm_cv('y ~ x | firm + k', t)", "Give folds"),
         ("lm_cv('y ~ 1 | x ~ z', t)", "Give folds"),
         ("lm_cv('y ~ x', 'FROM t WHERE k = 1', folds := k)", "only one value"),
         ("lm_cv('y ~ x', 'FROM t WHERE k < 0', folds := k)", "no usable rows"),
         ("lm_cv('y ~ x', t, folds := nowhere)", "folds"),
-        ("lm_qr('y ~ 1 | x ~ z', t)", "instruments"),
     ],
 )
 def test_refusals(con, call, message):

@@ -7,8 +7,8 @@ import pytest
 
 import duckdb_lm
 from duckdb_lm.catalog.functions import FUNCTIONS
-from duckdb_lm.model.generalised.families import FAMILIES, family_of
-from duckdb_lm.model.generalised.links import LINKS
+from duckdb_lm.model.families import FAMILIES, family_of
+from duckdb_lm.model.links import LINKS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 CASES = json.loads((FIXTURES / "glm_values.json").read_text(encoding="utf-8"))

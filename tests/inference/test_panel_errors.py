@@ -8,7 +8,7 @@ from reference import close, numbers
 from scipy import stats
 
 import duckdb_lm
-from duckdb_lm.inference.covariance import intersections
+from duckdb_lm.model.robust import intersections
 
 
 def panel(con, n=600, firms=25, years=12, seed=0):

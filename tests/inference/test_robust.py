@@ -138,9 +138,8 @@ def test_wald_tests_of_timestamps_keep_their_digits(con):
     [
         ("lm_anova('y ~ x + a', d, se := 'HC1')", "robust.*type := 2"),
         ("lm_anova('y ~ x + a', d, group_by := g, cluster := c)", "robust.*type := 2"),
-        ("lm_anova('y ~ x + I(2 * x)', d, 2, se := 'HC1')", "aliased"),
+        ("lm_anova('y ~ x + I(2 * x)', d, 3, se := 'HC1')", "aliased"),
         ("lm_anova('y ~ a:x + a:b', d, 3, se := 'HC1')", "contrasts := 'sum'"),
-        ("lm_predict('y ~ x | a', d, newdata := d, se := 'HC1')", "absorbed"),
     ],
 )
 def test_what_has_no_robust_form_is_refused(con, call, words):
@@ -286,7 +285,6 @@ def test_a_python_model_uses_its_errors_or_refuses(con, errors, options):
     plain = duckdb_lm.lm("y ~ x", "d", con=con)
     for refused in (
         model.anova,
-        model.models,
         lambda: model.compare("y ~ x"),
         lambda: plain.compare(model),
         lambda: model.rolling("i", 50),

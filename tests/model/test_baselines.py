@@ -91,6 +91,6 @@ def test_a_baseline_with_no_weight_in_a_compacted_state(con, monkeypatch, absorb
         FROM range(40000) AS r(i)""")
     formula = f"y ~ factor(a) + factor(b) + factor(c) + factor(d) + relevel(f, ref = 'q'){absorbed}"
     fit = duckdb_lm.lm(formula, "crossed", group_by="g", weights="w", con=con)
-    assert fit._fitted.fit.parts[0].index.dense
+    assert fit._backend.fit.parts[0].index.dense
     found = fit.coefficients().filter("term LIKE 'relevel%'").project("estimate").fetchall()
     assert [value for (value,) in found] == [None, None, pytest.approx(0, abs=1e-9), pytest.approx(2)]

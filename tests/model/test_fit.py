@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from reference import COEFFICIENTS, Ols, close, design, load, numbers, ols, sample
 
-from duckdb_lm.model import accumulator, compaction
+from duckdb_lm.extension import driver
+from duckdb_lm.model import compaction
 
 MODELS = {
     "y ~ 1": "1",
@@ -77,7 +78,7 @@ def test_many_rows_on_several_threads(con, groups, source):
 
 
 def test_threads_give_up_states_that_grow_large(con, monkeypatch):
-    monkeypatch.setattr(accumulator, "_BUDGET", 2_000_000)
+    monkeypatch.setattr(driver, "_MOST_BYTES", 2_000_000)
     con.execute("SET threads = 4")
     data = load(con, sample(500_000).eval("g = i // 100"))
     found = numbers(con, "SELECT estimate FROM lm('y ~ 1', d, group_by := g)")

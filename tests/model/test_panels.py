@@ -254,7 +254,7 @@ def test_python_methods(con):
     np.testing.assert_allclose(
         fit.compare(f"{larger} | {TWO[0]}").df().p_value[1], dummies.compare(f"{larger} + {TWO[1]}").df().p_value[1]
     )
-    for store in (fit.models, lambda: fit.update("t"), lambda: fit.merge(fit)):
+    for store in (lambda: fit.update("t"), lambda: fit.merge(fit)):
         with pytest.raises(duckdb_lm.LmError, match="several absorbed"):
             store()
 

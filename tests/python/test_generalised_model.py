@@ -138,7 +138,7 @@ def test_beside_a_linear_model(con):
     for method, other in ((linear.compare, counts), (linear.cv, counts), (counts.compare, linear)):
         with pytest.raises(LmError, match="same family"):
             method(other)
-    with pytest.raises(LmError, match="cannot be merged"):
+    with pytest.raises(LmError, match="merges, which a generalised"):
         linear.merge(counts)
     with pytest.raises(LmError, match="no HC3"):
         counts.coefficients(se="HC3")

@@ -78,7 +78,7 @@ def test_what_goes_by_name_refuses_a_repeated_one(fit):
 
 @pytest.mark.parametrize("errors", [{"se": "HC1"}, {"cluster": "g"}, {"se": "HAC", "order_by": "i"}])
 def test_only_the_checks_of_instruments_take_robust_errors(con, fit, errors):
-    with pytest.raises(LmError, match="fit it without se and cluster"):
+    with pytest.raises(LmError, match="Fit it without se and cluster"):
         fit("y ~ x", **errors).checks()
     model = fit("y ~ 1 | x ~ z", **errors)
     named = "".join(f", {name} := '{value}'" for name, value in errors.items())

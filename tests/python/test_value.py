@@ -60,9 +60,9 @@ print(pickle.load(sys.stdin.buffer).predict("SELECT 1 AS x, 'b0' AS b").project(
     assert float(done.stdout) == pytest.approx(fit.coef["(Intercept)"] + fit.coef["x"])
 
 
-def test_a_copy_still_refuses_to_store_several_absorbed_factors(con):
-    with pytest.raises(LmError, match="cannot be stored"):
-        copy.deepcopy(duckdb_lm.lm("y ~ x | a + b", "t", con=con)).models()
+def test_a_copy_stores_several_absorbed_factors(con):
+    fit = duckdb_lm.lm("y ~ x | a + b", "t", con=con)
+    assert duckdb_lm.load(copy.deepcopy(fit).models()).coef == pytest.approx(fit.coef)
 
 
 def test_threads_share_a_model_and_its_temporary_table(con):

@@ -17,7 +17,6 @@ from processes import run_python
 
 import duckdb_lm
 from duckdb_lm.errors import LmError
-from duckdb_lm.python.scoring import select
 
 TABLES = r"""
     CREATE TABLE old AS
@@ -225,7 +224,6 @@ def test_types_that_were_not_stored_come_from_newdata(con):
     ("right", "dialect", "message"),
     [
         ("lag(x) OVER (ORDER BY id)", "duckdb", "window"),
-        ("x | unit + a", "duckdb", "several absorbed"),
         ("x", "postgress", "Did you mean postgres"),
         *(("x", name, "valid numbers") for name in ("oracle", "teradata")),
         ("a", "mysql", "ignore case"),
@@ -274,9 +272,3 @@ def test_a_model_needs_no_connection(dialect):
     for each in (fit, pickle.loads(pickle.dumps(fit))):
         assert each.to_sql("new", dialect) == query
         assert each.sql().fetchall() == expressions
-
-
-def test_an_inverse_link_wraps_the_linear_predictor(con):
-    fit = duckdb_lm.lm("y ~ x + offset(z)", "old", con=con)
-    doubled = scored(con, select(fit._fitted, "new", "duckdb", None, lambda sql: f"2 * {sql}"))
-    check(fit, [value and value / 2 for value in doubled])

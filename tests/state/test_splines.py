@@ -54,10 +54,17 @@ def column(db, query):
 
 
 def learnt(learning, x, group):
+    """Each pass has two tallies, which are merged."""
     passes = 0
+    groups = int(group.max()) + 1
+    tally = None
     try:
         while True:
-            next(learning)(x, group, int(group.max()) + 1)
+            start = learning.send(tally)
+            tally, other = start(), start()
+            tally.add(x[:5], group[:5], groups)
+            other.add(x[5:], group[5:], groups)
+            tally.merge(other, np.arange(groups), groups)
             passes += 1
     except StopIteration as finished:
         return finished.value, passes

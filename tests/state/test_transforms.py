@@ -1,5 +1,7 @@
 """poly() and scale(), which learn constants from each group's rows."""
 
+from functools import partial
+
 import duckdb
 import numpy as np
 import pytest
@@ -100,6 +102,20 @@ def test_a_window_over_all_the_rows_is_refused_for_new_ones(con, term):
     close(fit.predict().df().predicted.to_numpy(), fit.residuals().df().fitted.to_numpy())
 
 
+class Farthest:
+    nbytes = 0
+
+    def __init__(self, centres):
+        self.centres = centres
+        self.largest = np.zeros(len(centres))
+
+    def add(self, x, group, groups):
+        np.maximum.at(self.largest, group, np.abs(x - self.centres[group]))
+
+    def merge(self, other, group_of, groups):
+        np.maximum.at(self.largest, group_of, other.largest)
+
+
 class Shrunk(Scale):
     """x over its largest distance from its mean, which takes two passes to learn."""
 
@@ -108,9 +124,7 @@ class Shrunk(Scale):
 
     def learn(self):
         records = yield from super().learn()
-        largest = np.zeros(len(records))
-        yield lambda x, group, _: np.maximum.at(largest, group, np.abs(x - records[group, 1] - records[group, 2]))
-        records[:, 5] = largest
+        records[:, 5] = (yield partial(Farthest, records[:, 1] + records[:, 2])).largest
         return records
 
     def apply(self, x, records):

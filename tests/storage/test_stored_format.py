@@ -98,8 +98,8 @@ def test_means_use_weighted_means_only_where_a_part_is_in_format_1(con, order):
 
 def as_format_1(fit):
     """The model as it would be without covariates."""
-    [part] = fit._fitted.fit.parts
-    fit._fitted.fit.parts[:] = [replace(part, spec=replace(part.spec, covariates=None, reads=()))]
+    [part] = fit._backend.fit.parts
+    fit._backend.fit.parts[:] = [replace(part, spec=replace(part.spec, covariates=None, reads=()))]
     return fit.models()
 
 

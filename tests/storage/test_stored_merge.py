@@ -216,7 +216,7 @@ def test_python_refusals_leave_the_model_as_it_was(con):
     before = fit.coefficients().fetchall()
     with pytest.raises(duckdb_lm.LmError, match="different constants"):
         fit.update("FROM rows WHERE g = 0")
-    with pytest.raises(duckdb_lm.LmError, match="second pass"):
+    with pytest.raises(duckdb_lm.LmError, match="merges, which a model with robust"):
         fit.merge(duckdb_lm.lm("y ~ scale(z)", "rows", se="HC1", con=con))
     with pytest.raises(duckdb_lm.LmError, match="different keys"):
         fit.merge(duckdb_lm.lm("y ~ scale(z)", "rows", group_by="g", con=con))

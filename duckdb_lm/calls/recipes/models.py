@@ -1,6 +1,7 @@
 """Functions whose rows are read off the models, with no further pass."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,30 +9,39 @@ import pyarrow as pa
 
 from ...binding.schema import Asking
 from ...binding.sqltypes import Key
-from ...errors import LmError
-from ...inference.anova import check_type
+from ...errors import LmError, shorten
+from ...inference.comparison import compared_numbers, deviance_table
+from ...inference.estimates import coefficients, t_test
 from ...inference.hypothesis import read_hypothesis
+from ...inference.summary import summary_table, unfitted_summary
 from ...inference.table import Table
 from ...kernels.simd import Array
 from ...model.block import Block
-from ...model.fit import Fit, Part
+from ...model.estimators import estimator_for
+from ...model.families import family_of
+from ...model.fit import Fit, Part, traits_of
+from ...model.names import Text, coefficient_names
+from ...state.learnt.learner import learn
+from ...state.passes import Passes, together
 from ...state.spec import KeyType
 from ...storage.body import write_blobs
-from ..arrays import Chunk, flatten
+from ..arrays import Chunk, flatten, in_order, to_arrow
 from ..call import Call, ModelRows, resolve
-from ..fitting import is_instant, models_of
+from ..fitting import bind_source, fitting_of, named_keys, problem_of
 from ..lists import fit_each
 from ..results import Result, RowsOf, arrow_types, listed_result, model_result
 from ..stored import check_storable
-from ..wide import wide_rows
+from ..work import Loop, Work
+
+_MAPS = 3  # the last columns of a wide table
 
 
 def tabulate(call: Call) -> Asking[ModelRows]:
     return _of_each_formula(call, lambda fit: _table_rows(call, fit, call.statistic()))
 
 
-def widen(call: Call) -> Asking[ModelRows]:
-    return _of_each_formula(call, lambda fit: partial(wide_rows, fit))
+def summarise_likelihood(call: Call) -> Asking[ModelRows]:
+    return tabulate(replace(call, request=replace(call.request, summarises=True)))
 
 
 def _of_each_formula(call: Call, rows_of: Callable[[Fit], RowsOf]) -> Asking[ModelRows]:
@@ -43,31 +53,14 @@ def _of_each_formula(call: Call, rows_of: Callable[[Fit], RowsOf]) -> Asking[Mod
     return ModelRows(work.map(lambda fits: listed_result(fits, list(map(rows_of, fits)))), leading)
 
 
-def analyse_variance(call: Call) -> Asking[ModelRows]:
-    def result(fit: Fit) -> Result:
-        if any(part.spec.instrumented for part in fit.parts):
-            raise LmError("Sums of squares give no tests with instruments. Test coefficients with lm_hypothesis.")
-        check_type(fit, call.arguments["type"])
-        return table_of(call, fit, call.statistic())
-
-    return _of_models(call, result)
-
-
-def test_hypothesis(call: Call) -> Asking[ModelRows]:
-    def result(fit: Fit) -> Result:
-        return table_of(call, fit, call.statistic(hypothesis=read_hypothesis(fit, call.arguments["hypothesis"])))
-
-    return _of_models(call, result)
-
-
 def _of_models(call: Call, result: Callable[[Fit], Result]) -> Asking[ModelRows]:
-    models = yield from models_of(call)
-    return ModelRows(models.work.map(result), models.keys, is_instant(models))
+    fitting = yield from fitting_of(call)
+    return ModelRows(fitting.work.map(result), fitting.keys, fitting.is_instant)
 
 
-def table_of(call: Call, fit: Fit, statistic: Callable[[Block], Table], labels: int = 0) -> Result:
-    """The statistic's first columns may be `labels`, which are text."""
-    return model_result(fit, _table_rows(call, fit, statistic, labels))
+def table_of(call: Call, fit: Fit, statistic: Callable[[Block], Table], labels: int = 0, numbers: int = 0) -> Result:
+    """The statistic's first columns may be `labels`, which are text. It may take some `numbers` for each group."""
+    return model_result(fit, _table_rows(call, fit, statistic, labels), numbers)
 
 
 def _table_rows(call: Call, fit: Fit, statistic: Callable[[Block], Table], labels: int = 0) -> RowsOf:
@@ -77,18 +70,117 @@ def _table_rows(call: Call, fit: Fit, statistic: Callable[[Block], Table], label
         if counts is not None:
             return flatten(statistic(Block(fit, part, groups, counts)), len(groups), kinds)
         if call.function.unfitted:
-            return flatten(resolve(call.function.unfitted)(part, groups), len(groups), kinds)
-        return np.arange(len(groups)), [pa.nulls(len(groups), kind) for kind in kinds]
+            return flatten(resolve(call.function.unfitted)(part, groups, call.function.columns), len(groups), kinds)
+        return _nulls(groups, kinds)
 
     return rows_of
 
 
+def _nulls(groups: Array, kinds: list[pa.DataType]) -> tuple[Array, Chunk]:
+    return np.arange(len(groups)), [pa.nulls(len(groups), kind) for kind in kinds]
+
+
+def test_hypothesis(call: Call) -> Asking[ModelRows]:
+    def result(fit: Fit) -> Result:
+        return table_of(call, fit, call.statistic(hypothesis=read_hypothesis(fit, call.arguments["hypothesis"])))
+
+    return _of_models(call, result)
+
+
+def widen(call: Call) -> Asking[ModelRows]:
+    """Some of the summary, and then the coefficients as maps by term."""
+    names = list(call.function.columns)[:-_MAPS]
+    kinds = arrow_types(call.function)
+
+    def rows_of(fit: Fit, part: Part, groups: Array, counts: tuple[int, ...] | None) -> tuple[Array, Chunk]:
+        if counts is None:
+            summary = unfitted_summary(part, groups, names)
+            maps = _nulls(groups, kinds[-_MAPS:])[1]
+        else:
+            block = Block(fit, part, groups, counts)
+            summary = summary_table(block, names)
+            maps = _maps(block)
+        owner, columns = flatten(summary, len(groups), kinds[:-_MAPS])
+        return owner, columns + maps
+
+    return _of_each_formula(call, lambda fit: partial(rows_of, fit))
+
+
+def _maps(block: Block) -> Chunk:
+    shown = slice(block.first_shown, None)
+    found = coefficients(block).pick(shown)
+    names = coefficient_names(block).pick(shown)
+    _check_distinct(names)
+    _, p_value = t_test(found.value, found.std_error, found.df)
+    groups, width = found.value.shape
+    table = Table(width, [names, found.value, found.std_error, p_value])
+    _, (terms, *numbers) = flatten(table, groups, [pa.string(), *[pa.float64()] * 3])
+    offsets = to_arrow(np.arange(groups + 1) * width, pa.int64()).cast(pa.int32())
+    return [pa.MapArray.from_arrays(offsets, terms, values) for values in numbers]
+
+
+def _check_distinct(names: Text) -> None:
+    codes = np.atleast_2d(names.codes)
+    if not codes.size:
+        return
+    texts = names.values.to_pylist()
+    _, firsts = np.unique(codes[:, 0], return_index=True)  # groups that agree in one code agree in all
+    for own in codes[firsts].tolist():
+        seen = set()
+        for name in (texts[code] for code in own):
+            if name in seen:
+                raise LmError(
+                    f"Two coefficients of one model are named {shorten(name)}, and a map holds each name once. "
+                    "Rename a column, write a factor as factor(f), or use lm, which has a row for each."
+                )
+            seen.add(name)
+
+
+def list_effects(call: Call) -> Asking[ModelRows]:
+    """Groups that share a design may differ in their absorbed levels, so those rows follow its table."""
+    from ...inference.effects import absorbed_effects, effects_table  # which imports much
+
+    kinds = arrow_types(call.function)
+
+    def rows_of(fit: Fit, part: Part, groups: Array, counts: tuple[int, ...] | None) -> tuple[Array, Chunk]:
+        if counts is None:
+            return _nulls(groups, kinds)
+        block = Block(fit, part, groups, counts)
+        pieces = [flatten(effects_table(block), len(groups), kinds)]
+        for name, owner, labels, estimate in absorbed_effects(block):
+            numbers = [to_arrow(estimate, pa.float64()), pa.nulls(len(owner), pa.float64())]
+            pieces.append((owner, [pa.repeat(name, len(owner)), labels, *numbers]))
+        return in_order(pieces)
+
+    fitting = yield from fitting_of(call)
+    return ModelRows(fitting.work.map(lambda fit: model_result(fit, partial(rows_of, fit))), fitting.keys)
+
+
+def compare_deviances(call: Call) -> Asking[ModelRows]:
+    """Each formula is fitted by itself, on the rows that are complete for all."""
+    scan = yield from bind_source(call.request, (yield from call.open("data")))
+    spec = scan.spec
+    call.check(traits_of(spec))
+    assert call.request.family
+    family = family_of(call.request.family, call.request.link)
+    estimator = estimator_for(spec, family, summarises=True)
+
+    def passes() -> Passes[Result]:
+        problem = replace(problem_of(scan), learnt=(yield from learn(spec, scan.key_types)))
+        each = (estimator.fit(replace(problem, spec=replace(spec, models=(model,)))) for model in spec.models)
+        linear, *fits = yield from together([estimator_for(spec).fit(problem), *each])
+        numbers = [fit.renumbered(compared_numbers(fit), linear) for fit in fits]
+        return table_of(call, linear, partial(deviance_table, numbers=numbers, has_dispersion=family.has_dispersion))
+
+    return ModelRows(Work((Loop(scan),), passes), named_keys(call.request.group_by, scan))
+
+
 def store(call: Call) -> Asking[ModelRows]:
-    models = yield from models_of(call, keeps_covariates=True, may_merge=True)
-    if models.input:
-        check_storable(models.input.scan)
-    return ModelRows(models.work.map(partial(model_result, rows_of=_blobs)), models.keys, is_instant(models))
+    fitting = yield from fitting_of(call, keeps_covariates=True, may_merge=True)
+    if fitting.scan:
+        check_storable(fitting.scan)
+    return ModelRows(fitting.work.map(partial(model_result, rows_of=_blobs)), fitting.keys, fitting.is_instant)
 
 
-def _blobs(part: Part, groups: Array, _: object) -> tuple[Array, Chunk]:
-    return np.arange(len(groups)), [write_blobs(part, groups)]
+def _blobs(part: Part, groups: Array, counts: tuple[int, ...] | None) -> tuple[Array, Chunk]:
+    return np.arange(len(groups)), [write_blobs(part, groups, counts)]

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from ...binding.keys import KeyExpression, read_key
 from ...binding.meaning import refuse_learnt_terms
 from ...binding.quoting import literal
@@ -13,15 +11,17 @@ from ...binding.scan import Scan
 from ...binding.schema import Asking
 from ...binding.sqltypes import base, ticks
 from ...errors import LmError, shorten
-from ...inference.rolling import Recorder, Rolling
+from ...inference.rolling import Recording, Rolling, without_values
 from ...inference.timeline import Window
-from ...model.accumulator import Accumulator
-from ...model.projector import Basis, Projector
+from ...model.fit import traits_of
+from ...model.least_squares import Accumulating
+from ...model.projector import Reader
+from ...state.passes import Altered, Passes, Together
 from ..arrays import Chunk, flatten
 from ..call import Call, ModelRows
-from ..fitting import bind_input, named_keys, with_rows
+from ..fitting import bind_source, named_keys, problem_of
 from ..results import Result, arrow_types, key_columns
-from ..work import Passes, Work
+from ..work import Work
 
 
 def roll(call: Call) -> Asking[ModelRows]:
@@ -30,24 +30,18 @@ def roll(call: Call) -> Asking[ModelRows]:
     min_obs = call.arguments["min_obs"]
     if isinstance(span, int) and (min_obs or 0) > span:
         raise LmError(f"min_obs is {min_obs:,}, but a window has at most span = {span:,} rows.")
-    data = yield from call.open("data")
-    rows = yield from bind_input(request, data)
-    scan = rows.scan
+    source = yield from call.open("data")
+    schema = source.schema
+    scan = yield from bind_source(request, source)
     assert scan.order and request.order_by
-    if scan.spec.instrumented:
-        raise LmError("A rolling fit cannot have instruments.")
-    if scan.spec.absorbed_variables:
-        raise LmError(
-            "A rolling fit cannot absorb a factor. Use group_by for a fit in each level, or with few levels write "
-            "factor(f) in place of | f."
-        )
-    refuse_learnt_terms(parse_formulas(request, data.schema)[0], request.weights, data.schema)
-    order = read_key(request.order_by, data.schema, "order_by")
+    call.check(traits_of(scan.spec))
+    refuse_learnt_terms(parse_formulas(request, schema)[0], request.weights, schema)
+    order = read_key(request.order_by, schema, "order_by")
     window = Window(order.name, scan.order.type, span if isinstance(span, int) else None, min_obs)
-    leading = [*named_keys(request.group_by, data.schema, scan), (order.name, scan.order)]
+    leading = [*named_keys(request.group_by, scan), (order.name, scan.order)]
     if isinstance(span, str):
         scan = _with_starts(scan, order, scan.order.sql_type, span)
-    return ModelRows(Work((replace(rows, scan=scan),), partial(_rolling, call, scan, window)), leading)
+    return ModelRows(Work((scan,), partial(_rolling, call, scan, window)), leading)
 
 
 def _with_starts(scan: Scan, order: KeyExpression, kind: str, interval: str) -> Scan:
@@ -62,20 +56,16 @@ def _with_starts(scan: Scan, order: KeyExpression, kind: str, interval: str) -> 
 
 
 def _rolling(call: Call, scan: Scan, window: Window) -> Passes[Result]:
-    memory = call.limits.memory
-    recorder = Recorder(Accumulator(scan.spec, scan.kinds, memory, None, scan.is_csv), memory)
-    yield recorder
-    fit = with_rows(recorder.finish())
-    with np.errstate(all="ignore"):
-        rolling = Rolling(Projector(fit, scan.spec, scan.kinds, memory, Basis.PLAIN), recorder.batches, window, memory)
+    terms = Altered(Accumulating(problem_of(scan)), without_values)
+    fit, batches = yield from Together([terms, Recording()]).read()
+    rolling = Rolling(Reader(fit.with_rows(), scan.spec, scan.key_types).model_matrix(), batches, window)
     keys = key_columns(fit)
     size = rolling.chunk_rows
     kinds = arrow_types(call.function)
 
     def chunk(index: int) -> Chunk:
         rows = slice(index * size, (index + 1) * size)
-        with np.errstate(all="ignore"):
-            owner, columns = flatten(rolling.table(rows), len(rolling.groups[rows]), kinds)
+        owner, columns = flatten(rolling.table(rows), len(rolling.groups[rows]), kinds)
         return [*keys(rolling.groups[rows][owner]), rolling.orders[rows].take(owner), *columns]
 
-    return Result(-(-len(rolling.groups) // size), chunk)
+    return Result(-(-len(rolling.groups) // size), chunk, size * rolling.numbers)

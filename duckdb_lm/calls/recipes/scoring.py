@@ -11,7 +11,7 @@ from ...binding.binder import bind
 from ...binding.quoting import identifier
 from ...binding.request import parse_formulas
 from ...binding.scan import Scan
-from ...binding.schema import Asking, Schema
+from ...binding.schema import Asking
 from ...errors import LmError
 from ...kernels.simd import Array
 from ...model.block import Block
@@ -20,57 +20,57 @@ from ...scoring.stored import bind_without_rows, recorded_schema
 from ...scoring.writer import DuckDB, Writer, check_writable
 from ...state.spec import Spec
 from ..arrays import Chunk
-from ..call import Call, ModelRows, Models
-from ..fitting import models_of
+from ..call import Call, Fitting, ModelRows
+from ..fitting import fitting_of
 from ..results import Result, model_result
-from ..work import Data
-
-Reading = Callable[[Spec], tuple[Scan, Schema]]  # how a model of some specification reads the rows that it scores
 
 
 def write_sql(call: Call) -> Asking[ModelRows]:
     arguments = call.arguments
     if arguments["models"] is not None and arguments["newdata"] is None:  # then data only shows the types
         call = replace(call, arguments={**arguments, "data": None, "newdata": arguments["data"]})
-    models = yield from models_of(call, keeps_covariates=True)
-    reading = yield from reading_of(call, models)
+    fitting = yield from fitting_of(call, keeps_covariates=True)
+    scan_for = yield from scored_scan(call, fitting)
 
     def result(fit: Fit) -> Result:
         def rows_of(part: Part, groups: Array, counts: tuple[int, ...] | None) -> tuple[Array, Chunk]:
             if counts is None:
                 return np.arange(len(groups)), [pa.nulls(len(groups), pa.string())]
-            writer = Writer(part, reading(part.spec)[0], DuckDB())
+            writer = Writer(part, scan_for(part.spec), DuckDB())
             return np.arange(len(groups)), [pa.array(writer.expressions(Block(fit, part, groups, counts)), pa.string())]
 
         return model_result(fit, rows_of)
 
-    return ModelRows(models.work.map(result), models.keys)
+    return ModelRows(fitting.work.map(result), fitting.keys)
 
 
-def reading_of(call: Call, models: Models) -> Asking[Reading]:
-    """The columns have the types of `newdata`, or else those of the fitted rows, or else those that were stored."""
+def scored_scan(call: Call, fitting: Fitting) -> Asking[Callable[[Spec], Scan]]:
+    """How a model of some specification reads the rows that it scores.
+
+    The columns have the types of `newdata`, or else those of the fitted rows, or else those that were stored.
+    """
     if not call.request.formulas:
         raise LmError(
             f"With stored models, {call.function.name} needs their formula again, since stored text is never run."
         )
-    named = replace(call.request, group_by=tuple(identifier(name) for name, _ in models.keys))
+    named = replace(call.request, group_by=tuple(identifier(name) for name, _ in fitting.keys))
     request = replace(call.request, group_by=(), cluster=(), time=None, order_by=None, is_applied=True)
 
     @cache
-    def as_stored(spec: Spec) -> tuple[Scan, Schema]:
-        schema = models.schema or recorded_schema(request, spec)
-        formulas = models.formulas or parse_formulas(request, schema, with_response=False)
+    def as_stored(spec: Spec) -> Scan:
+        schema = fitting.schema or recorded_schema(request, spec)
+        formulas = fitting.formulas or parse_formulas(request, schema, with_response=False)
         scan = bind_without_rows(request, formulas, schema)
         check_writable(scan)
-        return scan, schema
+        return scan
 
     if call.arguments["newdata"] is not None:
-        data = yield from call.open("newdata")
-    elif models.input:
-        data = Data(models.input.source, models.input.schema)
+        source = yield from call.open("newdata")
+    elif fitting.scan:
+        source = fitting.scan.source
     else:
         return as_stored
-    formulas = models.formulas or parse_formulas(named, data.schema, with_response=False)
-    scan = yield from bind(request, formulas, data.source.sql, data.schema, is_new=True)
+    formulas = fitting.formulas or parse_formulas(named, source.schema, with_response=False)
+    scan = yield from bind(request, formulas, source, is_new=True)
     check_writable(scan)
-    return lambda _: (scan, data.schema)
+    return lambda _: scan

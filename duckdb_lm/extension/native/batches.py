@@ -1,17 +1,18 @@
 """Python's side of the batch in which one of DuckDB's threads gathers rows: see `gathering`."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ...binding.scan import Column
-from ...calls.work import Shortcut
 from ...errors import LmError
 from ...kernels.hashtable import Strings, grown
 from ...kernels.simd import Array, address_of
+from ...state.passes import Shortcut
+from ..driver import VECTOR, Driver
 from ..jobs import Job
-from ..passes import VECTOR, Pass
 from ..statements import STAGES
 from . import capi, scattering
 from . import gathering as words
@@ -29,9 +30,10 @@ class Batch:
         self.address = address_of(self._header)
         self.is_released = False
         self._job: Job | None = None
-        self._pass: Pass | None = None
+        self._driver: Driver | None = None
         self._columns: list[_ColumnBuffer] = []
-        self._shortcut: Shortcut | None = None
+        self._shortcut: tuple[Shortcut, Any] | None = None  # with its state
+        self._has_tried_shortcut = False
 
     def serve(self, info: int, is_applying: Callable[[], bool]) -> None:
         """The kernel has a vector for a job that it is not ready for, or no room, or rows that want their results."""
@@ -47,14 +49,14 @@ class Batch:
         header[words.IS_READY] = 1
 
     def _attach(self, job: Job, handle: int, info: int, is_applying: bool) -> None:
-        if self._pass and self._job and self._job is not job:  # its rows stay with the job that they were for
-            self._leave(self._pass)
+        if self._driver and self._job and self._job is not job:  # its rows stay with the job that they were for
+            self._leave(self._driver)
             self._job.run(self.flush)
             self.detach()
         current = None if is_applying else job.enter(handle % STAGES)
         scan = current.scan if current else job.row_function.scan
         self._job = job
-        self._pass = current
+        self._driver = current
         self._allocate(info, scan.are_numbers, current.batch_rows if current else VECTOR)
         self._header[words.IS_APPLYING] = is_applying
         self._header[words.HANDLE] = handle
@@ -62,12 +64,12 @@ class Batch:
             self._header[words.IS_DIGESTED] = current.is_digested
             self._join(current)
 
-    def _leave(self, current: Pass) -> None:
+    def _leave(self, current: Driver) -> None:
         """Or else the end of that pass would flush this batch while its thread fills it for another."""
         with current.lock:
             current.buffers = [each for each in current.buffers if each is not self]
 
-    def _join(self, current: Pass) -> None:
+    def _join(self, current: Driver) -> None:
         """A query with many parts starts threads again for each. The batches that they leave must not pile up."""
         with current.lock:
             left = [each for each in current.buffers if isinstance(each, Batch) and each.is_released]
@@ -98,25 +100,24 @@ class Batch:
         is_full = self._header[words.ROWS] + VECTOR > self._header[words.CAPACITY]
         if is_full or not any([column.grow(int(self._header[words.ROWS])) for column in self._columns]):
             self._give_rows()
-        if is_full and self._shortcut is None and self._pass:
-            self._open_shortcut(self._pass)
+        if is_full and not self._has_tried_shortcut and self._driver:
+            self._open_shortcut(self._driver)
 
-    def _open_shortcut(self, current: Pass) -> None:
-        can_digest = not current.is_digested or all(current.scan.are_numbers)  # keys are digested only from a batch
-        if can_digest and hasattr(current.consumer, "shortcut"):
-            self._shortcut = current.consumer.shortcut(*current.scan.places)
+    def _open_shortcut(self, current: Driver) -> None:
+        self._has_tried_shortcut = True
+        self._shortcut = current.open_shortcut()
         if self._shortcut:
-            self._header[words.SHORTCUT_STATE] = self._shortcut.state
-            self._header[words.SHORTCUT] = self._shortcut.address
+            self._header[words.SHORTCUT_STATE] = self._shortcut[0].words
+            self._header[words.SHORTCUT] = self._shortcut[0].address
 
     def _give_rows(self) -> None:
-        assert self._job and self._pass
+        assert self._job and self._driver
         header = self._header
-        self._pass.count(int(header[words.SHORTCUT_ROWS]), int(header[words.SHORTCUT_DIGEST]))
+        self._driver.count(int(header[words.SHORTCUT_ROWS]), int(header[words.SHORTCUT_DIGEST]))
         count = int(header[words.ROWS])
         header[words.ROWS] = header[words.SHORTCUT_ROWS] = header[words.SHORTCUT_DIGEST] = 0
         if count:
-            self._job.add(self._pass, [column.taken(count) for column in self._columns], count)
+            self._job.add(self._driver, [column.taken(count) for column in self._columns], count)
             for column in self._columns:
                 column.clear()
 
@@ -130,12 +131,13 @@ class Batch:
             column.clear()
 
     def flush(self) -> None:
-        if self._pass:
+        if self._driver:
             self._give_rows()
-        if self._shortcut:
+        if self._driver and self._shortcut:
             self._header[words.SHORTCUT] = 0
-            self._shortcut.close()
-        self._job = self._pass = self._shortcut = None
+            self._driver.close_shortcut(self._shortcut[1])
+        self._has_tried_shortcut = False
+        self._job = self._driver = self._shortcut = None
 
     def detach(self) -> None:
         self._header[words.HANDLE] = 0
@@ -143,8 +145,8 @@ class Batch:
     def release(self) -> None:
         """DuckDB is done with it. Its rows wait for the end of the pass, unless the job has stopped."""
         self.is_released = True
-        if self._job and self._pass and self._job.is_stopped:
-            self._pass.buffers.clear()
+        if self._job and self._driver and self._job.is_stopped:
+            self._driver.buffers.clear()
 
 
 def _type_ids(row: int) -> list[int]:

@@ -46,7 +46,7 @@ def _or_none(handle: Any, step: Callable[[], Any], if_stopped: Any = None) -> An
     except Stopped:  # DuckDB has an error of its own for an interrupt, which a loop of steps is sure to meet
         job = Job.of(handle)
         job.caller.session.interrupt()
-        return None if job.order.is_instant else if_stopped
+        return None if job.is_instant else if_stopped
 
 
 def _step(callback: Callback, handle: int, *arguments: Any) -> int | None:

@@ -8,8 +8,8 @@ from ...calls.arrays import to_arrow
 from ...calls.results import struct_type
 from ...catalog.functions import FUNCTIONS
 from ...state.keys import strings_of, validity
+from ..driver import Driver
 from ..jobs import Job
-from ..passes import Pass
 from .sessions import PythonSession
 
 _MANY_ROWS = 200_000
@@ -18,28 +18,28 @@ _MANY_ROWS = 200_000
 class _Vectors:
     """A pass's one buffer. Vectors wait in it for others, to share Python's fixed costs."""
 
-    def __init__(self, job: Job, current: Pass) -> None:
+    def __init__(self, job: Job, current: Driver) -> None:
         self._job = job
-        self._pass = current
+        self._driver = current
         self._waiting: list[pa.StructArray] = []
         self._rows = 0
 
     def add(self, vector: pa.StructArray) -> None:
-        with self._pass.lock:
+        with self._driver.lock:
             self._waiting.append(vector)
             self._rows += len(vector)
-            is_full = self._rows >= self._pass.batch_rows
+            is_full = self._rows >= self._driver.batch_rows
         if is_full:
             self.flush()
 
     def flush(self) -> None:
-        with self._pass.lock:
+        with self._driver.lock:
             vectors = self._waiting
             self._waiting = []
             self._rows = 0
         if vectors:
             joined = pa.concat_arrays(vectors) if len(vectors) > 1 else vectors[0]
-            self._job.add(self._pass, _columns(joined, self._pass.scan), len(joined))
+            self._job.add(self._driver, _columns(joined, self._driver.scan), len(joined))
 
     def detach(self) -> None:
         """Every vector comes through Python, which sees that the pass is over."""
@@ -61,7 +61,7 @@ def apply(job: Job, vector: pa.StructArray) -> pa.Array:
     results = job.apply(_columns(vector, job.row_function.scan), len(vector))
     if isinstance(results, pa.Array):
         return results
-    kind = struct_type(FUNCTIONS[job.order.function])
+    kind = struct_type(FUNCTIONS[job.function])
     return pa.Array.from_buffers(kind, len(vector), [None], 0, children=[to_arrow(x, pa.float64()) for x in results])
 
 

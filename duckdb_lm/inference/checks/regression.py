@@ -39,21 +39,20 @@ class Regression:
     def __init__(self, projector: Projector, count: int) -> None:
         groups = len(projector.fit.groups)
         self._count = count
-        self._owners = projector.absorbed_levels.owners[0] if projector.absorbed_levels else np.empty(0, np.int64)
+        self._owners = np.concatenate([np.empty(0, np.int32), *(each.owners() for each in projector.absorbed.factors)])
         self._on_columns = np.zeros((groups, count, WIDTH * tiles(projector.width)))
         self._squares = np.zeros((groups, count, WIDTH * tiles(count)))
         self._level_sums = np.zeros((len(self._owners), WIDTH * tiles(count + 1)))
 
-    @staticmethod
-    def size(projector: Projector, count: int) -> int:
-        """In bytes."""
-        return 8 * WIDTH * len(projector.fit.groups) * count * (tiles(projector.width) + tiles(count))
+    @property
+    def nbytes(self) -> int:
+        return self._on_columns.nbytes + self._squares.nbytes + self._level_sums.nbytes
 
-    def add(self, z: Array, variables: Array, group: Array, level: Array | None) -> None:
+    def add(self, z: Array, variables: Array, group: Array, levels: Array) -> None:
         """The variables are in tiles, followed by a column of ones. A row whose group is negative is left out."""
         _add_products(z, variables, group, self._on_columns)
         _add_products(variables[: tiles(self._count)], variables, group, self._squares)
-        if level is not None:
+        for level in levels:  # of at most one factor
             chosen = np.flatnonzero(group >= 0)
             effects.add_to_levels(variables, chosen, _NO_WEIGHTS, level[chosen], self._level_sums)
 

@@ -1,25 +1,23 @@
 """Tests of constant variance, curvature and normality, as in lmtest and tseries, from one more pass."""
 
-from dataclasses import replace
+from copy import deepcopy
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...errors import LmError
 from ...kernels.simd import WIDTH, Array, kernel
 from ...model.block import Block
-from ...model.projector import LEAST_ROW_COST, Projector
-from ...state.copies import Copies
-from ...state.memory import check_state
+from ...model.projector import Reader
+from ...state.passes import Pass, Size, total_size
 from ...state.rows import Rows
-from ...state.state import N_OBS
-from ..summary import explained
+from ..timeline import Window
 from .regression import Regression
-from .serial import SerialChecks
+from .serial import KeptRows, SerialChecks
 from .table import Check
 
 # The variables: the residual, its square less the mean of those, the fitted value's square and cube, and 1.
 _RESIDUAL, _EXCESS, _SQUARE, _CUBE, _ONE = range(5)
-_CENTRE, _PER_SPREAD, _PER_SIZE = range(3)  # a group's units
+_CENTRE, _PER_SPREAD, _PER_SIZE = range(3)  # the first of a group's notes
 
 
 @kernel
@@ -39,52 +37,68 @@ def _variables(results: Array, offsets: Array, units: Array, group: Array, out: 
             group[i] = -1
 
 
-class ResidualChecks:
-    def __init__(self, projector: Projector, serial: SerialChecks | None, threads: int, memory_limit: float) -> None:
-        self.row_cost = projector.width * LEAST_ROW_COST
-        self._projector = projector
-        self._serial = serial
-        self._units = np.ones((max(1, len(projector.fit.groups)), 3))
-        self._is_testable = np.zeros(len(projector.fit.groups), bool)
-        for block in Block.each(projector.fit):
-            self._note_units(block)
-        size = Regression.size(projector, _ONE + 1)
-        check_state(size, memory_limit, f"the checks of {len(projector.fit.groups):,} models")
-        self._copies = Copies(lambda: Regression(projector, _ONE + 1), size, threads, memory_limit)
+def _notes(block: Block) -> list[Array | float]:
+    """Centred powers span the same as plain ones, given an intercept. An exact fit has only rounding to test."""
+    df, length = block.residual()
+    response_size = np.abs(block.whole.plain([block.whole_design.width - 1])).max(axis=(1, 2))
+    is_testable = (df > 0) & (length > 1e-13 * response_size)
+    spread = block.explained()[1] / np.sqrt(block.n)
+    per_spread = np.where(spread > 1e-9 * length / np.sqrt(block.n), 1 / spread, 0.0)
+    return [
+        block.system.shift[:, -1],
+        per_spread,
+        np.where(is_testable, np.sqrt(block.n) / length, 0.0),
+        df,
+        block.n - df,
+    ]
 
-    def _note_units(self, block: Block) -> None:
-        """Centred powers span the same as plain ones, given an intercept. An exact fit has only rounding to test."""
-        df, length = block.residual()
-        is_testable = (df > 0) & (length > 1e-13 * self._projector.response_size[block.groups])
-        spread = explained(block)[1] / np.sqrt(block.n)
-        self._is_testable[block.groups] = is_testable
-        self._units[block.groups, _CENTRE] = block.system.shift[:, -1]
-        self._units[block.groups, _PER_SPREAD] = np.where(spread > 1e-9 * length / np.sqrt(block.n), 1 / spread, 0.0)
-        self._units[block.groups, _PER_SIZE] = np.where(is_testable, np.sqrt(block.n) / length, 0.0)
 
-    def add(self, rows: Rows) -> None:
+@dataclass
+class _Checked:
+    regression: Regression
+    kept: list[KeptRows]
+    kept_bytes: int = 0
+
+
+class ResidualChecks(Pass[_Checked, list[Check]]):
+    """Each check has a value for each of the fit's groups."""
+
+    def __init__(self, reader: Reader, window: Window | None, lags: int) -> None:
+        """With a `window` that gives the rows an order, there are tests of serial correlation too."""
+        self._projector = reader.projector(_notes, 5)
+        self._window = window
+        self._lags = lags
+        self.row_cost = self._projector.row_cost
+
+    def start(self) -> _Checked:
+        return _Checked(Regression(self._projector, _ONE + 1), [])
+
+    def add(self, state: _Checked, rows: Rows) -> None:
         found = self._projector.project(rows, with_z=True)
-        offsets = sum((rows.numbers[i] for i in self._projector.part.spec.models[0].offsets), np.zeros(()))
-        group = found.group.copy()
+        offsets = sum((rows.numbers[i] for i in self._projector.spec.model.offsets), np.zeros(()))
+        offsets = np.array(offsets) if offsets.ndim else np.empty(0)
         variables = np.empty((1, rows.count, WIDTH))
-        _variables(found.results, np.array(offsets) if offsets.ndim else np.empty(0), self._units, group, variables)
-        level = found.levels[0] if found.levels else None
-        with self._copies.borrowed() as regression:
-            regression.add(found.z, variables, group, level)
-        if self._serial and rows.order:
-            self._serial.add(rows.order, found.z, variables[0, :, _RESIDUAL], group, level)
+        _variables(found.results, offsets, self._projector.notes, found.group, variables)
+        state.regression.add(found.z, variables, found.group, found.levels)
+        if self._window and rows.order:
+            residuals = variables[0, :, _RESIDUAL].copy()
+            state.kept.append(KeptRows(deepcopy(rows.order), found.z, residuals, found.group, found.levels))
+            state.kept_bytes += state.kept[-1].nbytes
 
-    def finish(self) -> list[Check]:
-        """With a value for each of the fit's groups."""
-        regression, *others = self._copies.all
-        for other in others:
-            regression.include(other)
+    def merge(self, state: _Checked, other: _Checked) -> None:
+        state.regression.include(other.regression)
+        state.kept += other.kept
+        state.kept_bytes += other.kept_bytes
+
+    def size(self, state: _Checked) -> Size:
+        checks = Size(state.regression.nbytes, f"the checks of {len(self._projector.fit.groups):,} models")
+        return total_size([checks, Size(state.kept_bytes, "the rows in order")])
+
+    def finish(self, state: _Checked) -> list[Check]:
+        regression = state.regression
         sums = regression.squares
         n = sums[:, _ONE, _ONE]
-        has_changed = (n != self._projector.part.index.totals[:, N_OBS]) | (np.abs(sums[:, _EXCESS, _ONE]) > 1e-3 * n)
-        if (has_changed & self._is_testable).any():
-            raise LmError("The data gave other rows when it was read again for the checks. Store it in a table first.")
-        _, df, rank = self._projector.scales[:-1].T
+        _, _, per_size, df, rank = self._projector.notes[:-1].T
         excess = sums[:, _EXCESS, _EXCESS]
         breusch_pagan = n * regression.explained()[:, _EXCESS, _EXCESS] / np.where(excess > 1e-20 * n, excess, np.nan)
         gained, added = regression.gain(_RESIDUAL, range(_SQUARE, _CUBE + 1))
@@ -93,9 +107,10 @@ class ResidualChecks:
             Check("breusch_pagan", breusch_pagan, np.maximum(rank - 1, 0)),
             Check("reset", (gained / added) / (np.maximum(left, 1e-16 * n) / (df - added)), added, df - added),
             Check("jarque_bera", _jarque_bera(sums / n[:, None, None]) * n, np.full(len(n), 2.0)),
-            *(self._serial.checks() if self._serial else ()),
         ]
-        return [replace(each, statistic=np.where(self._is_testable, each.statistic, np.nan)) for each in checks]
+        if self._window:
+            checks += SerialChecks(self._projector, self._window, self._lags, state.kept).checks(df)
+        return [replace(each, statistic=np.where(per_size > 0, each.statistic, np.nan)) for each in checks]
 
 
 def _jarque_bera(means: Array) -> Array:

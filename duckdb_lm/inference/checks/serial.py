@@ -1,44 +1,42 @@
 """Durbin-Watson and Breusch-Godfrey. They need the rows in order, so those are held in memory."""
 
-import threading
-from copy import deepcopy
+from typing import NamedTuple
 
 import numpy as np
 
+from ... import memory
 from ...errors import LmError, shorten
 from ...kernels.simd import WIDTH, Array, tiled
 from ...model.projector import Projector
 from ...state.keys import KeyColumn
-from ...state.memory import check_memory
-from ...state.spec import KeyType
 from ..timeline import Timeline, Window
 from .regression import Regression
 from .table import Check
 
 
+class KeptRows(NamedTuple):
+    order: KeyColumn
+    z: Array
+    residuals: Array
+    group: Array
+    levels: Array
+
+    @property
+    def nbytes(self) -> int:
+        return self.z.nbytes + 40 * len(self.group)
+
+
 class SerialChecks:
-    def __init__(self, projector: Projector, name: str, order_type: KeyType, lags: int, memory_limit: float) -> None:
+    def __init__(self, projector: Projector, window: Window, lags: int, batches: list[KeptRows]) -> None:
         self._projector = projector
-        self._window = Window(name, order_type, None, None)
+        self._window = window
         self._lags = lags
-        self._memory_limit = memory_limit
-        self._orders: list[KeyColumn] = []
-        self._batches: list[tuple[Array, Array, Array, Array | None]] = []
-        self._rows = 0
-        self._lock = threading.Lock()
+        self._batches = batches
 
-    def add(self, order: KeyColumn, z: Array, residuals: Array, group: Array, level: Array | None) -> None:
-        with self._lock:
-            self._orders.append(deepcopy(order))
-            self._batches.append((z, residuals.copy(), group, level))
-            self._rows += len(group)
-        size = 8 * self._rows * (WIDTH * len(z) + 10) + Regression.size(self._projector, self._lags + 1)
-        check_memory(size, self._memory_limit, f"{self._rows:,} rows in order")
-
-    def checks(self) -> list[Check]:
+    def checks(self, df: Array) -> list[Check]:
         groups = len(self._projector.fit.groups)
-        residuals = np.concatenate([np.empty(0), *(batch[1] for batch in self._batches)])
-        group = np.concatenate([np.empty(0, np.int32), *(batch[2] for batch in self._batches)])
+        residuals = np.concatenate([np.empty(0), *(batch.residuals for batch in self._batches)])
+        group = np.concatenate([np.empty(0, np.int32), *(batch.group for batch in self._batches)])
         order = self._in_order(group)
         series = residuals[order]
         owner = group[order]
@@ -49,12 +47,14 @@ class SerialChecks:
         place[order] = np.arange(len(order))
         gained, _ = self._on_lags(series, owner, place).gain(0, range(1, self._lags + 1))
         n = np.bincount(owner, minlength=groups)
-        statistic = np.where(self._projector.scales[:-1, 1] > self._lags, n * gained / squares, np.nan)
+        statistic = np.where(df > self._lags, n * gained / squares, np.nan)
         return [Check("durbin_watson", durbin_watson), Check("breusch_godfrey", statistic, np.full(groups, self._lags))]
 
     def _in_order(self, group: Array) -> Array:
         """The fitted rows, by group and then by time."""
-        timeline = Timeline(self._window, group + 1, self._orders, np.empty((0, 2), np.int64))
+        timeline = Timeline(
+            self._window, group + 1, [batch.order for batch in self._batches], np.empty((0, 2), np.int64)
+        )
         first = np.count_nonzero(group < 0)
         highs = timeline.highs[first:]
         name = shorten(self._window.order_by)
@@ -70,8 +70,9 @@ class SerialChecks:
     def _on_lags(self, series: Array, owner: Array, place: Array) -> Regression:
         """As in lmtest, a lag before the start of the series is zero."""
         regression = Regression(self._projector, self._lags + 1)
+        memory.require(regression.nbytes + sum(each.nbytes for each in self._batches), f"{self._lags} lags")
         first = 0
-        for z, _, group, level in self._batches if len(series) else ():
+        for _, z, _, group, levels in self._batches if len(series) else ():
             own = place[first : first + len(group)]
             first += len(group)
             variables = tiled(self._lags + 2, len(group))
@@ -81,5 +82,5 @@ class SerialChecks:
                     (own >= k) & (owner[earlier] == group), series[earlier], 0
                 )
             variables[(self._lags + 1) // WIDTH, :, (self._lags + 1) % WIDTH] = 1.0
-            regression.add(z, variables, group, level)
+            regression.add(z, variables, group, levels)
         return regression

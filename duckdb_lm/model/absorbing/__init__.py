@@ -1,6 +1,6 @@
 """Absorbed factors, the fixed effects after the |.
 
-One factor is one more key of the state's cells, so it needs no further pass, and merges (`one`). Several take two
-more passes (`passes`): the first gathers what is needed to solve for each column's effects, and the second puts the
-rows, less those effects, into a triangle. Only the dummies are ever squared, and their products are counts.
+Each column loses its regression on all the levels, and the model is then least squares on what is left. That takes
+two more passes (`passes`), but one factor alone is centred in the state itself, and so merges (`one`). Only the dummies
+are ever squared, and their products are counts. Nothing outside this folder knows which way it was: see `absorption`.
 """

@@ -53,10 +53,16 @@ class Counting:
             most_islands = np.maximum(most_islands, found * (is_counted[first] & is_counted[second]))
         return np.asarray(count - (most_islands - 1), float)
 
-    def are_linked(self, levels: list[Array]) -> Array:
-        """Which rows have all their levels on one island. The others' sums of effects cannot be estimated."""
-        is_linked = np.ones(len(levels[0]), bool)
+    def null_vectors(self, random: list[Array]) -> list[Array]:
+        """For each factor, [level, vector]: any `random` ones, and one for each pair that has islands in some group.
+
+        That is the island's number in the one factor, and its negative in the other.
+        """
+        vectors = [[own] for own in random] or [[np.empty((len(own), 0))] for own in self.owners]
         for (first, second), islands in self.islands.items():
-            if len(islands[first]):
-                is_linked &= islands[first].take(levels[first]) == islands[second].take(levels[second])
-        return is_linked
+            if len(np.unique(islands[second])) > np.count_nonzero(np.bincount(self.owners[second])):
+                numbers = {first: islands[first], second: -islands[second]}
+                for f, own in enumerate(self.owners):
+                    vectors[f].append(numbers.get(f, np.zeros(len(own)))[:, None])
+        joined = [np.hstack(own, dtype=float) for own in vectors]
+        return joined if joined[0].shape[1] else []

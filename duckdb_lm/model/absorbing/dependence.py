@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ... import memory
 from ...cancel import checkpoint
 from ...kernels.simd import Array
-from ...state.memory import check_memory
 from .pairs import Crossings, crossing_of
 
 MOST_LEVELS = 5000  # of a group's factors but its largest, for which the rank is found
@@ -31,24 +31,18 @@ def is_entangled(null: list[Array], owners: list[Array], groups: int) -> Array:
     return varying > 2
 
 
-def is_estimable(null: list[Array], levels: list[Array]) -> Array:
-    """Which rows' sums of effects no null vector changes. `null` is [level, vector] for each factor."""
-    change = sum(values.take(level, axis=0) for values, level in zip(null, levels, strict=True))
-    return np.asarray(np.abs(change).max(axis=1) <= 10 * _SOLVER_ERROR)
-
-
-def ranks(weights: list[Array], owners: list[Array], crossings: Crossings, groups: Array, memory_limit: float) -> Array:
+def ranks(weights: list[Array], owners: list[Array], crossings: Crossings, groups: Array) -> Array:
     """Of the dummies in some groups, in ascending order. `weights` are the levels'."""
     from scipy.linalg.lapack import dpstrf
     from scipy.sparse import diags_array
 
     found = []
-    for factor, products in _products(weights, owners, crossings, groups, memory_limit):
+    for factor, products in _products(weights, owners, crossings, groups):
         checkpoint()
         is_largest = factor == np.bincount(factor).argmax()
         scaling = diags_array(products.diagonal() ** -0.5)
         columns = (scaling @ products @ scaling)[:, ~is_largest]
-        check_memory(32 * columns.shape[1] ** 2, memory_limit, "counting the absorbed parameters")
+        memory.require(32 * columns.shape[1] ** 2, "counting the absorbed parameters")
         reduced = (columns[~is_largest] - columns[is_largest].T @ columns[is_largest]).toarray()
         is_zero = reduced.diagonal().max() <= _LEAST_PIVOT  # LAPACK takes its first pivot untested
         found.append(is_largest.sum() + (0 if is_zero else dpstrf(reduced.T, _LEAST_PIVOT, overwrite_a=True)[2]))
@@ -56,13 +50,13 @@ def ranks(weights: list[Array], owners: list[Array], crossings: Crossings, group
 
 
 def _products(
-    weights: list[Array], owners: list[Array], crossings: Crossings, groups: Array, memory_limit: float
+    weights: list[Array], owners: list[Array], crossings: Crossings, groups: Array
 ) -> Iterator[tuple[Array, Any]]:
     """For each group: each level's factor, and the sparse matrix of its dummies' weighted products."""
     from scipy.sparse import block_array, diags_array
 
     entries = sum(2 * len(crossing.columns) for crossing in crossings.values())
-    check_memory(48 * entries, memory_limit, "counting the absorbed parameters")
+    memory.require(48 * entries, "counting the absorbed parameters")
     factors = range(len(owners))
     blocks = [
         [diags_array(weights[f], format="csr") if f == g else crossing_of(crossings, f, g).matrix(f) for g in factors]

@@ -1,83 +1,125 @@
-"""One absorbed factor, for a block of groups. Expansion has centred the rows in each of its levels."""
+"""The fast path for one absorbed factor. It is the state's stratum, so expansion has centred the rows in its levels."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from ...kernels.simd import WIDTH, Array
+from ...errors import shorten
+from ...kernels.simd import Array
 from ...kernels.solve import stacked_triangles
-from ..index import Expansion
+from ...state.keys import KeyColumn
+from ...state.spec import Factor
+from ..absorption import AbsorbedFactor, AbsorbedLevels, Absorption, LevelEffects
+from ..block import Block
+from ..fit import Estimate
+from ..index import GroupIndex
 from ..system import System
 
 
-class OneFactor:
-    error = 0.0  # centring leaves only rounding
+class _Stratum(AbsorbedFactor):
+    """A level's number is its place in the index."""
 
-    def __init__(self, expansion: Expansion) -> None:
-        """Fills the empty first row of the expansion's triangle with the overall means."""
-        self.starts = expansion.level_starts
-        self.weight = expansion.level_means[:, :1]
-        self.mean = expansion.level_means[:, 1 : 1 + expansion.shift.shape[1]]  # of the shifted columns
-        firsts = self.starts[:-1]
-        total = np.add.reduceat(self.weight, firsts)
-        self._overall = np.add.reduceat(self.weight * self.mean, firsts) / total
-        expansion.triangle[:, 0] = np.sqrt(total) * self._overall
-        self.df = np.add.reduceat(self.weight[:, 0] > 0, firsts, dtype=float) - 1
-        gaps = self._gaps()
-        scale = np.maximum.reduceat(np.abs(gaps), firsts) + 1e-300  # keeps the squares in range
-        gaps /= np.repeat(scale, np.diff(self.starts), axis=0)
-        self.explained = scale * np.sqrt(np.add.reduceat(gaps * gaps, firsts))
+    def __init__(self, index: GroupIndex) -> None:
+        self._own = index.factors[-1]
+        self.variables = [index.spec.factor(-1)]
+        self.values = [self._own.levels]
+        self.groups = len(index.totals)
 
-    @property
-    def _owners(self) -> Array:
-        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+    def owners(self) -> Array:
+        return np.repeat(np.arange(self.groups, dtype=np.int32), np.diff(self._own.bounds))
 
-    def _gaps(self) -> Array:
-        """For each level, the row that its mean adds to the scatter about the overall mean."""
-        return np.asarray(np.sqrt(self.weight) * (self.mean - np.repeat(self._overall, np.diff(self.starts), axis=0)))
+    def members(self) -> Array:
+        return self._own.members[:, None]
 
-    def scatter(self, system: System) -> Array:
-        """A root of the plain predictors' scatter about their overall means."""
-        columns = range(system.shift.shape[1] - 1)
-        between = stacked_triangles(self._gaps(), self._owners, len(self.starts) - 1)
-        return np.concatenate([system.plain(columns)[:, 1:], system.plain(columns, between)], axis=1)
+    def find(self, columns: list[KeyColumn], scanned: list[Factor], group: Array) -> Array:
+        return self.numbers(group, self._own.levels.find(columns[0], scanned[0].type, shorten(scanned[0].label)))
 
-    def with_level_rows(self, basis: Array, outputs: int, tables: Array, has_response: bool) -> tuple[Array, Array]:
-        """Follows each group's table of `projection.project` with its levels' projected means.
-
-        Returns where each table then starts, and them all.
-        """
-        owner = self._owners
-        width = basis.shape[2]
-        levels = np.zeros((len(self.mean), width))
-        for j in range(basis.shape[1]):
-            levels += self.mean[:, j, None] * basis[owner if len(tables) > 1 else 0, j]
-        levels[:, outputs] -= self.mean[:, -1] * has_response
-        levels[:, outputs + 1] = 1 / np.where(self.weight[:, 0] > 0, self.weight[:, 0], np.nan)
-        levels[self.weight[:, 0] == 0, outputs] = np.nan
-        joined = np.empty((tables.size + levels.size) // WIDTH * WIDTH).reshape(-1, WIDTH)
-        starts = np.arange(len(tables)) * tables.shape[1] + self.starts[:-1] * width
-        is_table = np.zeros(len(joined), bool)
-        is_table[(starts[:, None] // WIDTH + np.arange(tables.shape[1] // WIDTH)).ravel()] = True
-        joined[is_table] = tables.reshape(-1, WIDTH)
-        joined[~is_table] = levels.reshape(-1, WIDTH)
-        return starts, joined.ravel()
+    def numbers(self, group: Array, value: Array) -> Array:
+        code = self._own.codes(group, value)
+        return np.where(code < 0, code, self._own.bounds.take(group) + code) if self.groups > 1 else code
 
 
-class LevelsOfOne:
-    """As `AbsorbedLevels`. A level's number is its place in the index."""
+class OneFactor(Estimate, AbsorbedLevels):
+    def __init__(self, index: GroupIndex) -> None:
+        self._index = index
+        self._stratum = _Stratum(index)
+        self.factors = [self._stratum]
 
-    def __init__(self, bounds: Array) -> None:
-        self.bounds = bounds
-        self.owners = [np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))]
-        self._weights = np.zeros(bounds[-1] + 1)
-        self._df = np.zeros(len(bounds) - 1)
+    def amend(self, block: Block) -> None:
+        block.absorption = absorption = _Centred(self, block)
+        block.whole.triangle[:, 0] = absorption.first_row  # which centring left empty
+        block.whole = replace(block.whole, hidden=absorption.explained())
 
-    def include(self, groups: Array, factor: OneFactor) -> None:
-        moved = np.repeat(self.bounds[groups] - factor.starts[:-1], np.diff(factor.starts))
-        self._weights[np.arange(len(moved)) + moved] = factor.weight[:, 0]
-        self._df[groups] = factor.df
+    @cached_property
+    def _weights(self) -> Array:
+        """Of each level, and then of none."""
+        piece = self._index.piece
+        own = self._index.factors[-1]
+        weights = np.bincount(own.bounds[piece.cells[:, 0]] + own.cell_codes, piece.means[:, 0], own.bounds[-1] + 1)
+        for dense in piece.dense:
+            assert dense.level_means is not None
+            values = dense.levels[-1]
+            weights[self._stratum.numbers(np.full(len(values), dense.group), values)] += dense.level_means[:, 0]
+        return weights
 
-    def are_singletons(self, levels: list[Array], weights: Array | float) -> Array:
+    def are_singletons(self, levels: Array, weights: Array | float) -> Array:
         return np.asarray(weights >= self._weights.take(levels[0]) * (1 - 1e-14))
 
     def parameters(self, singletons: Array, is_left_out: Array) -> Array:
-        return np.where(is_left_out[0], 0.0, self._df - singletons)
+        levels = np.bincount(self._stratum.owners(), self._weights[:-1] > 0, self._stratum.groups)
+        return np.where(is_left_out[0], 0.0, levels - 1 - singletons)
+
+
+class _Centred(Absorption):
+    def __init__(self, levels: OneFactor, block: Block) -> None:
+        self.levels = levels
+        self._groups = block.groups
+        self._predictors = block.whole_design.predictors
+        self._starts = block.expansion.level_starts
+        self._weight = block.expansion.level_means[:, :1]
+        self._mean = block.expansion.level_means[:, 1 : 1 + block.whole_design.width]  # of the shifted columns
+        firsts = self._starts[:-1]
+        total = np.add.reduceat(self._weight, firsts)
+        self._overall = np.add.reduceat(self._weight * self._mean, firsts) / total
+        self.first_row = np.sqrt(total) * self._overall
+        self.df = np.add.reduceat(self._weight[:, 0] > 0, firsts, dtype=float) - 1
+
+    def _each(self, values: Array) -> Array:
+        """From groups to their levels."""
+        return np.repeat(values, np.diff(self._starts), axis=0)
+
+    def _gaps(self) -> Array:
+        """For each level, the row that its mean adds to the scatter about the overall mean."""
+        return np.asarray(np.sqrt(self._weight) * (self._mean - self._each(self._overall)))
+
+    def explained(self) -> Array:
+        """The length of the levels' part of each column."""
+        gaps = self._gaps()
+        scale = np.maximum.reduceat(np.abs(gaps), self._starts[:-1]) + 1e-300  # keeps the squares in range
+        gaps /= self._each(scale)
+        return np.asarray(scale * np.sqrt(np.add.reduceat(gaps * gaps, self._starts[:-1])))
+
+    def effects(self) -> list[LevelEffects]:
+        values = self._mean.take([*range(self._predictors), -1], axis=1)
+        leverage = 1 / np.where(self._weight[:, 0] > 0, self._weight[:, 0], np.nan)
+        return [LevelEffects(*self.levels.factors[0].of(self._groups), values, leverage)]
+
+    def scatter(self, system: System, columns: range, first: int) -> Array:
+        between = stacked_triangles(self._gaps(), self._each(np.arange(len(self._groups))), len(self._groups))
+        return np.concatenate([system.plain(columns)[:, first:], system.plain(columns, between)], axis=1)
+
+    def averaged(self, system: System, class_of: Mapping[int, Array], classes: int) -> tuple[Array, Array]:
+        groups = len(self._groups)
+        owner = self._each(np.arange(groups) * classes)
+        for position, own in class_of.items():
+            owner[self._starts[position] : self._starts[position + 1]] += own
+        has_rows = self._weight[:, 0] > 0
+
+        def total(values: Array) -> Array:
+            return np.bincount(owner[has_rows], values[has_rows], groups * classes).reshape(groups, classes)
+
+        levels = np.maximum(total(np.ones(len(owner))), 1)
+        means = np.stack([total(column) / levels for column in self._mean.T], axis=1)
+        return means, np.sqrt(total(1 / self._weight[:, 0])) / levels

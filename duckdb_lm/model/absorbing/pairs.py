@@ -1,5 +1,6 @@
 """The total weight of each pair of levels, for each pair of absorbed factors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -7,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from ... import memory
 from ...cancel import checkpoint
 from ...kernels import effects
 from ...kernels.simd import Array
 
-_LEAST_WAITING = 1 << 23  # rows
+_LEAST_WAITING = 1 << 25  # bytes
+
+# Some rows, or sums of them: their levels by factor, and their weights if they have any.
+_Batch = tuple[Mapping[int, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,13 @@ class Crossing:
         effects.join_columns(self.bounds, self.columns, parents)
         return {self.column_factor: parents, self.row_factor: parents[self.columns[self.bounds[:-1]]]}
 
-    def with_rows(self, batches: list[tuple[Array, Array]], sizes: list[int]) -> "Crossing":
-        """Each batch is its rows' levels, [factor, row], and their weights if they have any."""
+    def as_batch(self, level_of: list[Array]) -> _Batch:
+        """With each factor's levels numbered afresh."""
+        rows = np.repeat(level_of[self.row_factor][: len(self.bounds) - 1], np.diff(self.bounds))
+        effects.renumber(self.columns, level_of[self.column_factor])
+        return {self.row_factor: rows, self.column_factor: self.columns}, self.weights
+
+    def with_rows(self, batches: list[_Batch], sizes: list[int]) -> "Crossing":
         bounds = np.zeros(sizes[self.row_factor] + 1, np.int64)
         bounds[1 : len(self.bounds)] = np.diff(self.bounds)
         for levels, _ in batches:
@@ -72,29 +82,40 @@ class Pairs:
 
     def __init__(self) -> None:
         self._crossings: Crossings = {}
-        self._batches: list[tuple[Array, Array]] = []
-        self._waiting = 0
+        self._batches: list[_Batch] = []
+        self._waiting = 0  # bytes
 
     @property
     def nbytes(self) -> int:
-        return 12 * self._entries + sum(levels.nbytes + weights.nbytes for levels, weights in self._batches)
+        return self._summed_bytes + self._waiting
 
     @property
-    def _entries(self) -> int:
-        return sum(len(each.columns) for each in self._crossings.values())
+    def _summed_bytes(self) -> int:
+        return 12 * sum(len(each.columns) for each in self._crossings.values())
 
     def add(self, levels: Array, weights: Array, sizes: list[int]) -> None:
-        self._batches.append((levels, weights))
-        self._waiting += levels.shape[1]
-        if self._waiting > max(_LEAST_WAITING, self._entries // 2):
+        """`levels` is [factor, row], and `sizes` are the factors' counts of levels."""
+        self._batches.append((dict(enumerate(levels)), weights))
+        self._waiting += levels.nbytes + weights.nbytes
+        if self._waiting > max(memory.buffer_size(_LEAST_WAITING), self._summed_bytes // 3):
             self.summed(sizes)
 
+    def include(self, other: "Pairs", level_of: list[Array]) -> None:
+        """Takes over another's arrays. Its level k of factor f is level_of[f][k] here."""
+        for levels, _ in other._batches:
+            for f, level in levels.items():
+                effects.renumber(level, level_of[f])
+        self._waiting += other.nbytes
+        self._batches += [*other._batches, *(each.as_batch(level_of) for each in other._crossings.values())]
+        other._batches = []
+        other._crossings = {}
+
     def summed(self, sizes: list[int]) -> Crossings:
-        """`sizes` are the factors' counts of levels."""
         for pair in combinations(range(len(sizes)), 2):
             larger, smaller = sorted(pair, key=lambda f: -sizes[f])
             empty = Crossing(larger, smaller, np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0), 0)
-            self._crossings[pair] = self._crossings.pop(pair, empty).with_rows(self._batches, sizes)
+            batches = [batch for batch in self._batches if batch[0].keys() >= set(pair)]
+            self._crossings[pair] = self._crossings.pop(pair, empty).with_rows(batches, sizes)
         self._batches = []
         self._waiting = 0
         return self._crossings

@@ -1,72 +1,159 @@
 """What the passes over several absorbed factors leave, and its share for a block of groups."""
 
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...errors import shorten
 from ...kernels.simd import Array
 from ...kernels.solve import column_norms, triangulate, unpacked
-from ..index import Expansion
+from ...state.keys import Combinations, KeyColumn, Levels
+from ...state.spec import Factor, Spec
+from ..absorption import AbsorbedFactor, AbsorbedLevels, Absorption, LevelEffects
+from ..block import Block, Bucket
+from ..fit import NOT_CONVERGED, OK, Estimate
+from ..recoding import ANOTHER_MODEL, in_old_columns
 from ..system import System
 from .counting import Counting
-from .dependence import is_estimable
-from .levels import AbsorbedFactor
+
+# Of a column's length: what the solver may leave of one that the factors explain. It stops near 1e-13, and weak links
+# between levels enlarge that.
+_SOLVER_ERROR = 1e-9
+
+
+class NumberedFactor(AbsorbedFactor):
+    """Its levels are numbered as they arrive."""
+
+    def __init__(self, spec: Spec, members: Sequence[int], groups: int) -> None:
+        self.variables = [variable for i in members if isinstance(variable := spec.variables[i], Factor)]
+        self.values = [Levels(variable.type) for variable in self.variables]
+        self.groups = groups
+        self._combinations = Combinations(1 + len(members))
+
+    def __len__(self) -> int:
+        return self._combinations.size(0)
+
+    @property
+    def nbytes(self) -> int:
+        return self._combinations.numbering.nbytes + sum(each.numbering.nbytes for each in self.values)
+
+    def add(self, columns: list[KeyColumn], group: Array, chosen: Array | slice = slice(None)) -> Array:
+        """The levels of the chosen rows."""
+        parts = [group, *(values.add(column) for values, column in zip(self.values, columns, strict=True))]
+        return self._combinations.add([part[chosen] for part in parts])
+
+    def include(self, other: "NumberedFactor") -> Array:
+        """Adds another's levels, and returns their numbers here."""
+        pairs = zip(self.values, other.values, other.members().T, strict=True)
+        return self._combinations.add(
+            [other.owners(), *(mine.add(theirs.column())[ids] for mine, theirs, ids in pairs)]
+        )
+
+    def find(self, columns: list[KeyColumn], scanned: list[Factor], group: Array) -> Array:
+        given = zip(self.values, columns, scanned, strict=True)
+        parts = [values.find(column, variable.type, shorten(variable.label)) for values, column, variable in given]
+        return self._combinations.find([group, *parts])
+
+    def members(self) -> Array:
+        return self._combinations.table(0)[:, 1:]
+
+    def owners(self) -> Array:
+        return np.ascontiguousarray(self._combinations.table(0)[:, 0])
 
 
 @dataclass(frozen=True)
-class FixedEffects:
-    """Columns are those of each group's design, shifted and padded with zeros, and the response is the last lane."""
+class Singletons:
+    """What robust errors need, which only the fit's own rows can give. It is not stored."""
 
-    factors: list[AbsorbedFactor]
-    effects: list[Array]  # for each factor, [level, column]: the columns' regression on all the dummies
-    null: list[Array]  # as `Solved` has them
     counting: Counting
     is_kept: list[Array]  # for each factor's levels: whether it has rows that are no singletons
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedEffects(Estimate, AbsorbedLevels):
+    """A group's columns are its whole design's shifted predictors, then the response, and then zeros."""
+
+    spec: Spec  # whose contrasts those columns have
+    factors: Sequence[NumberedFactor]
+    null_vectors: Sequence[Array]
+    effects: Sequence[Array]  # for each factor, [level, column]: the columns' regression on all the dummies
+    df: Array
     is_converged: Array
     width: int
     triangles: Array  # packed, of the columns less their effects
-
-    @cached_property
-    def df(self) -> Array:
-        return self.counting.parameters()
+    singletons: Singletons | None = None
 
     @property
-    def owners(self) -> list[Array]:
-        return self.counting.owners
+    def nbytes(self) -> int:
+        arrays = (*self.null_vectors, *self.effects, self.triangles)
+        return sum(each.nbytes for each in self.factors) + sum(each.nbytes for each in arrays)
 
-    def are_singletons(self, levels: list[Array], _: Array | float) -> Array:
-        return ~reduce(np.logical_and, map(np.take, self.is_kept, levels))
+    @property
+    def status(self) -> Array:
+        return np.where(self.is_converged, OK, NOT_CONVERGED)
+
+    def are_singletons(self, levels: Array, weights: Array | float) -> Array:
+        assert self.singletons
+        return np.asarray(~np.logical_and.reduce(list(map(np.take, self.singletons.is_kept, levels))))
 
     def parameters(self, singletons: Array, is_left_out: Array) -> Array:
-        return self.counting.parameters(self.is_kept, singletons, is_left_out)
+        assert self.singletons
+        return self.singletons.counting.parameters(self.singletons.is_kept, singletons, is_left_out)
 
-    def are_estimable(self, levels: list[Array]) -> Array:
-        """Of the sums of some rows' effects."""
-        is_linked = self.counting.are_linked(levels)
-        return is_linked & is_estimable(self.null, levels) if self.null else is_linked
+    def amend(self, block: Block) -> None:
+        total = block.whole.triangle
+        block.absorption = share = Share(self, block, total)
+        responses = total.shape[2] - share.predictors
+        within = share.own_columns(unpacked(self.triangles[block.groups], self.width))
+        within = within[:, :, [*range(share.predictors), *[share.predictors] * responses]]
+        within[:, 0] = total[:, 0]  # the overall means
+        if share.change is not None or within.shape != total.shape:
+            within = triangulate(np.pad(within, ((0, 0), (0, max(0, total.shape[1] - self.width)), (0, 0))))
+        lengths = column_norms(total[:, 1:])
+        left = np.minimum(column_norms(within[:, 1:]) / np.where(lengths > 0, lengths, 1.0), 1.0)
+        hidden = lengths * np.sqrt((1 - left) * (1 + left))
+        block.whole = replace(block.whole, triangle=np.ascontiguousarray(within), hidden=hidden, error=_SOLVER_ERROR)
 
 
-class SeveralFactors:
-    # Of a column's length: what the solver may leave of one that the factors explain. It stops near 1e-13, and weak
-    # links between levels enlarge that.
-    error = 1e-9
+class Share(Absorption):
+    slack = 1.0  # the solver's error may all lie in one row
 
-    def __init__(self, expansion: Expansion, effects: FixedEffects, groups: Array, responses: int) -> None:
-        """Turns the expansion's triangle, of the model without the factors, into that of the model with them."""
-        self._total = expansion.triangle.copy()
-        predictors = self._total.shape[2] - responses
-        lanes = [*range(predictors), *[effects.width - 1] * responses]
-        within = unpacked(effects.triangles[groups], effects.width)[:, :, lanes]
-        within[:, 0] = self._total[:, 0]  # the overall means
-        if responses > 1 or len(lanes) < effects.width:
-            within = triangulate(np.pad(within, ((0, 0), (0, responses), (0, 0))))
-        expansion.triangle[:] = within
-        self.df = effects.df[groups]
-        total = column_norms(self._total[:, 1:])
-        left = np.minimum(column_norms(within[:, 1:]) / np.where(total > 0, total, 1.0), 1.0)
-        self.explained = total * np.sqrt((1 - left) * (1 + left))
+    def __init__(self, found: FixedEffects, bucket: Bucket, total: Array | None = None) -> None:
+        """`total` is the triangle of the model without the factors."""
+        self.levels = self._found = found
+        self.df = found.df[bucket.groups]
+        self.predictors = bucket.whole_design.predictors
+        self.change: Array | None = None  # from the fitted columns, if the contrasts are others now
+        self._groups = bucket.groups
+        self._total = total
+        if bucket.spec is not found.spec:
+            change, is_inside = in_old_columns(bucket, found.spec)
+            bucket.refuse(~is_inside, ANOTHER_MODEL)
+            self.change = np.pad(change, ((0, 0), (0, 1), (0, 1)))
+            self.change[:, -1, -1] = 1.0
+            self.change[~is_inside] = np.nan
 
-    def scatter(self, system: System) -> Array:
-        """A root of the plain predictors' scatter about their overall means."""
-        return system.plain(range(system.shift.shape[1] - 1), self._total)[:, 1:]
+    def own_columns(self, rows: Array, owner: Array | slice = slice(None)) -> Array:
+        """From [group, row, fitted column], the bucket's predictors and then its response."""
+        if self.change is None:
+            return rows[:, :, : self.predictors + 1]
+        return np.asarray(rows[:, :, : self.change.shape[1]] @ self.change[owner])
+
+    def effects(self) -> list[LevelEffects]:
+        found = []
+        for factor, effects in zip(self._found.factors, self._found.effects, strict=True):
+            level, owner = factor.of(self._groups)
+            rows = effects[:, None] if factor.groups == 1 else effects.take(level, axis=0)[:, None]
+            values = self.own_columns(rows, owner if len(self._groups) > 1 else slice(None))
+            found.append(LevelEffects(level, owner, np.ascontiguousarray(values[:, 0]), 0.0))
+        return found
+
+    def scatter(self, system: System, columns: range, first: int) -> Array:
+        return system.plain(columns, self._total)[:, first:]
+
+    def averaged(self, system: System, class_of: Mapping[int, Array], classes: int) -> tuple[Array, Array]:
+        """Only the constant. The rest would cancel in differences, and nothing else has an error."""
+        means, errors = super().averaged(system, class_of, classes)
+        means[:, 0] = 1.0
+        return means, errors

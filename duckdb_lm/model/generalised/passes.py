@@ -1,22 +1,20 @@
-"""The consumers that a generalised linear fit iterates with. Each hands its rows on, with working weights."""
+"""The passes that a generalised linear fit iterates with. Each wraps one of least squares, and gives it working rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ...kernels.records import record_of
 from ...kernels.simd import Array, kernel
 from ...kernels.update import add_at
-from ...state.copies import Copies
+from ...state.passes import Pass, Size, total_size
 from ...state.rows import Rows
-from ...state.spec import KeyType, Spec
-from ..accumulator import Accumulator
-from ..block import Bucket
-from ..fit import Fit
-from ..projector import Basis, Projector
-from .families import Family
-from .links import Link
+from ...state.spec import Spec
+from ..families import Family
+from ..links import Link
+from ..projector import Projector
 from .separation import SeparatedLevels
 from .working import NONE, as_started, prior_of, response_of, weighed, with_response
 
@@ -27,44 +25,13 @@ _ANY_WEIGHTS = (1e-200, 1e200)
 _SLACK = 1e-6  # the weight of a row that is well within the range, while others are drawn into it
 
 
-class LinearPredictor(Projector):
-    """The fitted value is that of given coefficients. z is the change that the last step made to it."""
-
-    _blocks = Bucket
-
-    def __init__(
-        self, fit: Fit, scanned: Spec, kinds: Sequence[KeyType], memory_limit: float, coefficients: Array, step: Array
-    ) -> None:
-        self._vectors = np.stack([step, coefficients], axis=2)
-        super().__init__(fit, scanned, kinds, memory_limit, Basis.PLAIN)
-
-    @property
-    def _is_shifted(self) -> bool:
-        return True
-
-    def _response_shift(self, _: Bucket) -> float:
-        return 0.0
-
-    def _row_map(self, block: Bucket) -> tuple[Array, Array]:
-        return self._vectors[block.groups, : block.design.width - 1], np.full((1, 1), -1.0)
-
-
-class FirstStep:
+def as_first_step(spec: Spec, family: Family, rows: Rows) -> Rows:
     """A response outside the range is left to the next pass, which knows the groups."""
-
-    def __init__(self, accumulator: Accumulator, spec: Spec, family: Family) -> None:
-        self.row_cost = accumulator.row_cost
-        self._accumulator = accumulator
-        self._spec = spec
-        self._family = family
-
-    @np.errstate(all="ignore")
-    def add(self, rows: Rows) -> None:
-        y = response_of(rows, self._spec)
-        weight, response = as_started(self._family, np.array(y), prior_of(rows), _FIRST_WEIGHTS)
-        if not np.isfinite(y.sum()):  # so that missing and infinite values are counted as ever
-            response = np.where(np.isfinite(y), response, y)
-        self._accumulator.add(with_response(rows, self._spec, response, weight))
+    y = response_of(rows, spec)
+    weight, response = as_started(family, np.array(y), prior_of(rows), _FIRST_WEIGHTS)
+    if not np.isfinite(y.sum()):  # so that missing and infinite values are counted as ever
+        response = np.where(np.isfinite(y), response, y)
+    return with_response(rows, spec, response, weight)
 
 
 @dataclass(frozen=True)
@@ -113,27 +80,37 @@ def _summarise(
 class Evaluation:
     """Where a pass evaluates the likelihood."""
 
-    predictor: LinearPredictor  # it has only the groups of the pass. The others' rows get no weight
+    # Its fitted value is the linear predictor, and z the last step's change to that. It has only the groups of the pass,
+    # and the others' rows get no weight.
+    predictor: Projector
     family: Family
     levels: SeparatedLevels
     null_predictor: Array | None  # for each group, if the deviance of a constant mean is wanted too
-    threads: int
-    memory_limit: float
 
 
-class _Evaluating:
+@dataclass(frozen=True)
+class Evaluated:
+    sums: Array
+    has_side: list[Array]
+    inner: Any  # the state of the wrapped pass, and then its result
+
+
+class Evaluating(Pass[Evaluated, Evaluated]):
     """Sums the deviance, and measures the last step."""
 
-    def __init__(self, evaluation: Evaluation) -> None:
+    def __init__(self, inner: Pass[Any, Any], evaluation: Evaluation) -> None:
+        self.row_cost = inner.row_cost
+        self.row_bytes = inner.row_bytes
+        self._inner = inner
         self._evaluation = evaluation
         self._family = evaluation.family
-        self._spec = evaluation.predictor.part.spec
-        shape = len(evaluation.predictor.fit.groups), AGAINST + 1
-        size = 8 * shape[0] * shape[1]
-        self._sums = Copies(lambda: np.zeros(shape), size, evaluation.threads, evaluation.memory_limit)
+        self._spec = evaluation.predictor.spec
 
-    @np.errstate(all="ignore")
-    def add(self, rows: Rows) -> None:
+    def start(self) -> Evaluated:
+        sums = np.zeros((len(self._evaluation.predictor.fit.groups), AGAINST + 1))
+        return Evaluated(sums, self._evaluation.levels.no_sides(), self._inner.start())
+
+    def add(self, state: Evaluated, rows: Rows) -> None:
         found = self._evaluation.predictor.project(rows, with_z=True)
         y = response_of(rows, self._spec)
         is_used = found.results[0] == found.results[0]
@@ -141,7 +118,8 @@ class _Evaluating:
             is_used &= rows.weights > 0
         sides = self._family.link.sides(y)
         places = slice(None) if is_used.all() else np.flatnonzero(is_used)
-        is_kept = self._evaluation.levels.screen(found.group[places], found.codes[places], sides[places])
+        levels = self._evaluation.levels
+        is_kept = levels.screen(found.group[places], found.codes[places], sides[places], state.has_side)
         if is_kept is not None:
             places = np.flatnonzero(is_used)[is_kept]
         eta = found.results[0][places]
@@ -152,10 +130,22 @@ class _Evaluating:
             change,
         )  # fmt: skip
         deviance = self._family.deviance(points.y, points.link)
-        with self._sums.borrowed() as sums:
-            _summarise(points.group, points.y, prior, deviance, sides[places], change, points.reach, sums)
-            self._add_sums(rows, points, sums)
-        self._regress(rows, np.maximum(found.group, 0), points, deviance)
+        _summarise(points.group, points.y, prior, deviance, sides[places], change, points.reach, state.sums)
+        self._add_sums(rows, points, state.sums)
+        self._inner.add(state.inner, self._working(replace(rows, group=np.maximum(found.group, 0)), points, deviance))
+
+    def merge(self, state: Evaluated, other: Evaluated) -> None:
+        state.sums[:, :TOWARDS] += other.sums[:, :TOWARDS]
+        state.sums[:, TOWARDS:] = np.maximum(state.sums[:, TOWARDS:], other.sums[:, TOWARDS:])
+        for own, theirs in zip(state.has_side, other.has_side, strict=True):
+            own |= theirs
+        self._inner.merge(state.inner, other.inner)
+
+    def finish(self, state: Evaluated) -> Evaluated:
+        return replace(state, inner=self._inner.finish(state.inner))
+
+    def size(self, state: Evaluated) -> Size:
+        return total_size([Size(state.sums.nbytes, f"{len(state.sums):,} groups"), self._inner.size(state.inner)])
 
     def _add_sums(self, rows: Rows, points: _Points, sums: Array) -> None:
         if (predictors := self._evaluation.null_predictor) is not None:
@@ -163,22 +153,17 @@ class _Evaluating:
             deviance = self._family.deviance(points.y, null)
             add_at(sums, NULL_DEVIANCE, points.group, deviance * points.prior if len(points.prior) else deviance)
 
-    def _regress(self, rows: Rows, group: Array, points: _Points, deviance: Array) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _working(self, rows: Rows, points: _Points, deviance: Array) -> Rows:
+        """What the wrapped pass is given."""
 
-    def _hand_on(
-        self, accumulator: Accumulator, rows: Rows, group: Array, points: _Points, weight: Array, response: Array
-    ) -> None:
-        """The other rows go too, with no weight, so that every pass has the same levels."""
+    def _weighted(self, rows: Rows, points: _Points, weight: Array, response: Array) -> Rows:
+        """The other rows stay, with no weight, so that every pass has the same levels."""
         if not isinstance(points.places, slice):
             y = response_of(rows, self._spec)
             weight = _among(0.0 * (y if rows.weights is None else rows.weights), points.places, weight)
             response = _among(np.array(y), points.places, response)
-        accumulator.add(with_response(rows, self._spec, response, weight), group=group)
-
-    def sums(self) -> Array:
-        copies = np.array(self._sums.all)
-        return np.hstack([copies[:, :, :TOWARDS].sum(axis=0), copies[:, :, TOWARDS:].max(axis=0)])
+        return with_response(rows, self._spec, response, weight)
 
 
 def _among(whole: Array, places: Array, values: Array) -> Array:
@@ -186,25 +171,26 @@ def _among(whole: Array, places: Array, values: Array) -> Array:
     return whole
 
 
-class NewtonStep(_Evaluating):
+class NewtonStep(Evaluating):
     """Regresses the working residuals, with the observed curvature as the weight.
 
     A triangle takes no negative weight. Where the likelihood is not concave, rows get at least their expected
-    curvature, and a second accumulator has the `surplus` over the observed.
+    curvature, and a second side has the *surplus* of that over the observed.
     """
 
     def __init__(
-        self, evaluation: Evaluation, accumulator: Accumulator, surplus: Accumulator | None, refuge: Array | None,
-        starting: Array | None, is_first: bool,
-    ) -> None:  # fmt: skip
+        self,
+        inner: Pass[Any, Any],
+        evaluation: Evaluation,
+        refuge: Array | None,
+        starting: Array | None,
+        is_first: bool,
+    ) -> None:
         """A group's `refuge` is a valid linear predictor if it has yet to give all its rows one, and otherwise NaN.
 
         The step of a group that is `starting` leads to R's first point.
         """
-        super().__init__(evaluation)
-        self.row_cost = accumulator.row_cost * (2 if surplus else 1)
-        self._accumulator = accumulator
-        self._surplus = surplus
+        super().__init__(inner, evaluation)
         self._refuge = refuge
         self._starting = starting
         self._is_first = is_first
@@ -214,11 +200,11 @@ class NewtonStep(_Evaluating):
         if self._is_first:
             add_at(sums, BAD_RESPONSES, points.group[self._family.is_outside(points.y)], NONE)
 
-    def _regress(self, rows: Rows, group: Array, points: _Points, deviance: Array) -> None:
+    def _working(self, rows: Rows, points: _Points, deviance: Array) -> Rows:
         family = self._family
         score, expected = family.score(points.y, points.link)
         observed = expected if family.is_canonical else family.curvature(points.y, points.link)
-        curvature = np.maximum(observed, expected) if self._surplus else observed
+        curvature = observed if family.is_concave else np.maximum(observed, expected)
         weight, residual = weighed(score, curvature, points.reach, points.change, points.prior)
         is_plain: Array | bool = True
         if not np.isfinite((weight * residual).sum()):  # the step is then taken back
@@ -235,12 +221,12 @@ class NewtonStep(_Evaluating):
                 (response - points.link.eta)[is_starting],
             )
             is_plain &= ~is_starting
-        for i in self._spec.models[0].offsets:  # which the state takes off again
+        for i in self._spec.model.offsets:  # which the state takes off again
             residual += rows.numbers[i][points.places]
-        self._hand_on(self._accumulator, rows, group, points, weight, residual)
-        if self._surplus:
-            surplus = np.where(is_plain, curvature - observed, 0.0) * (points.prior if len(points.prior) else 1.0)
-            self._hand_on(self._surplus, rows, group, points, surplus, residual)
+        weights = [weight]
+        if not family.is_concave:
+            weights.append(np.where(is_plain, curvature - observed, 0.0) * (points.prior if len(points.prior) else 1.0))
+        return replace(rows, sides=[self._weighted(rows, points, each, residual) for each in weights])
 
     def _draw_into_range(
         self, refuge: Array, points: _Points, deviance: Array, weight: Array, residual: Array
@@ -253,14 +239,11 @@ class NewtonStep(_Evaluating):
         return is_drawn
 
 
-class LastStep(_Evaluating):
-    """R's weighted fit of the working responses, which is the model that the tables read."""
+class LastStep(Evaluating):
+    """R's weighted fit of the working responses, which is the model that the tables read.
 
-    def __init__(self, evaluation: Evaluation, accumulator: Accumulator) -> None:
-        """With a `null_predictor` it sums all that a summary needs."""
-        super().__init__(evaluation)
-        self.row_cost = accumulator.row_cost
-        self._accumulator = accumulator
+    With a `null_predictor` it sums all that a summary needs.
+    """
 
     def _add_sums(self, rows: Rows, points: _Points, sums: Array) -> None:
         super()._add_sums(rows, points, sums)
@@ -273,6 +256,6 @@ class LastStep(_Evaluating):
             own = weight if self._spec.trials is None else rows.numbers[self._spec.trials][points.places]
             add_at(sums, TERMS, points.group, weight / own * family.likelihood_term(points.y, own, points.link))
 
-    def _regress(self, rows: Rows, group: Array, points: _Points, _: Array) -> None:
+    def _working(self, rows: Rows, points: _Points, deviance: Array) -> Rows:
         weight, residual = weighed(*self._family.score(points.y, points.link), points.reach, NONE, points.prior)
-        self._hand_on(self._accumulator, rows, group, points, weight, points.link.eta + residual)
+        return self._weighted(rows, points, weight, points.link.eta + residual)

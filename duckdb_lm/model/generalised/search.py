@@ -19,8 +19,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...kernels.simd import Array
-from .estimate import BAD_RESPONSE, NOT_CONVERGED, OK, SEPARATED
-from .families import Family
+from ..families import Family
+from ..fit import BAD_RESPONSE, NOT_CONVERGED, OK, SEPARATED
 from .passes import AGAINST, BAD_MEANS, BAD_RESPONSES, DEVIANCE, NULL_DEVIANCE, RESPONSE, ROWS, TOWARDS, WEIGHT
 
 _MOST_ITERATIONS = 200
@@ -87,6 +87,11 @@ class Search:
             (4, count), bool
         )
         self._first_attempt = None if family.is_concave else _Attempt.empty(start)
+
+    @property
+    def nbytes(self) -> int:
+        """With its start, any first attempt, and a pass's steps."""
+        return 7 * self.step.nbytes + 200 * len(self.step)
 
     @property
     def alive(self) -> Array:

@@ -18,16 +18,14 @@ from ...kernels.simd import Array
 from ...state.spec import CONSTANT, Slot, Spec, Term
 from ..block import Bucket
 from ..design import Columns
+from ..families import Family
 from ..fit import Fit
 from ..names import level_labels
-from .families import Family
 
 
 class SeparatedLevels:
-    """Any thread may call `screen`, since it only ever sets flags."""
-
     def __init__(self, fit: Fit, family: Family) -> None:
-        [part] = fit.parts
+        part = fit.part
         buckets = list(Bucket.each(fit)) if part.spec.factors and family.takes_bounds and family.link.has_limits else []
         has_constant = bool(buckets and buckets[0].design.has_constant)
         terms = _terms_with_free_cells(part.spec, has_constant) if buckets else []
@@ -35,8 +33,12 @@ class SeparatedLevels:
         self._groups = len(fit.groups)
         self._is_searching = bool(terms)
 
-    def screen(self, group: Array, codes: Array, sides: Array) -> Array | None:
-        """Which of some rows are kept, or None for all. It notes those rows' `sides` for `extend`."""
+    def no_sides(self) -> list[Array]:
+        """For each term, [cell, side]: whether a row there has that side. None are needed once the search is over."""
+        return [np.zeros((len(cells.is_separated), 3), bool) for cells in self._cells.values() if self._is_searching]
+
+    def screen(self, group: Array, codes: Array, sides: Array, has_side: list[Array]) -> Array | None:
+        """Which of some rows are kept, or None for all. It notes those rows' sides."""
         needed = [cells for cells in self._cells.values() if self._is_searching or cells.has_separated]
         found = [(cells, cells.of(group, codes)) for cells in needed]
         is_kept = None
@@ -44,15 +46,15 @@ class SeparatedLevels:
             if cells.has_separated:
                 is_kept = ~cells.is_separated[cell] if is_kept is None else is_kept & ~cells.is_separated[cell]
         kept = slice(None) if is_kept is None else is_kept
-        for cells, cell in found if self._is_searching else ():
-            cells.has_side.ravel()[(3 * cell + 1 + sides)[kept]] = True
+        for own, (_, cell) in zip(has_side, found, strict=False):
+            own.ravel()[(3 * cell + 1 + sides)[kept]] = True
         return is_kept
 
-    def extend(self) -> Array:
+    def extend(self, has_side: list[Array]) -> Array:
         """Takes in what the last pass showed. Returns which groups have more separated levels than before it."""
         has_more = np.zeros(self._groups, bool)
-        for cells in self._cells.values() if self._is_searching else ():
-            has_more[cells.owners(cells.extend())] = True
+        for cells, own in zip(self._cells.values(), has_side, strict=False):
+            has_more[cells.owners(cells.extend(own))] = True
         self._is_searching = bool(has_more.any())
         return has_more
 
@@ -64,7 +66,7 @@ def _terms_with_free_cells(spec: Spec, has_constant: bool) -> list[int]:
     """The positions of the terms of factors alone, in which the model can move any one cell by itself."""
     found = []
     spanned: list[set[int]] = [set()] if has_constant else []
-    for k, term in enumerate(spec.models[0].terms):
+    for k, term in enumerate(spec.model.terms):
         if any(i in spec.numerics for i in term.variables):
             continue
         margins = (set(term.variables) - {i} for i in term.variables if i not in term.dummies)
@@ -80,13 +82,12 @@ class _Cells:
     """Those of one term, numbered from group to group. Within a group the first factor varies fastest."""
 
     def __init__(self, fit: Fit, position: int, buckets: list[Bucket]) -> None:
-        [part] = fit.parts
-        term = part.spec.models[0].terms[position]
+        part = fit.part
+        term = part.spec.model.terms[position]
         self._factors = part.spec.factors_of(term)
         self._counts = part.index.counts
         sizes = np.where(part.is_fitted, self._counts[:, self._factors].prod(axis=1), 0)
         self._starts = np.concatenate([[0], np.cumsum(sizes)])
-        self.has_side = np.zeros((self._starts[-1], 3), bool)
         self.is_separated = np.zeros(self._starts[-1], bool)
         self.has_separated = False
         # The cells of an i() that have no column move only together, and only if the model has a constant.
@@ -105,16 +106,15 @@ class _Cells:
     def owners(self, cells: Array) -> Array:
         return np.asarray(np.searchsorted(self._starts, cells, side="right") - 1)
 
-    def extend(self) -> Array:
+    def extend(self, has_side: Array) -> Array:
         """The cells that are newly separated."""
-        has_rows = self.has_side.any(axis=1)
+        has_rows = has_side.any(axis=1)
         for cells, can_move in self._references:
-            self.has_side[cells] = self.has_side[cells].any(axis=1, keepdims=True) if can_move else True
-        falls, stays, rises = self.has_side.T
+            has_side[cells] = has_side[cells].any(axis=1, keepdims=True) if can_move else True
+        falls, stays, rises = has_side.T
         new = np.flatnonzero(has_rows & ~stays & (falls != rises))
         self.is_separated[new] = True
         self.has_separated |= bool(len(new))
-        self.has_side[:] = False
         return new
 
     def separated(self) -> tuple[Array, Array]:
@@ -131,14 +131,13 @@ def _without_column(bucket: Bucket, columns: Columns) -> Array:
     return np.flatnonzero(~np.isin(features, entries.features[entries.values != 0]))
 
 
-def separated_names(bucket: Bucket) -> list[str]:
+def separated_names(bucket: Bucket, separated: dict[int, tuple[Array, Array]]) -> list[str]:
     """For its first group, such as 'dest = LEX' and 'a = p and b = u'. A cell within a separated level is not named."""
-    assert bucket.part.estimate
     named: list[dict[int, str]] = []
-    for position, (groups, cells) in bucket.part.estimate.separated_cells.items():
+    for position, (groups, cells) in separated.items():
         earlier = {frozenset(each.items()) for each in named}
         margins = {frozenset(each) for each in named}
-        for cell in _levels_of(bucket, bucket.spec.models[0].terms[position], cells[groups == bucket.groups[0]]):
+        for cell in _levels_of(bucket, bucket.spec.model.terms[position], cells[groups == bucket.groups[0]]):
             if not any(frozenset((f, cell.get(f)) for f in margin) in earlier for margin in margins):
                 named.append(cell)
     return [" and ".join(f"{bucket.spec.factor(f).label} = {level}" for f, level in cell.items()) for cell in named]

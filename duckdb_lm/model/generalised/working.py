@@ -7,8 +7,8 @@ import numpy as np
 from ...kernels.simd import Array, kernel
 from ...state.rows import Rows
 from ...state.spec import Spec
-from .families import Family
-from .links import Link
+from ..families import Family
+from ..links import Link
 
 NONE = np.empty(0)
 _LONGEST_RESIDUAL = 1e14  # in reaches
@@ -60,7 +60,7 @@ def as_started(family: Family, y: Array, prior: Array, bounds: tuple[float, floa
 
 
 def response_of(rows: Rows, spec: Spec) -> Array:
-    return rows.numbers[spec.models[0].response or 0]
+    return rows.numbers[spec.model.response or 0]
 
 
 def prior_of(rows: Rows) -> Array:
@@ -68,6 +68,6 @@ def prior_of(rows: Rows) -> Array:
 
 
 def with_response(rows: Rows, spec: Spec, response: Array, weights: Array) -> Rows:
-    position = spec.models[0].response
+    position = spec.model.response
     assert position is not None
     return replace(rows, numbers={**rows.numbers, position: response}, weights=weights)

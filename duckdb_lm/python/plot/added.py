@@ -1,16 +1,15 @@
 """Added-variable plots: the response against one column of the model matrix, each less its fit on the others."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from ...binding.quoting import literal
+from ...catalog.kinds import Need, Use
 from ...errors import LmError, shorten
+from ..backend import Backend
 from ..data import Relation
-from ..fitted import Fitted
-from ..functions import LINEAR, Functions
 from ..terms import require_distinct_names
 from .rows import Rows
 from .scatter import draw_cloud
@@ -19,30 +18,31 @@ from .tables import Group, chosen_terms, renamed
 from .thinning import cloud
 
 _MOST_PANELS = 12
+_USES = (
+    Use((Need.SUMS_OF_SQUARES,), advice="Use plot_coefficients."),
+    Use(
+        (Need.COLUMNS,),
+        advice="Use plot_fit(x), whose points are adjusted for the absorbed factors and the other terms.",
+    ),
+)
 
 
-def plot_added(
-    model: Fitted, terms: str | Sequence[str] | None, group: Any, data: Any, functions: Functions = LINEAR
-) -> Figure:
+def plot_added(model: Backend, terms: str | Sequence[str] | None, group: Any, data: Any) -> Figure:
     spec = model.fit.parts[0].spec
-    if spec.instrumented:
-        raise LmError("A model with instruments has no added-variable plots, which show least squares.")
-    if spec.absorbed_variables:
-        raise LmError(
-            "Added-variable plots need a column for every level, and an absorbed factor has none. "
-            "Use plot_fit(x), whose points are adjusted for the absorbed factors and the other terms."
-        )
+    for use in _USES:
+        if refusal := use.refusal("An added-variable plot", model.traits):
+            raise LmError(refusal)
     require_distinct_names(model.fit, "plot_added")
-    model = replace(model, se="classical")
-    chosen = Group.of(model, group, functions)
+    model = model.classical()
+    chosen = Group.of(model, group)
     prefix = model.prefix()
-    coefficients = chosen.rows(renamed(model.table(functions.coefficients, prefix=prefix), prefix))
+    coefficients = chosen.rows(renamed(model.table(model.functions.coefficients, prefix=prefix), prefix))
     estimable = coefficients.filter("estimate IS NOT NULL")
     names = chosen_terms(estimable if terms is None else coefficients, terms, _MOST_PANELS)
     slopes = dict(estimable.project("term, estimate").fetchall())
-    covariances = chosen.rows(renamed(model.table(functions.vcov, prefix=prefix), prefix))
-    entries = chosen.rows(renamed(model.input_rows(functions.model_matrix, data, prefix=prefix), prefix))
-    residuals = Rows.of(model, functions, chosen, [], data).numbered.project("input_row, residual")
+    covariances = chosen.rows(renamed(model.table(model.functions.vcov, prefix=prefix), prefix))
+    entries = chosen.rows(renamed(model.input_rows(model.functions.model_matrix, data, prefix=prefix), prefix))
+    residuals = Rows.of(model, chosen, [], data).numbered.project("input_row, residual")
 
     clouds = []
     for name in names:
@@ -54,7 +54,7 @@ def plot_added(
     columns = min(len(names), 3)
     size = (max(6, 3.8 * columns), 0.4 + 3.4 * -(-len(names) // columns))
     figure, panels = new_figure(chosen.title, size, len(names), columns)
-    response = spec.models[0].response
+    response = spec.model.response
     assert response is not None
     for axes, name, points in zip(panels, names, clouds, strict=True):
         draw_cloud(axes, points)

@@ -7,9 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...binding.quoting import literal
+from ..backend import Backend
 from ..data import Relation
-from ..fitted import Fitted
-from ..functions import LINEAR, Functions
 from ..terms import require_distinct_names
 from .events import draw_study, find_studies
 from .style import ACCENT, GUIDE, INK, new_figure, plain
@@ -24,21 +23,15 @@ _MOST_TERMS = 100
 _INTERVAL = "estimate, conf_low, conf_high"
 
 
-def plot_coefficients(
-    model: Fitted, terms: str | Sequence[str] | None, level: float, se: str | None, functions: Functions = LINEAR
-) -> Figure:
+def plot_coefficients(model: Backend, terms: str | Sequence[str] | None, level: float, se: str | None) -> Figure:
     prefix = model.prefix()
-    table = renamed(model.table(functions.coefficients, level=level, se=se, prefix=prefix), prefix).filter(
+    table = renamed(model.table(model.functions.coefficients, level=level, se=se, prefix=prefix), prefix).filter(
         "term IS NOT NULL"
     )
     caption = f"Estimate and {100 * level:g}% interval"
     if model.family and model.family.link_name != "identity":
         caption += f" ({model.family.link_name} scale)"
-    if (
-        terms is None
-        and model.n_groups <= _MOST_PANELS
-        and (figure := _event_studies(model, functions, level, se, caption))
-    ):
+    if terms is None and model.n_groups <= _MOST_PANELS and (figure := _event_studies(model, level, se, caption)):
         return figure
     names = chosen_terms(table, terms, _MOST_PANELS if model.group_by else _MOST_TERMS)
     if not model.group_by:
@@ -63,7 +56,7 @@ def plot_coefficients(
     return figure
 
 
-def _event_studies(model: Fitted, functions: Functions, level: float, se: str | None, caption: str) -> Figure | None:
+def _event_studies(model: Backend, level: float, se: str | None, caption: str) -> Figure | None:
     """A panel for each i() term of each group, if there are any."""
     groups = map(model.at, range(model.n_groups))
     studies = [(group, study) for group in groups for study in find_studies(group)]
@@ -75,7 +68,7 @@ def _event_studies(model: Fitted, functions: Functions, level: float, se: str | 
     figure, panels = new_figure(model.formula, size, len(studies), columns)
     prefix = model.prefix()
     for axes, (group, study) in zip(panels, studies, strict=True):
-        table = renamed(group.table(functions.coefficients, level=level, se=se, prefix=prefix), prefix)
+        table = renamed(group.table(model.functions.coefficients, level=level, se=se, prefix=prefix), prefix)
         draw_study(axes, study, table, caption)
         if model.group_by:
             [(key,)] = table.project(key_text(len(model.group_by))).limit(1).fetchall()

@@ -20,9 +20,8 @@ from ...binding.quoting import identifier
 from ...errors import LmError, listing, shorten
 from ...kernels.simd import Array
 from ...state.spec import Factor
+from ..backend import Backend
 from ..data import Relation, connection_of
-from ..fitted import Fitted
-from ..functions import LINEAR, Functions
 from .rows import Column, Rows, absorbed_variables, columns_read, interacting, is_window, predictors
 from .scatter import draw_cloud, draw_one_of_several
 from .style import ACCENT, new_figure, plain
@@ -47,18 +46,17 @@ class _Curve(NamedTuple):
 
 
 def plot_fit(
-    model: Fitted, x: str, by: str | None, group: Any, level: float, se: str | None, data: Any,
-    functions: Functions = LINEAR,
+    model: Backend, x: str, by: str | None, group: Any, level: float, se: str | None, data: Any,
 ) -> Figure:  # fmt: skip
     is_by_group = by is not None and group is None and [by.lower()] == [key.lower() for key in model.group_by]
-    chosen = Group(model.formula, 0, []) if is_by_group else Group.of(model, group, functions)
+    chosen = Group(model.formula, 0, []) if is_by_group else Group.of(model, group)
     spec = model.fit.parts[0].spec
     read = list(dict.fromkeys(key for i in predictors(spec) for key in columns_read(spec, i)))
     if any(map(is_window, read)):
         raise LmError(
             "A window function has no value along a curve. Compute it as a column in the data's query, and fit that."
         )
-    rows = Rows.of(model, functions, chosen, [*read, x, *filter(None, [by])], data)
+    rows = Rows.of(model, chosen, [*read, x, *filter(None, [by])], data)
     across = rows.column(x)
     lines = rows.column(by) if by else None
     if x.lower() not in read:
@@ -88,9 +86,9 @@ def plot_fit(
     for name, part in _levels(rows.table, lines):
         grid = _observed(part, across) if in_factor or across.is_time else _evenly_spaced(part, across)
         fixed = typical | _of_nearest_row(part, others, typical if is_averaged else {})
-        places, mean, low, high = _predicted(keyed, functions, across, grid, fixed, level, se)
+        places, mean, low, high = _predicted(keyed, across, grid, fixed, level, se)
         if is_averaged:
-            points, shift = _adjusted(keyed, functions, part, across, fixed)
+            points, shift = _adjusted(keyed, part, across, fixed)
             curves.append(_Curve(name, points, places, mean + shift, None))
         else:
             band = (low, high) if np.isfinite(low).any() else None
@@ -103,8 +101,8 @@ def plot_fit(
 
     figure, (axes,) = new_figure(chosen.title, (6.5, 4.2))
     _draw(axes, curves, is_coloured=lines is not None)
-    assert spec.models[0].response is not None
-    response = plain(spec.variables[spec.models[0].response].label)
+    assert spec.model.response is not None
+    response = plain(spec.variables[spec.model.response].label)
     axes.set(xlabel=plain(across.name), ylabel=f"{response}, adjusted" if is_averaged else response)
     across.format_axis(axes)
     settings = {column.name: value[0].as_py() for column, value in typical.items() if column.name not in model.group_by}
@@ -182,24 +180,24 @@ def _observed(table: Relation, x: Column) -> pa.ChunkedArray:
 
 
 def _predicted(
-    model: Fitted, functions: Functions, x: Column, grid: Any, fixed: dict[Column, Any], level: float, se: str | None
+    model: Backend, x: Column, grid: Any, fixed: dict[Column, Any], level: float, se: str | None
 ) -> list[Any]:
     first = np.zeros(len(grid), np.int64)
     newdata = pa.table({x.name: grid} | {column.name: value.take(first) for column, value in fixed.items()})
     prefix = model.prefix(*newdata.column_names)
-    table = renamed(model.input_rows(functions.predict, newdata, [x.name], level=level, se=se, prefix=prefix), prefix)
+    table = renamed(
+        model.input_rows(model.functions.predict, newdata, [x.name], level=level, se=se, prefix=prefix), prefix
+    )
     return numbers(table.project(f"{replace(x, sql='c0').position}, predicted, conf_low, conf_high"))
 
 
-def _adjusted(
-    model: Fitted, functions: Functions, table: Relation, x: Column, fixed: dict[Column, Any]
-) -> tuple[Cloud, float]:
+def _adjusted(model: Backend, table: Relation, x: Column, fixed: dict[Column, Any]) -> tuple[Cloud, float]:
     """Each row's residual plus the curve at its x, and the shift that gives the curve the rows' mean fitted value."""
     prefix = model.prefix(x.name, *(column.name for column in fixed))
     kept = [x.name, f"{prefix}fitted", f"{prefix}residual"]
     own = table.project(f"{x.sql} AS {identifier(x.name)}, fitted AS {kept[1]}, residual AS {kept[2]}")
     values = connection_of(table).from_arrow(pa.table({column.name: value for column, value in fixed.items()}))
-    found = renamed(model.input_rows(functions.predict, own.cross(values), kept, prefix=prefix), prefix)
+    found = renamed(model.input_rows(model.functions.predict, own.cross(values), kept, prefix=prefix), prefix)
     [(shift,)] = found.aggregate("coalesce(avg(fitted - predicted), 0)").fetchall()
     return cloud(found, replace(x, sql="c0").position, f"predicted + residual + '{shift!r}'::DOUBLE"), shift
 

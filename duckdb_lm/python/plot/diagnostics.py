@@ -10,9 +10,8 @@ from scipy.special import ndtr, ndtri
 
 from ...errors import LmError
 from ...kernels.simd import Array
+from ..backend import Backend
 from ..data import Relation
-from ..fitted import Fitted
-from ..functions import LINEAR, Functions
 from .rows import Rows, factor_columns, has_leverage
 from .scatter import Mark, draw_circles, draw_levels, draw_names, draw_nothing, draw_scatter, with_places
 from .style import GUIDE, new_figure, plain
@@ -31,14 +30,12 @@ class _Captions(NamedTuple):
 _GENERALISED = _Captions("Predicted values", "Pearson residuals", "Std. Pearson resid.")
 
 
-def plot_diagnostics(
-    model: Fitted, group: Any, label: str | None, extremes: int, data: Any, functions: Functions = LINEAR
-) -> Figure:
+def plot_diagnostics(model: Backend, group: Any, label: str | None, extremes: int, data: Any) -> Figure:
     if not isinstance(extremes, int) or extremes < 0:
         raise LmError(f"extremes is how many rows to label: a whole number from 0, not {extremes!r}.")
-    chosen = Group.of(model, group, functions)
+    chosen = Group.of(model, group)
     factors = factor_columns(model.fit.parts[0].spec)
-    used = Rows.of(model, functions, chosen, [*filter(None, [label]), *factors], data)
+    used = Rows.of(model, chosen, [*filter(None, [label]), *factors], data)
     captions = _GENERALISED if model.family else _Captions()
     if model.family:
         used = replace(used, table=_as_linear(used.table, chosen), numbered=_as_linear(used.numbered, chosen))

@@ -11,8 +11,8 @@ from ...errors import listing
 from ...kernels.simd import Array
 from ...model.block import Bucket
 from ...model.names import indicator_name, level_labels
+from ..backend import Backend
 from ..data import Relation
-from ..fitted import Fitted
 from .style import GUIDE, INK, plain
 
 _MOST_TICKS = 16
@@ -27,12 +27,12 @@ class Study(NamedTuple):
     names: list[str | None]  # of each period's coefficient; None for a reference
 
 
-def find_studies(model: Fitted) -> list[Study]:
+def find_studies(model: Backend) -> list[Study]:
     """Of one group: each i() term that has one factor."""
     studies = []
     for bucket in Bucket.each(model.fit):
         spec = bucket.spec
-        for term in spec.models[0].terms:
+        for term in spec.model.terms:
             indicators = spec.indicators(term)
             if not indicators or len(spec.factors_of(term)) > 1:
                 continue

@@ -9,24 +9,22 @@ from matplotlib.figure import Figure
 
 from ...calls.arguments import read_argument
 from ...errors import LmError
-from ..fitted import Fitted
-from ..functions import LINEAR, Functions
+from ..backend import Backend
 from .style import new_figure, plain
 from .tables import Group, numbers, renamed
 
 
 def plot_means(
-    model: Fitted, factor: str, by: str | None, group: Any, at: Mapping[str, Any] | None, level: float, se: str | None,
-    functions: Functions = LINEAR,
+    model: Backend, factor: str, by: str | None, group: Any, at: Mapping[str, Any] | None, level: float, se: str | None,
 ) -> Figure:  # fmt: skip
-    chosen = Group.of(model, group, functions)
+    chosen = Group.of(model, group)
     keys = len(model.group_by)
     if any(setting.is_list for setting in read_argument("at", at)):
         raise LmError("A plot of means takes one value for each name in at. Draw a plot for each.")
     factors = [factor] if by is None else [factor, by]
     prefix = model.prefix(*factors)
     cells = chosen.rows(
-        renamed(model.table(functions.means, factors=factors, at=at, level=level, se=se, prefix=prefix), prefix)
+        renamed(model.table(model.functions.means, factors=factors, at=at, level=level, se=se, prefix=prefix), prefix)
     )
     pairs = cells.project(f"c{keys}, {'NULL' if by is None else f'c{keys + 1}'}").fetchall()
     across, lines = (list(dict.fromkeys(names)) for names in zip(*pairs, strict=True))

@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
+from ..backend import Backend
 from ..data import Relation
-from ..fitted import Fitted
-from ..functions import LINEAR, Functions
 from .rows import Rows
 from .scatter import draw_levels, draw_nothing, draw_scatter, with_places
 from .style import GUIDE, INK, new_figure, plain
@@ -20,9 +19,9 @@ from .thinning import cloud
 _MOST_LAGS = 24
 
 
-def plot_residuals(model: Fitted, against: str, group: Any, data: Any, functions: Functions = LINEAR) -> Figure:
-    chosen = Group.of(model, group, functions)
-    rows = Rows.of(model, functions, chosen, [against], data)
+def plot_residuals(model: Backend, against: str, group: Any, data: Any) -> Figure:
+    chosen = Group.of(model, group)
+    rows = Rows.of(model, chosen, [against], data)
     column = rows.column(against)
     if column.is_continuous:
         table = rows.table.project(f"{column.position} AS x, residual").filter("isfinite(x) AND isfinite(residual)")

@@ -7,10 +7,10 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from ...catalog.kinds import Need, lacking
 from ...state.spec import Factor, Spec
+from ..backend import Backend
 from ..data import Relation
-from ..fitted import Fitted
-from ..functions import Functions
 from .tables import Group, renamed
 
 _NUMBERS = {"float", "double", "decimal"} | {
@@ -51,10 +51,10 @@ class Rows:
     columns: dict[str, Column]  # by name in lower case, the group keys first
 
     @staticmethod
-    def of(model: Fitted, functions: Functions, group: Group, names: Sequence[str], data: Any) -> "Rows":
+    def of(model: Backend, group: Group, names: Sequence[str], data: Any) -> "Rows":
         wanted = list({name.lower(): name for name in (*model.group_by, *names)}.values())
         prefix = model.prefix(*wanted)
-        found = model.input_rows(functions.residuals, data, wanted, prefix=prefix)
+        found = model.input_rows(model.functions.residuals, data, wanted, prefix=prefix)
         columns = {name.lower(): Column(found.columns[i], f"c{i}", found.types[i].id) for i, name in enumerate(wanted)}
         table = renamed(found, prefix)
         # Rows are numbered before any is left out. Those with no leverage are incomplete or have weight zero.
@@ -66,13 +66,13 @@ class Rows:
         return self.columns[name.lower()]
 
 
-def has_leverage(model: Fitted) -> bool:
-    return not any(part.spec.several or part.spec.instrumented for part in model.fit.parts)
+def has_leverage(model: Backend) -> bool:
+    return lacking(model.traits, Need.LEVERAGES) is None
 
 
 def predictors(spec: Spec) -> list[int]:
     """The variables that a prediction needs, which leaves out the response and any instruments."""
-    model = spec.models[0]
+    model = spec.model
     in_terms = (i for term in model.terms for i in term.variables)
     return sorted({*in_terms, *model.offsets, *absorbed_variables(spec)}) if spec.reads else []
 
@@ -91,7 +91,7 @@ def columns_read(spec: Spec, variable: int) -> tuple[str, ...]:
 
 def interacting(spec: Spec, key: str) -> set[str]:
     """The columns that share a term with this one."""
-    terms = [*(term.variables for term in spec.models[0].terms), *((i,) for i in predictors(spec))]
+    terms = [*(term.variables for term in spec.model.terms), *((i,) for i in predictors(spec))]
     read = [{each for i in variables for each in columns_read(spec, i)} for variables in terms]
     return {each for keys in read if key in keys for each in keys}
 

@@ -11,9 +11,8 @@ from duckdb import ColumnExpression, ConstantExpression, Expression
 from ...binding.quoting import identifier
 from ...errors import LmError, listing, nearest, shorten
 from ...kernels.simd import Array
+from ..backend import Backend
 from ..data import Relation
-from ..fitted import Fitted
-from ..functions import Functions
 
 
 def renamed(table: Relation, prefix: str) -> Relation:
@@ -62,10 +61,10 @@ class Group:
     dispersion: float | None = None  # of a generalised linear model
 
     @staticmethod
-    def of(model: Fitted, group: Any, functions: Functions) -> "Group":
+    def of(model: Backend, group: Any) -> "Group":
         keys = model.group_by
         prefix = model.prefix()
-        summary = renamed(model.table(functions.summary, prefix=prefix), prefix)
+        summary = renamed(model.table(model.functions.summary, prefix=prefix), prefix)
         values = _values(keys, group)
         if keys and group is None:
             raise LmError(f"This fit has a model for each group. Say which to plot with group=. {_some(summary, keys)}")

@@ -4,13 +4,12 @@ Few values are kept and sorted, in one pass. Otherwise each wanted rank has an *
 A pass counts the interval's values into bins, and the bin with the rank is the next interval, until few are left.
 """
 
-from collections.abc import Generator
+from functools import partial
 from itertools import count
 
 import numpy as np
 
-from ...errors import LmError
-from ...formula.transform import AddValues, Learning
+from ...formula.transform import Learning
 from ...kernels.hashtable import grown
 from ...kernels.quantiles import locate, tally
 from ...kernels.simd import Array
@@ -22,25 +21,8 @@ _MOST_BINS = 1 << 20  # over all intervals
 
 def learn(probabilities: Array, lower: float, upper: float) -> Learning:
     """Of the values from lower to upper, a record is: count, least, greatest, and R's quantiles of type 7."""
-    extents: Array = np.zeros((1, 3))
-    kept: list[tuple[Array, Array]] = []
-    seen = 0
-    keeps = bool(len(probabilities))
-
-    def add(x: Array, group: Array, groups: int) -> None:
-        nonlocal extents, seen, keeps
-        is_inside = np.isfinite(x) & (x >= lower) & (x <= upper)
-        x = x[is_inside]
-        group = group[is_inside]
-        extents = grown(extents, groups)
-        tally(x, group.astype(np.int64), extents)
-        seen += len(x)
-        keeps = keeps and seen <= MOST_KEPT + KEPT_FOR_GROUP * groups
-        kept.append((x, group))
-        if not keeps:
-            kept.clear()
-
-    yield add
+    found = yield partial(_Extents, lower, upper, bool(len(probabilities)))
+    extents = found.extents
     records = np.hstack([extents, np.zeros((len(extents), len(probabilities)))])
     groups = np.flatnonzero(extents[:, 0])
     if not len(groups) or not len(probabilities):
@@ -48,8 +30,8 @@ def learn(probabilities: Array, lower: float, upper: float) -> Learning:
     places = 1 + (extents[groups, :1] - 1) * probabilities
     ranks = np.stack([np.floor(places), np.ceil(places)], axis=2).astype(np.int64) - 1
     owners = np.repeat(np.arange(len(groups)), 2 * len(probabilities))
-    if keeps:
-        values = _select(kept, extents[:, 0], groups[owners], ranks.ravel())
+    if found.kept is not None:
+        values = _select(found.kept, extents[:, 0], groups[owners], ranks.ravel())
     else:
         values = yield from _narrow(extents[groups], groups, owners, ranks.ravel())
     below = values[::2].reshape(places.shape)
@@ -62,18 +44,12 @@ def learn(probabilities: Array, lower: float, upper: float) -> Learning:
 def _select(kept: list[tuple[Array, Array]], counts: Array, owners: Array, ranks: Array) -> Array:
     """The value of each rank within its owner, from batches of values and their owners."""
     x, owner = map(np.concatenate, zip(*kept, strict=True))
-    _check_counts(np.bincount(owner, minlength=len(counts)), counts)
     ordered = np.sort(x) if len(counts) == 1 else x[np.lexsort((x, owner))]
     firsts = (np.cumsum(counts) - counts).astype(np.int64)
     return np.asarray(ordered[firsts[owners] + ranks])
 
 
-def _check_counts(found: Array, expected: Array) -> None:
-    if not np.array_equal(found, expected):
-        raise LmError("A spline's variable changed between two passes over the rows. Put the data in a table first.")
-
-
-def _narrow(intervals: Array, groups: Array, owners: Array, ranks: Array) -> Generator[AddValues, None, Array]:
+def _narrow(intervals: Array, groups: Array, owners: Array, ranks: Array) -> Learning:
     """An interval is a count, a least and a greatest value, and has a group. A rank counts within its owner."""
     values = np.empty(len(ranks))
     wanted = np.arange(len(ranks))
@@ -89,14 +65,11 @@ def _narrow(intervals: Array, groups: Array, owners: Array, ranks: Array) -> Gen
         intervals = intervals[used]
         groups = groups[used]
         if intervals[:, 0].sum() <= most_kept:
-            keeper = _Keeper(intervals, groups)
-            yield keeper.add
+            keeper = yield partial(_Keeper, intervals, groups)
             values[wanted] = _select(keeper.kept, intervals[:, 0], owners, ranks)
             break
-        histogram = _Histogram(intervals, groups, by_bits=step % 2 == 1)
-        yield histogram.add
+        histogram = yield partial(_Histogram, intervals, groups, by_bits=step % 2 == 1)
         counts = histogram.bins[:, 0].astype(np.int64)
-        _check_counts(counts.reshape(len(intervals), -1).sum(axis=1), intervals[:, 0])
         firsts = np.cumsum(counts) - counts
         overall = firsts[owners * histogram.size] + ranks
         owners = np.searchsorted(firsts + counts, overall, side="right")
@@ -104,6 +77,41 @@ def _narrow(intervals: Array, groups: Array, owners: Array, ranks: Array) -> Gen
         intervals = histogram.bins
         groups = np.repeat(groups, histogram.size)
     return values
+
+
+class _Extents:
+    """Each group's count, least and greatest value. While the values are few, they are `kept` too."""
+
+    def __init__(self, lower: float, upper: float, keeps: bool) -> None:
+        self.extents: Array = np.zeros((1, 3))
+        self.kept: list[tuple[Array, Array]] | None = [] if keeps else None
+        self._lower = lower
+        self._upper = upper
+        self._seen = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.extents.nbytes + (0 if self.kept is None else 12 * self._seen)
+
+    def add(self, x: Array, group: Array, groups: int) -> None:
+        is_inside = np.isfinite(x) & (x >= self._lower) & (x <= self._upper)
+        x = x[is_inside]
+        group = group[is_inside]
+        self.extents = grown(self.extents, groups)
+        tally(x, group.astype(np.int64), self.extents)
+        self._keep([(x, group)], len(x), groups)
+
+    def merge(self, other: "_Extents", group_of: Array, groups: int) -> None:
+        self.extents = grown(self.extents, groups)
+        _merge_bins(other.extents[: len(group_of)], group_of, self.extents)
+        self._keep(other.kept and [(x, group_of[group]) for x, group in other.kept], other._seen, groups)
+
+    def _keep(self, batches: list[tuple[Array, Array]] | None, count: int, groups: int) -> None:
+        self._seen += count
+        if self.kept is None or batches is None or self._seen > MOST_KEPT + KEPT_FOR_GROUP * groups:
+            self.kept = None
+        else:
+            self.kept += batches
 
 
 class _Finder:
@@ -124,11 +132,17 @@ class _Keeper(_Finder):
     def __init__(self, intervals: Array, groups: Array) -> None:
         super().__init__(intervals, groups)
         self.kept: list[tuple[Array, Array]] = [(np.empty(0), np.empty(0, np.int64))]
+        self.nbytes = 0
 
     def add(self, x: Array, group: Array, groups: int) -> None:
         found = self.find(x, group)
         if len(found[0]):
             self.kept.append(found)
+            self.nbytes += 16 * len(found[0])
+
+    def merge(self, other: "_Keeper", group_of: Array, groups: int) -> None:
+        self.kept += other.kept
+        self.nbytes += other.nbytes
 
 
 class _Histogram(_Finder):
@@ -138,6 +152,7 @@ class _Histogram(_Finder):
         super().__init__(intervals, groups)
         self.size = min(max(_MOST_BINS // len(intervals), 16), 1 << 14)
         self.bins = np.zeros((len(intervals) * self.size, 3))
+        self.nbytes = self.bins.nbytes
         self._by_bits = by_bits
         self._widths = self._distance(self.lows, self.highs)
 
@@ -150,6 +165,17 @@ class _Histogram(_Finder):
         x, owner = self.find(x, group)
         share = self._distance(self.lows[owner], x) / self._widths[owner]
         tally(x, owner * self.size + (share * (self.size - 1)).astype(np.int64), self.bins)
+
+    def merge(self, other: "_Histogram", group_of: Array, groups: int) -> None:
+        _merge_bins(other.bins, np.arange(len(self.bins)), self.bins)
+
+
+def _merge_bins(others: Array, bin_of: Array, bins: Array) -> None:
+    filled = np.flatnonzero(others[:, 0])
+    own = bin_of[filled].astype(np.int64)
+    for end in (1, 2):
+        tally(others[filled, end], own, bins)
+    bins[own, 0] += others[filled, 0] - 2
 
 
 def _ordinal(x: Array) -> Array:

@@ -4,11 +4,13 @@ For the values 1, 2, 3 and degree 1, the count is 3 and the origin 1. The first 
 less the origin. The steps are sqrt(3), the root of the count, and sqrt(2/3), the deviation about the mean.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ...formula.transform import Learning
 from ...kernels.hashtable import grown
-from ...kernels.jacobi import add_points
+from ...kernels.jacobi import add_points, merge_recurrences
 from ...kernels.simd import Array
 
 
@@ -16,16 +18,27 @@ def record_size(degree: int) -> int:
     return 2 + 2 * (degree + 1)
 
 
+class _Recurrences:
+    def __init__(self, degree: int) -> None:
+        self.records: Array = np.zeros((1, record_size(degree)))
+        self._degree = degree
+
+    @property
+    def nbytes(self) -> int:
+        return self.records.nbytes
+
+    def add(self, x: Array, group: Array, groups: int) -> None:
+        self.records = grown(self.records, groups)
+        add_points(np.array(x), group, self.records)
+
+    def merge(self, other: "_Recurrences", group_of: Array, groups: int) -> None:
+        self.records = grown(self.records, groups)
+        spare = np.empty((self._degree + 4, 2 * (self._degree + 1)))
+        merge_recurrences(other.records[: len(group_of)], group_of.astype(np.int32), self.records, spare)
+
+
 def learn(degree: int) -> Learning:
-    records: Array = np.zeros((1, record_size(degree)))
-
-    def add(x: Array, group: Array, groups: int) -> None:
-        nonlocal records
-        records = grown(records, groups)
-        add_points(np.array(x), group, records)
-
-    yield add
-    return records
+    return (yield partial(_Recurrences, degree)).records  # type: ignore[no-any-return]
 
 
 def agree(degree: int, ours: Array, theirs: Array) -> bool:

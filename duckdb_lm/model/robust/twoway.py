@@ -4,68 +4,70 @@ That can give a combination of the coefficients a negative variance. Then, as in
 the coefficients' covariance become 1e-16. What is left has a root, and counts as singular.
 """
 
+from typing import Self
+
 import numpy as np
 
 from ...kernels.simd import Array
 from ...kernels.solve import triangulate
-from ...model.block import Block
-from ...model.fit import Fit, Sandwich
 from ...state.keys import Levels
-from .bands import Bands
-from .clusters import correction
-from .estimator import Sample, ScoredRows
+from ...state.passes import Size, total_size
+from ...state.spec import KeyType
+from ..block import Block
 from .intersections import Intersections
-from .sums import Budget, ScoreSums
+from .sandwich import Bands
+from .sums import Meat, Sample, ScoredRows, ScoreSums, Summation, correction
 
 _ROUNDING = 1e-13  # an eigenvalue is zero below this part of the variances that were added
 _FLOOR = 1e-16  # fixest's least eigenvalue after a repair, in the coefficients' own units
 _REPAIR_ERROR = 1e-7  # the same part, of what a repair may miss zero by
 
 
-class TwoWay:
-    leverage_power = 0
-
-    def __init__(self, values: list[Levels], fit: Fit, bands: Bands, memory_limit: float) -> None:
-        budget = Budget(bands, 4, memory_limit)
-        self._fit = fit
+class ByTwoClusters(Summation):
+    def __init__(self, bands: Bands, key_types: tuple[KeyType, ...]) -> None:
         self._bands = bands
-        self._ways = [ScoreSums(each, bands, budget, "clusters") for each in values]
-        self._intersections = [Intersections(width, len(bands.widths), budget) for width in bands.widths]
+        self._ways = [ScoreSums(each, bands) for each in key_types]
+        self._intersections = [Intersections(width, len(bands.widths)) for width in bands.widths]
 
     def add(self, batch: ScoredRows) -> None:
         split = list(self._bands.split(batch.group, batch.is_used))
-        numbers = [way.add(column, batch, split) for way, column in zip(self._ways, batch.rows.cluster, strict=True)]
+        numbers = [way.add(column, batch, split) for way, column in zip(self._ways, batch.rows.clusters, strict=True)]
         for (band, chosen), one, other in zip(split, *numbers, strict=True):
             self._intersections[band].add(batch.scores, chosen, one, other)
 
-    def finish(self, sample: Sample) -> Sandwich:
+    def merge(self, other: Self) -> None:
+        numbers = [own.merge(theirs) for own, theirs in zip(self._ways, other._ways, strict=True)]
+        for own, theirs, one, second in zip(self._intersections, other._intersections, *numbers, strict=True):
+            own.merge(theirs, one, second)
+
+    def size(self) -> Size:
+        pairs = sum(each.nbytes for each in self._intersections) + 2 * self._bands.triangle_bytes
+        return total_size([Size(pairs, "the pairs of clusters"), *(way.size("clusters") for way in self._ways)])
+
+    def values(self) -> list[Levels]:
+        return [way.values for way in self._ways]
+
+    def finish(self, sample: Sample) -> Meat:
         bands = self._bands
         triangles, counts = zip(*(way.triangles() for way in self._ways), strict=True)
         fewer = np.minimum(*counts)
-        df = np.maximum(fewer - 1, 0.0)
         factor = correction(fewer, sample)
-        terms = [bands.sandwich(each, factor, df, df) for each in (*triangles, self._triangles_of_pairs())]
-        result = bands.sandwich(bands.new_triangles(), factor, df, np.zeros(bands.groups), *counts)
-        for block in Block.each(self._fit):
+        terms = [bands.packed(each, factor) for each in (*triangles, self._triangles_of_pairs())]
+        result = bands.packed(bands.new_triangles(), factor)
+        max_rank = np.zeros(bands.groups)
+        for block in Block.each(sample.fit):
             if columns := block.solution.aliased.shape[1]:
-                root, rank = _root_of_difference(block, [term.roots(block.groups, columns) for term in terms])
-                result.max_rank[block.groups] = rank
-                _store(result, block.groups, root)
-        return result
+                root, rank = _root_of_difference(block, [term.of(block.groups, columns) for term in terms])
+                max_rank[block.groups] = rank
+                result.put(block.groups, root)
+        return Meat(result, np.maximum(fewer - 1, 0.0), max_rank, np.column_stack(counts))
 
     def _triangles_of_pairs(self) -> Array:
         triangles = self._bands.new_triangles()
         for band, intersections in enumerate(self._intersections):
-            clusters, scores = intersections.finish()
+            clusters, scores = intersections.summed()
             self._bands.insert(band, scores, self._ways[0].places(band, clusters[0]), triangles)
         return triangles
-
-
-def _store(sandwich: Sandwich, groups: Array, triangles: Array) -> None:
-    width = sandwich.widths[groups[0]]
-    row, column = np.triu_indices(triangles.shape[1])
-    entries = row * width - row * (row + 1) // 2 + column
-    sandwich.triangles[sandwich.starts[groups, None] + entries] = triangles[:, row, column]
 
 
 def _root_of_difference(block: Block, roots: list[Array]) -> tuple[Array, Array]:

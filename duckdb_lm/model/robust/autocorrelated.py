@@ -5,15 +5,18 @@ it holds only the last. Two times that are j apart share L + 1 - j windows, whic
 So the windows' sums go into the group's triangle like clusters, and nothing is subtracted.
 """
 
+from typing import Self
+
 import numpy as np
 
+from ... import memory
 from ...kernels.simd import Array, kernel
-from ...model.fit import Sandwich
 from ...state.keys import Levels
-from ..textorder import check_order
-from .bands import Bands
-from .estimator import Sample, ScoredRows
-from .sums import Budget, ScoreSums
+from ...state.passes import Size
+from ...state.spec import KeyType
+from ...state.textorder import check_order
+from .sandwich import Bands
+from .sums import Meat, Sample, ScoredRows, ScoreSums, Summation
 
 
 @kernel
@@ -38,24 +41,30 @@ def default_lags(times: Array) -> Array:
     return np.floor(4 * (times / 100) ** (2 / 9) + 1e-12).astype(np.int64)  # at 51,200 times it is exactly 16
 
 
-class Autocorrelated:
-    leverage_power = 0
-
-    def __init__(self, order_by: str, values: Levels, lags: int | None, bands: Bands, memory_limit: float) -> None:
+class ByTime(Summation):
+    def __init__(self, bands: Bands, key_type: KeyType, order_by: str, lags: int | None) -> None:
         self._order_by = order_by
-        self._values = values
         self._lags = lags
         self._bands = bands
-        self._budget = Budget(bands, 1, memory_limit)
-        self._sums = ScoreSums(values, bands, self._budget, "times")
+        self._sums = ScoreSums(key_type, bands)
 
     def add(self, batch: ScoredRows) -> None:
-        self._sums.add(batch.rows.cluster[0], batch, list(self._bands.split(batch.group, batch.is_used)))
+        assert batch.rows.time
+        self._sums.add(batch.rows.time, batch, list(self._bands.split(batch.group, batch.is_used)))
 
-    def finish(self, sample: Sample) -> Sandwich:
-        check_order(self._order_by, self._values)
+    def merge(self, other: Self) -> None:
+        self._sums.merge(other._sums)
+
+    def size(self) -> Size:
+        return self._sums.size("times")
+
+    def values(self) -> list[Levels]:
+        return [self._sums.values]
+
+    def finish(self, sample: Sample) -> Meat:
+        check_order(self._order_by, self._sums.values)
         bands = self._bands
-        ranks = self._values.ranks()
+        ranks = self._sums.values.ranks()
         triangles = bands.new_triangles()
         times, lags = np.zeros((2, bands.groups), np.int64)
         for band, groups in enumerate(bands.members):
@@ -65,7 +74,7 @@ class Autocorrelated:
             # Longer windows would only repeat the sum of all the scores, which is zero.
             reach = np.minimum(lags[groups], np.maximum(times[groups] - 1, 0))
             owners = np.repeat(np.arange(len(groups), dtype=np.int32), times[groups] + reach)
-            self._budget.claim(self, 8 * len(owners) * scores.shape[1], f"{len(scores):,} times")
+            memory.require(self.size().nbytes + 16 * len(owners) * scores.shape[1], f"{len(scores):,} times")
             windows = np.empty((len(owners), scores.shape[1]))
             order = np.argsort(places.astype(np.int64) * len(ranks) + ranks[values])
             _window_sums(scores, order, times[groups], reach, windows)
@@ -73,4 +82,5 @@ class Autocorrelated:
         df = sample.n - sample.rank
         factor = np.where((times > 1) & (df > 0), sample.n / df / (lags + 1), np.nan)
         max_rank = np.maximum(times - 1, 0.0)
-        return bands.sandwich(triangles, factor, np.minimum(df, max_rank), max_rank, times, lags)
+        counts = np.column_stack([times, lags]).astype(float)
+        return Meat(bands.packed(triangles, factor), np.minimum(df, max_rank), max_rank, counts)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...errors import LmError
-from ...kernels.simd import Array
+from ..errors import LmError
+from ..kernels.simd import Array
 from .links import LINKS, Inverse, Link
 
 
@@ -53,6 +53,15 @@ class Family:
     @property
     def is_concave(self) -> bool:
         return self.link_name in self.concave_links
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether a row's working weight and residual are its own."""
+        return (self.name, self.link_name) == ("gaussian", "identity")
+
+    def __reduce__(self) -> tuple[Callable[..., "Family"], tuple[str, str]]:
+        """Its functions cannot be pickled, and its names find them again."""
+        return family_of, (self.name, self.link_name)
 
     def is_outside(self, y: Array) -> Array:
         low, high = self.bounds
@@ -243,3 +252,6 @@ def family_of(name: str, link: str | None) -> Family:
     if link is not None and link not in family.links:
         raise LmError(f"The {name} family has no {link} link. Use one of: {', '.join(family.links)}.")
     return replace(family, link_name=link or family.links[0])
+
+
+LINEAR = family_of("gaussian", "identity")

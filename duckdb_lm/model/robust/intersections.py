@@ -1,16 +1,16 @@
 """The sum of the scores for each pair of clusters that has rows."""
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
 
+from ... import memory
 from ...cancel import checkpoint
+from ...kernels.effects import renumber
 from ...kernels.records import add_record, copy_record, record_of, tiled_row
 from ...kernels.simd import WIDTH, Array, kernel, prefetch
-from .sums import Budget
 
-_LEAST_WAITING = 1 << 27  # bytes
+_LEAST_WAITING = 1 << 26  # bytes
 
 
 class Entries(NamedTuple):
@@ -85,46 +85,36 @@ def _summed(batches: list[Entries]) -> Entries:
 
 
 class Intersections:
-    """Rows wait until they are many, and one thread then sums them by pair. So memory follows the distinct pairs."""
+    """Rows wait until they are many, and are then summed by pair. So memory follows the distinct pairs."""
 
-    def __init__(self, width: int, bands: int, budget: Budget) -> None:
+    def __init__(self, width: int, bands: int) -> None:
         """It serves one of some `bands`, which share the room for waiting rows."""
         self._width = width
-        self._budget = budget
-        self._room = budget.limit / 16 / bands
-        self._least_waiting = _LEAST_WAITING / bands
-        self._sums = Entries(np.empty((2, 0), np.int32), np.empty((0, width)))
-        self._batches: list[Entries] = []
-        self._waiting = 0
-        self._waiting_lock = threading.Lock()
-        self._summing_lock = threading.Lock()
+        self._least_waiting = memory.buffer_size(_LEAST_WAITING) / bands
+        self._batches = [Entries(np.empty((2, 0), np.int32), np.empty((0, width)))]  # the first is summed
+        self.nbytes = 0
 
     def add(self, scores: Array, chosen: Array, one: Array, other: Array) -> None:
         """The `chosen` rows of tiled scores, with their two clusters."""
         batch = Entries(np.array([one, other], np.int32), np.empty((len(chosen), self._width)))
         _untile(scores, chosen, batch.scores)
-        with self._waiting_lock:
+        self._batches.append(batch)
+        self.nbytes += batch.nbytes
+        summed = self._batches[0].nbytes
+        if self.nbytes - summed >= max(self._least_waiting, min(2 * summed, memory.free() / 4)):
+            self.summed()
+
+    def merge(self, other: "Intersections", one: Array, second: Array) -> None:
+        """Takes over another's arrays, given the numbers here of its clusters in the two ways."""
+        while other._batches:
+            batch = other._batches.pop()
+            for clusters, number_of in zip(batch.clusters, (one, second), strict=True):
+                renumber(clusters, number_of)
             self._batches.append(batch)
-            self._waiting += batch.nbytes
-            if self._waiting < min(self._room, max(self._least_waiting, 2 * self._sums.nbytes)):
-                return
-            batches = self._take_waiting()
-        self._include(batches)
+        self.nbytes += other.nbytes
 
-    def finish(self) -> Entries:
+    def summed(self) -> Entries:
         checkpoint()
-        self._include(self._take_waiting())
-        return self._sums
-
-    def _take_waiting(self) -> list[Entries]:
-        batches = self._batches
-        self._batches = []
-        self._waiting = 0
-        return batches
-
-    def _include(self, batches: list[Entries]) -> None:
-        with self._summing_lock:
-            batches.append(self._sums)
-            cause = f"more than {len(self._sums.scores):,} pairs of clusters"
-            self._budget.claim(self, sum(each.nbytes for each in batches), cause)
-            self._sums = _summed(batches)
+        self._batches = [_summed(self._batches)]
+        self.nbytes = self._batches[0].nbytes
+        return self._batches[0]

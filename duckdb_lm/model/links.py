@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ...kernels.simd import Array
+from ..kernels.simd import Array
 
 _LARGEST_POWER = 700.0  # of e
 

@@ -1,0 +1,57 @@
+"""Which estimators fit a model, and how they wrap one another. A new kind of model is one more here."""
+
+from dataclasses import replace
+
+from ..errors import LmError
+from ..state.learnt.learner import count_passes as count_learning_passes
+from ..state.learnt.learner import learn
+from ..state.passes import Passes
+from ..state.spec import Spec
+from .absorbing.one import OneFactor
+from .absorbing.passes import Absorbing
+from .families import Family
+from .fit import Estimate, Fit, Part
+from .generalised.iteration import Reweighting
+from .instruments import Instrumenting, TwoStages
+from .least_squares import Estimator, LeastSquares, Problem
+
+
+class _Learning(Estimator):
+    """First learns the constants of terms such as poly(), unless the problem has them."""
+
+    def __init__(self, inner: Estimator) -> None:
+        self._inner = inner
+
+    def count_passes(self, spec: Spec) -> int | None:
+        own = count_learning_passes(spec)
+        inner = self._inner.count_passes(spec)
+        return None if own is None or inner is None else own + inner
+
+    def fit(self, problem: Problem) -> Passes[Fit]:
+        learnt = problem.learnt or (yield from learn(problem.spec, problem.key_types))
+        return (yield from self._inner.fit(replace(problem, learnt=learnt)))
+
+
+def estimator_for(spec: Spec, family: Family | None = None, summarises: bool = False) -> Estimator:
+    """A generalised model that `summarises` also finds its likelihood and null deviance."""
+    estimator: Estimator = LeastSquares()
+    if spec.absorbed:
+        estimator = Absorbing(estimator)
+    if spec.first_stage:
+        estimator = Instrumenting(estimator)
+    if family:
+        if spec.model.response is not None and spec.numerics[spec.model.response].transform:
+            raise LmError(
+                "A generalised linear model's response cannot be learnt from the data. Compute it as a column."
+            )
+        estimator = Reweighting(estimator, family, summarises)
+    if spec.learnt:
+        estimator = _Learning(estimator)
+    return estimator
+
+
+def with_estimates(part: Part, effects: Estimate | None = None, errors: Estimate | None = None) -> Part:
+    """A state that was merged or stored, with the estimates that follow from it alone and any of later passes."""
+    absorbed = effects if part.spec.stratum is None else OneFactor(part.index)
+    stages = TwoStages() if part.spec.first_stage else None
+    return replace(part, estimates=tuple(filter(None, [absorbed, stages, errors])))
