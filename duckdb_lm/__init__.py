@@ -9,14 +9,12 @@ from .extension.native.installation import install
 from .extension.registration import connect, register, register_default_connection
 
 if TYPE_CHECKING:
-    from .python.generalised import GeneralisedLinearModel, glm
-    from .python.model import LinearModel, lm, load
+    from .python.model import GeneralisedLinearModel, LinearModel, glm, lm, load
     from .python.table import table
 
     __version__: str
 
 __all__ = ["GeneralisedLinearModel", "LinearModel", "LmError", "connect", "glm", "lm", "load", "register", "table"]
-_MODULES = {"GeneralisedLinearModel": "generalised", "glm": "generalised", "table": "table"}
 
 install()
 register_default_connection()
@@ -28,7 +26,7 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("duckdb-lm")
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".python.{_MODULES.get(name, 'model')}", __name__), name)
+    return getattr(import_module(".python.table" if name == "table" else ".python.model", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,6 @@
 """Sums and products as SQL that gives what mathematics would: no overflow, true division, conditions as 0 and 1.
 
-How far integers are widened depends on where they go, so each is written for every `Use`.
+How far integers are widened depends on where they go, so each is written for every `Destination`.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .sqltypes import INTEGERS, NUMBERS, base, computed
 
 
-class Use(Enum):
+class Destination(Enum):
     REAL = 0  # as a number in the model, where a DOUBLE will do
     EXACT = 1  # in a remainder, a cast or a function, where an integer must stay one
     NARROW = 2  # where DuckDB takes no wider integer than was written
@@ -49,9 +49,9 @@ def counted(value: Value) -> Value:
     return cast(value._replace(sql=computed(value.sql)), "INTEGER")._replace(bits=1)
 
 
-def negated(value: Value, use: Use) -> Value:
+def negated(value: Value, use: Destination) -> Value:
     value = counted(value)
-    if value.is_integer and use is not Use.NARROW and not value.bits:
+    if value.is_integer and use is not Destination.NARROW and not value.bits:
         value = cast(value, _sum_type(value, value))
     return value._replace(sql=f"(- {value.sql})")
 
@@ -82,21 +82,23 @@ def _sum_type(left: Value, right: Value) -> str:
     return "BIGINT" if max(left.size, right.size) <= 63 else "HUGEINT"
 
 
-def _step(left: Value, operator: str, right: Value, use: Use) -> tuple[Value, str | None, int]:
+def _step(left: Value, operator: str, right: Value, use: Destination) -> tuple[Value, str | None, int]:
     """The right side, cast so as to widen the operation, and the result's type and bits, if they are plain."""
     if not (left.is_number and right.is_number):
         if "DATE" in (left.type, right.type) and right.is_integer:
             return cast(right, "INTEGER"), None, 0
-        if None in (left.type, right.type) and (operator == "/" or (operator == "*" and use is Use.REAL)):
+        if None in (left.type, right.type) and (operator == "/" or (operator == "*" and use is Destination.REAL)):
             return Value(f"(1e0 * {right.sql})", None), None, 0
         return right, None, 0
     are_integers = left.is_integer and right.is_integer
     bits = left.size + right.size if operator == "*" else max(left.size, right.size)
-    is_real = use is Use.REAL and (bits > 63 or not are_integers if operator == "*" else False)
-    is_real |= "FLOAT" in (left.type, right.type) and (use is Use.REAL or (use is Use.EXACT and operator == "*"))
+    is_real = use is Destination.REAL and (bits > 63 or not are_integers if operator == "*" else False)
+    is_real |= "FLOAT" in (left.type, right.type) and (
+        use is Destination.REAL or (use is Destination.EXACT and operator == "*")
+    )
     if is_real or operator == "/" or "DOUBLE" in (left.type, right.type):
         return (right if left.type == "DOUBLE" else cast(right, "DOUBLE")), "DOUBLE", 0
-    if not are_integers or use is Use.NARROW or operator in ("%", "//") or {left.type, right.type} & _UNBOUNDED:
+    if not are_integers or use is Destination.NARROW or operator in ("%", "//") or {left.type, right.type} & _UNBOUNDED:
         return right, None, 0
     if operator == "*":
         sql_type = "BIGINT" if bits <= 63 else "HUGEINT"
@@ -110,13 +112,16 @@ _UNBOUNDED = {"UHUGEINT", "BIGNUM"}
 
 
 def chain(
-    operands: Sequence[Sequence[Value]], operators: Sequence[str], use: Use, type_of: Callable[[str], str | None]
+    operands: Sequence[Sequence[Value]],
+    operators: Sequence[str],
+    use: Destination,
+    type_of: Callable[[str], str | None],
 ) -> Value:
     """Operands, each by its use, joined from the left by operators of one precedence."""
     last_exact = max((i + 1 for i, operator in enumerate(operators) if operator in ("%", "//")), default=-1)
     if any(each[0].type == "DATE" for each in operands):
         last_exact = len(operands)
-    uses = [Use.EXACT if use is Use.REAL and i <= last_exact else use for i in range(len(operands))]
+    uses = [Destination.EXACT if use is Destination.REAL and i <= last_exact else use for i in range(len(operands))]
     left = counted(operands[0][uses[0].value])
     if left.is_integer and operands[1][0].type == "DATE":
         left = cast(left, "INTEGER")

@@ -7,16 +7,13 @@ from itertools import product
 from typing import NamedTuple
 
 from ..errors import LmError, shorten
-from ..formula.coding import with_dummies
-from ..formula.parser import Formula
+from ..formula.parser import Formula, with_dummies
 from ..formula.tokens import Span, lower_ascii
 from ..formula.variables import Variable, plain
 from ..model.contrasts import contrast_name
 from ..state.spec import FLOAT_ROUNDING, Factor, Model, Numeric, Reads, Spec, Term, with_contrasts
-from .categories import categorised
-from .combinations import combine, combined_cluster
-from .contrasts import check_contrasts, chosen_contrast
 from .covariates import Predictor, find_covariates
+from .factors import categorised, check_contrasts, chosen_contrast, combine, combined_cluster
 from .keys import COMPUTE_FIRST, KeyExpression
 from .request import Expression, Request, RequestKeys, check_comments, expression, keys_of, weights_of
 from .responses import TextResponse, counts_of, share_and_trials

@@ -6,8 +6,7 @@ from functools import cache, lru_cache
 
 import duckdb
 
-from ..formula.scratch import open_scratch, opening_scratch, scratch
-from ..formula.sqltext import lexemes
+from ..formula.sqltext import lexemes, open_scratch, opening_scratch, scratch
 from .quoting import row_of_nulls
 
 __all__ = ["USER_KEYWORDS", "builtins", "is_of_the_session", "is_value_keyword", "opening_scratch", "type_of"]

@@ -13,14 +13,23 @@ from ..formula.lookalikes import check_slopes
 from ..formula.sqltext import is_valid_syntax, lexemes
 from ..formula.syntax import LAG_EXAMPLE, OVER, PANEL_ADVICE, Node, Part, read_expression
 from ..formula.tokens import DUCKDB, Span
-from ..state.learnt.scale import Scale
+from ..state.learnt.polynomials import Scale
 from . import rfunctions
-from .arithmetic import Use, Value, cast, chain, counted, modulo, negated
+from .arithmetic import Destination, Value, cast, chain, counted, modulo, negated
 from .builtins import is_value_keyword, type_of
-from .conditions import check_branches, check_conditions, check_equality
-from .misuse import check_call
+from .misuse import (
+    check_branches,
+    check_call,
+    check_conditions,
+    check_equality,
+    is_anchored,
+    is_inside,
+    is_literal,
+    is_subquery,
+    local_names,
+    start_of,
+)
 from .namesakes import ALWAYS, NAMESAKES, stopping
-from .nodes import is_anchored, is_inside, is_literal, is_subquery, local_names, start_of
 from .quoting import identifier
 from .schema import Schema
 from .sqltypes import FACTORS, NUMBERS, TIMES, as_number, base
@@ -35,7 +44,7 @@ _CHOOSERS = ("if", "coalesce", "ifnull", "nullif")
 _EPOCHS = ("epoch", "epoch_ms", "epoch_us", "epoch_ns")
 _R_FUNCTIONS = (*rfunctions.OF_NUMBERS, *rfunctions.OF_ANYTHING)
 _TOO_DEEP = "This expression is too deeply nested. Compute it in the data's query."
-Values = tuple[Value, ...]  # one for each Use
+Values = tuple[Value, ...]  # one for each Destination
 
 
 def translate(span: Span, schema: Schema, partition: tuple[str, ...]) -> Translation:
@@ -119,11 +128,11 @@ class _Translator:
         self._of_duckdb = [node.span for node in nodes if node.kind == "call" and node.span.tokens[0].package == DUCKDB]
         for node in nodes:
             found = getattr(self, f"_{node.kind}")(node)
-            self.values[node] = (found,) * len(Use) if isinstance(found, Value) else found
-        return self.values[nodes[-1]][Use.REAL.value]
+            self.values[node] = (found,) * len(Destination) if isinstance(found, Value) else found
+        return self.values[nodes[-1]][Destination.REAL.value]
 
     def window(self, call: Node) -> Window:
-        value = self.values[call][Use.REAL.value]
+        value = self.values[call][Destination.REAL.value]
         return Window(call.span.key, call.span.text, f"({value.sql})", value.type)
 
     def _held(self, column: str, sql_type: str | None) -> Value:
@@ -187,18 +196,18 @@ class _Translator:
         return self.values[part]
 
     def _real(self, part: Part) -> str:
-        return counted(self._operand(part)[Use.REAL.value]).sql
+        return counted(self._operand(part)[Destination.REAL.value]).sql
 
     def _sum(self, node: Node) -> Values:
         operands = [self._operand(part, allows_times=True) for part in node.parts[::2]]
-        return tuple(chain(operands, list(map(str, node.parts[1::2])), use, self._type_of) for use in Use)
+        return tuple(chain(operands, list(map(str, node.parts[1::2])), use, self._type_of) for use in Destination)
 
     def _product(self, node: Node) -> Values:
         values = self._sum(node)
         if "//" not in node.parts or any(is_inside(node.span, each) for each in self._of_duckdb):
             return values
         parts = node.parts[: len(node.parts) + 1 - node.parts[::-1].index("//")]  # up to the last quotient
-        quotient = self._sum(Node("product", node.span, parts))[Use.EXACT.value]
+        quotient = self._sum(Node("product", node.span, parts))[Destination.EXACT.value]
         problem = (
             f"In {shorten(node.span.text, 60)}, // does not round, since that takes two integers. "
             f"To round down write %/%, as in R, and to divide write /. For a stored model, put {DUCKDB}:: before the "
@@ -211,7 +220,7 @@ class _Translator:
         return values
 
     def _modulo(self, node: Node) -> Value:
-        x, y = (counted(self._operand(part)[Use.EXACT.value]) for part in node.parts[::2])
+        x, y = (counted(self._operand(part)[Destination.EXACT.value]) for part in node.parts[::2])
         value = modulo(x, str(node.parts[1]), y)
         if len(value.sql) > _LONGEST_SQL:
             raise node.span.error(_TOO_DEEP)
@@ -222,7 +231,9 @@ class _Translator:
 
     def _sign(self, node: Node) -> Values:
         values = self._operand(node.parts[1], allows_times=True)
-        return tuple(negated(values[use.value], use) if node.parts[0] == "-" else values[use.value] for use in Use)
+        return tuple(
+            negated(values[use.value], use) if node.parts[0] == "-" else values[use.value] for use in Destination
+        )
 
     def _group(self, node: Node) -> Value | Values:
         return self._whole(node.span, node.parts)
@@ -230,7 +241,7 @@ class _Translator:
     def _whole(self, span: Span, parts: Sequence[Part]) -> Values:
         if len(parts) == 1 and isinstance(parts[0], Node):
             return self.values[parts[0]]
-        return (self._as_written(span, ["(", *parts, ")"]),) * len(Use)
+        return (self._as_written(span, ["(", *parts, ")"]),) * len(Destination)
 
     def _sql(self, node: Node) -> Value:
         first = node.parts[0]
@@ -247,11 +258,11 @@ class _Translator:
 
     def _membership(self, node: Node) -> Value:
         [sought] = self._arguments(node.span, node.parts)
-        x = self._without_nan(sought, Use.EXACT)
+        x = self._without_nan(sought, Destination.EXACT)
         items = self._arguments(node.span, node.suffix)
         for item in items:
             check_equality(sought, "%in%", item, self._type)
-        values = [self._without_nan(item, Use.EXACT) for item in items]
+        values = [self._without_nan(item, Destination.EXACT) for item in items]
         if len(items) == 1 and is_subquery(items[0]):
             return Value(rfunctions.is_in_query(x, self.values[items[0]][0].sql), "BOOLEAN")
         if len(items) == 1 and base(self.values[items[0]][0].type or "") == "LIST":
@@ -262,7 +273,7 @@ class _Translator:
             raise node.span.error(_TOO_DEEP)
         return Value(sql, "BOOLEAN")
 
-    def _without_nan(self, node: Node, use: Use) -> str:
+    def _without_nan(self, node: Node, use: Destination) -> str:
         sql, sql_type, _ = self.values[node][use.value]
         while node.kind == "group" and len(node.parts) == 1 and isinstance(node.parts[0], Node):
             node = node.parts[0]
@@ -278,7 +289,7 @@ class _Translator:
             return plain
         return self._widened(parts, keeps_nan=False)
 
-    def _joined(self, parts: Sequence[Part], use: Use, keeps_nan: bool) -> str:
+    def _joined(self, parts: Sequence[Part], use: Destination, keeps_nan: bool) -> str:
         pieces = [""]
         for part in parts:
             if isinstance(part, str):
@@ -292,8 +303,8 @@ class _Translator:
 
     def _widened(self, parts: Sequence[Part], keeps_nan: bool) -> Value:
         """With its integers widened, unless DuckDB then has no function for them."""
-        exact = self._joined(parts, Use.EXACT, keeps_nan)
-        narrow = self._joined(parts, Use.NARROW, keeps_nan)
+        exact = self._joined(parts, Destination.EXACT, keeps_nan)
+        narrow = self._joined(parts, Destination.NARROW, keeps_nan)
         sql_type = self._type_of(exact)
         return Value(exact, sql_type) if sql_type or exact == narrow else Value(narrow, self._type_of(narrow))
 
@@ -306,7 +317,7 @@ class _Translator:
         owner, _, method = token.value.rpartition(".")
         if owner and not name.startswith(("as.", "is.")) and self._schema.get(owner):  # x.log()
             receiver = Node("name", span[:1])
-            self.values[receiver] = (self._column(span, owner),) * len(Use)
+            self.values[receiver] = (self._column(span, owner),) * len(Destination)
             name = method.lower()
             written = method
             parts = [receiver, *([",", *parts] if parts else [])]
@@ -345,7 +356,8 @@ class _Translator:
         if len(given) not in namesake.counts:
             raise _miscounted(span)
         arguments = [
-            Value(self._without_nan(each, Use.EXACT), self.values[each][Use.EXACT.value].type) for each in given
+            Value(self._without_nan(each, Destination.EXACT), self.values[each][Destination.EXACT.value].type)
+            for each in given
         ]
         if span.tokens[0].package == namesake.package:
             sql = namesake.in_r(*arguments)
@@ -427,7 +439,7 @@ class _Translator:
             return self._scale(span, arguments[0])
         if name in rfunctions.OF_NUMBERS:
             return rfunctions.OF_NUMBERS[name](*map(self._real, arguments))
-        use = Use.EXACT if name == "as.character" else Use.REAL
+        use = Destination.EXACT if name == "as.character" else Destination.REAL
         if name == "ifelse" and arguments:  # a NaN that is chosen stays one
             check_branches(arguments[0], arguments[1:])
             branches = (self.values[each][use.value].sql for each in arguments[1:])

@@ -11,9 +11,9 @@ from ..formula.tokens import lower_ascii, tokenize
 from ..formula.variables import Variable
 from ..state.spec import Covariate, Factor, Numeric, Spec
 from .builtins import builtins, type_of
-from .categories import categorised
 from .covariates import held_type
 from .expressions import translate
+from .factors import categorised
 from .quoting import identifier
 from .scan import Scan
 from .schema import Schema

@@ -7,7 +7,7 @@ from ..formula.parser import Formula
 from ..formula.syntax import OVER, Node, read_expression
 from ..formula.tokens import Span, tokenize
 from ..formula.variables import Variable
-from ..state.learnt.scale import Scale
+from ..state.learnt.polynomials import Scale
 from .misuse import SHIFTS
 from .request import expression
 from .rfunctions import NAMED_ARGUMENTS

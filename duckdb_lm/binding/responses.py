@@ -7,7 +7,7 @@ import pyarrow as pa
 from ..errors import LmError, listing, shorten
 from ..formula.tokens import Span
 from ..formula.variables import called
-from ..state.numerals import MISSING, NUMBER, QUANTITY, cast_advice, quoted
+from ..state.levelcheck import MISSING, NUMBER, QUANTITY, cast_advice, quoted
 from .quoting import literal
 
 _SUCCESSES = ("yes", "y", "true", "t", "1")

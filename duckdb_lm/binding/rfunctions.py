@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..formula.syntax import LAG_EXAMPLE, PANEL_ADVICE
-from ..state.learnt.scale import Scale
+from ..state.learnt.polynomials import Scale
 from ..state.learnt.table import TRANSFORMS
 
 _MOST_REPEATS = 4

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 from ..formula.tokens import Span
-from ..state.learnt.scale import Scale
+from ..state.learnt.polynomials import Scale
 
 
 def _placeholder(role: str, key: str) -> str:

@@ -1,15 +1,19 @@
-"""One call of a table function, from SQL or from Python, and what its recipe makes of it."""
+"""One call of a table function, from SQL or from Python, and what its recipe makes of it.
+
+That is *work*: a series of passes, described before it is done, so that SQL can be written to drive it.
+"""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import import_module
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
 from ..binding.csvfile import open_source
+from ..binding.grid import Grid
 from ..binding.keys import COMPUTE_FIRST
 from ..binding.quoting import identifier
 from ..binding.request import Request
@@ -23,13 +27,60 @@ from ..errors import LmError, shorten
 from ..formula.parser import Formula
 from ..kernels.simd import Array
 from ..model.fit import Fit
+from ..state.passes import Passes, without_passes
 from ..state.rows import Rows
 from .arguments import read_arguments, request_of
 from .results import Result
-from .work import Work
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 _PACKAGE = __name__.partition(".")[0]
 Keys = Sequence[tuple[str, Key]]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One pass over a scan, and then as many more as the work asks for."""
+
+    scan: Scan
+
+
+# What one stage of the SQL reads. The rows of a grid are its pass's own.
+Stage = Scan | Loop | Grid
+
+
+def stages_of(scan: Scan, passes: int | None) -> tuple[Stage, ...]:
+    return (Loop(scan),) if passes is None else (scan,) * passes
+
+
+def scan_of(stage: Stage) -> Scan:
+    return stage if isinstance(stage, Scan) else stage.scan
+
+
+@dataclass(frozen=True)
+class Work(Generic[T]):
+    stages: tuple[Stage, ...]  # all of one scan, but for any grid
+    begin: Callable[[], Passes[T]]
+
+    @staticmethod
+    def done(result: U) -> "Work[U]":
+        return Work((), partial(without_passes, result))
+
+    @property
+    def loops(self) -> bool:
+        return any(isinstance(stage, Loop) for stage in self.stages)
+
+    def then(self, stages: tuple[Stage, ...], more: Callable[[T], Passes[U]]) -> "Work[U]":
+        def begin() -> Passes[U]:
+            return (yield from more((yield from self.begin())))
+
+        if self.loops:  # the loop makes any further passes over its scan
+            stages = tuple(stage for stage in stages if isinstance(stage, Grid))
+        return Work((*self.stages, *stages), begin)
+
+    def map(self, function: Callable[[T], U]) -> "Work[U]":
+        return self.then((), lambda result: without_passes(function(result)))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ..binding.sqltypes import Key
 from ..errors import LmError
 from ..kernels.simd import Array
 from ..model.fit import Fit
-from .arrays import to_arrow
+from .results import to_arrow
 
 
 def as_lookup(numbers: Array, keys: Sequence[pa.Array] = ()) -> pa.StructArray:

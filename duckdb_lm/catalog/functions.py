@@ -156,7 +156,7 @@ FUNCTIONS = {
             signature=f"formula data {_FITTING} models prefix",
             computed="term_1:text term_2:text value",
             example="lm_qr('units ~ price + channel', 'sales')",
-            statistic="inference.triangle.triangle_table",
+            statistic="inference.coefficients.triangle_table",
         ),
         Function(
             "lm_compare",

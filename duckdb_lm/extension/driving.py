@@ -7,12 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..binding.totals import totals_problem
-from ..calls.arrays import Chunk
 from ..calls.lookups import as_lookup
-from ..calls.results import struct_type
+from ..calls.results import Chunk, struct_type
 from ..catalog.functions import FUNCTIONS
-from .delivery import Delivery
-from .jobs import Job
+from .jobs import Delivery, Job
 from .sessions import Caller
 from .statements import STAGES
 

@@ -5,7 +5,7 @@ import itertools
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,14 +14,13 @@ import pyarrow as pa
 
 from ..binding.grid import Grid
 from ..binding.scan import Column, Scan
-from ..calls.call import RowFunction
-from ..calls.work import Loop, Work, scan_of
+from ..calls.call import Loop, RowFunction, Work, scan_of
+from ..calls.results import Chunk, Result, joined
 from ..cancel import CancelScope, Stopped, Task
 from ..errors import LmError
 from ..kernels.simd import Array
 from ..memory import Account
 from ..state.passes import Finished, Pass, Passes, advance
-from .delivery import Delivery
 from .driver import Driver, Seen
 from .interrupts import unwatch, watch
 from .lasting import lasting
@@ -44,6 +43,44 @@ _CHANGED = (
 _numbers = lasting("job_numbers", itertools.count(1))
 _jobs: "weakref.WeakValueDictionary[int, Job]" = lasting("jobs", weakref.WeakValueDictionary())
 _planned: "deque[Job]" = deque(maxlen=256)  # keeps a job until DuckDB has bound its SQL, which may never happen
+
+
+class Delivery:
+    """SQL asks for the number of the `next` chunk, and then fetches it once for each group of columns."""
+
+    def __init__(self, tasks: Iterator[Task[Chunk]]) -> None:
+        self._tasks = tasks
+        self._awaited: Task[Chunk] | None = None
+        self._made = 0
+        self._ready: dict[int, Chunk] = {}
+
+    @staticmethod
+    def in_chunks(result: Result) -> "Delivery":
+        return Delivery(result.tasks())
+
+    @staticmethod
+    def at_once(result: Result) -> "Delivery":
+        """The whole result as one chunk that is ready, for SQL that does not wait."""
+        whole = Task(lambda: joined([result.chunk(index) for index in range(result.count)]), is_brief=True)
+        return Delivery(iter([whole] * bool(result.count)))
+
+    def next(self) -> int:
+        """A chunk's number; or WAIT after a moment, or DONE."""
+        self._awaited = self._awaited or next(self._tasks, None)
+        if self._awaited is None:
+            return DONE
+        if not self._awaited.is_done():
+            return WAIT
+        self._ready[self._made] = self._awaited.result()
+        self._awaited = None
+        self._made += 1
+        return self._made - 1
+
+    def fetch(self, steps: list[int]) -> list[Chunk | None]:
+        """None for a step that is no chunk. Those before these are not asked for again."""
+        first = min((step for step in steps if step >= 0), default=0)
+        self._ready = {index: chunk for index, chunk in self._ready.items() if index >= first}
+        return [self._ready[step] if step >= 0 else None for step in steps]
 
 
 class Job:

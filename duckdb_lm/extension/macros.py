@@ -1,9 +1,12 @@
 """The macros that users call: the SQL in `sql/`, with each function's arguments from the catalog."""
 
+import json
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from string import Template
+
+import duckdb
 
 from ..catalog.arguments import ARGUMENTS
 from ..catalog.functions import FUNCTIONS, Function
@@ -44,3 +47,8 @@ def macros(session: str) -> list[Macro]:
         Macro("lm_last_feed", (), _sql("last_feed"), True, feeds, "FROM lm_last_feed()"),
         *map(_macro_of, FUNCTIONS.values()),
     ]
+
+
+def binds(con: duckdb.DuckDBPyConnection, call: str) -> bool:
+    [(plan,)] = con.execute(f"SELECT system.main.json_serialize_plan('SELECT {call}')::VARCHAR").fetchall()
+    return bool(json.loads(plan).get("error_type") != "catalog")

@@ -6,15 +6,12 @@ from typing import Any
 from ..binding.grid import Grid
 from ..binding.quoting import identifier
 from ..binding.schema import Asking
-from ..calls.call import Call, InputRows, ModelRows
-from ..calls.work import Work, scan_of
+from ..calls.call import Call, InputRows, ModelRows, Work, scan_of
 from . import statements
-from .delivery import Delivery
-from .files import can_watch, watching
-from .jobs import Job
+from .jobs import Delivery, Job
 from .sessions import Caller
 from .statements import Driving, ScanQuery
-from .steadiness import is_steady
+from .steadiness import can_watch, is_steady, watching
 
 
 def plan(call: Call, caller: Caller) -> Asking[str]:

@@ -7,8 +7,8 @@ from typing import Any
 import duckdb
 
 from .lasting import lasting
+from .macros import binds
 from .native.installation import earlier_default_connection, is_refused
-from .probe import binds
 
 # The Python feed needs the connection's Python object, which DuckDB does not keep.
 _defaults: set[duckdb.DuckDBPyConnection] = lasting("default_connections", set())

@@ -24,9 +24,8 @@ from dataclasses import dataclass
 from ..binding.grid import Grid
 from ..binding.quoting import identifier
 from ..binding.scan import Scan
-from ..calls.call import Keys
+from ..calls.call import Keys, Loop, Stage
 from ..calls.lookups import with_constants
-from ..calls.work import Loop, Stage
 from ..catalog.functions import Function
 from .driver import VECTOR
 

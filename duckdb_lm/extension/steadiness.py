@@ -1,15 +1,27 @@
-"""Whether a source gives the same rows each time that a query reads it. If not, it is stored between passes."""
+"""Whether a source gives the same rows each time that a query reads it, and a watch on files that may not.
 
+Passes are compared by their digests, but that scan cannot be: the query round it may want only some of its rows. So
+each vector's file is compared with how it stood when the fit began.
+"""
+
+import glob
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..binding.builtins import builtins
 from ..binding.quoting import identifier, literal
 from ..binding.scan import Scan
 from ..binding.schema import NO_SOURCE, Asking, Question, read_schema
-from ..binding.sources import is_hidden, mentions
+from ..binding.sources import FILE, Source, is_glob, is_hidden, mentions
+from ..calls.call import InputRows, RowFunction, Work
+from ..errors import LmError, shorten
 from ..formula.tokens import lower_ascii
+from ..state.keys import text_of
+from ..state.passes import Passes
+from ..state.rows import Rows
 
 # Samples, limits, windows and sums of doubles all depend on the order in which threads happen to run.
 _OPERATORS = frozenset(
@@ -32,6 +44,8 @@ _OPERATORS = frozenset(
 _SCANS = ("seq_scan", "range", "generate_series", "unnest")
 _DECOY = "STRUCT(_lm_decoy INTEGER)"
 _HOME = ("system.main.current_database()", "system.main.current_schema()")
+
+_Stamp = tuple[int, int, int] | None
 
 
 def is_steady(scan: Scan, has_outer_query: bool) -> Asking[bool]:
@@ -121,3 +135,60 @@ def _is_steady_node(node: dict[str, Any]) -> bool:
     if _is_operator(node):
         return node["type"] in _OPERATORS and name in (None, *_SCANS)
     return name is None or name.startswith("__") or name in builtins().steady
+
+
+def can_watch(output: InputRows) -> Asking[bool]:
+    """Only files on this machine that Python finds too, and of several only if the rows can say which is theirs."""
+    source = output.scan.source
+    if source.path is None or not any(map(os.path.isfile, _matching(source.path))):
+        return False
+    if is_glob(source.path) and (source.with_file is None or source.schema.get("filename")):
+        return False
+    if os.path.isabs(source.path):
+        return True
+    setting = "home_directory" if source.path.startswith("~") else "file_search_path"
+    [elsewhere] = yield Question(NO_SOURCE, (f"coalesce(current_setting('{setting}'), '')",))
+    return not elsewhere
+
+
+def watching(output: InputRows) -> InputRows:
+    scan = output.scan
+    path = scan.source.path
+    assert path
+    if is_glob(path):
+        assert scan.source.with_file
+        scan = replace(scan, extra=(*scan.extra, FILE), source=Source(scan.source.with_file, schema=scan.source.schema))
+
+    def begin() -> Passes[RowFunction]:
+        stamps = {os.path.abspath(file): _stamp(file) for file in _matching(path)}
+        function = yield from output.work.begin()
+
+        def apply(batch: Rows) -> object:
+            for file in text_of(batch.extra[-1]).unique().to_pylist() if is_glob(path) else _matching(path):
+                if (then := stamps.get(os.path.abspath(file))) is None or then != _stamp(file):
+                    raise _changed(file)
+            return function.apply(batch)
+
+        return replace(function, scan=scan, apply=apply)
+
+    return replace(output, work=Work(output.work.stages, begin), scan=scan)
+
+
+def _matching(path: str) -> Iterable[str]:
+    path = os.path.expanduser(path)
+    return glob.iglob(path, recursive=True, include_hidden=True) if is_glob(path) else [path]
+
+
+def _stamp(file: str) -> _Stamp:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _changed(file: str) -> LmError:
+    return LmError(
+        f"The file {shorten(file, 200)} was added or replaced while this query ran, so its rows may not be the fitted "
+        "ones. Run it again, or store the data in a table and fit that."
+    )

@@ -4,14 +4,18 @@
 """
 
 import json
+import os
+import threading
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import duckdb
 
-from .scratch import scratch
+ACCESS_SETTINGS = ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions")
+_opening: set[int] = set()  # threads
 
 Tree = dict[str, Any]
 _DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
@@ -23,6 +27,33 @@ _KINDS = {
     duckdb.token_type.string_const: "string",
     duckdb.token_type.comment: "comment",
 }
+
+
+def opening_scratch() -> bool:
+    """Whether this thread is opening a private database, which needs none of our functions."""
+    return threading.get_ident() in _opening
+
+
+def open_scratch() -> duckdb.DuckDBPyConnection:
+    _opening.add(threading.get_ident())
+    try:
+        return duckdb.connect(config={"threads": 1, **dict.fromkeys(ACCESS_SETTINGS, False)})
+    finally:
+        _opening.discard(threading.get_ident())
+
+
+@cache
+def _shared(process: int) -> tuple[duckdb.DuckDBPyConnection, "threading.Lock"]:
+    """One for each process, since neither a connection nor a lock survives a fork."""
+    return open_scratch(), threading.Lock()
+
+
+@contextmanager
+def scratch() -> Iterator[duckdb.DuckDBPyConnection]:
+    """The process's private database, for one thread at a time."""
+    con, lock = _shared(os.getpid())
+    with lock:
+        yield con
 
 
 class Lexeme(NamedTuple):

@@ -73,7 +73,7 @@ def phrase_length(span: Span, at: int, phrases: re.Pattern[str]) -> int:
 def read_expression(span: Span, r_arguments: Mapping[str, Sequence[str]]) -> list[Node]:
     """Every node, each after those that it holds. The last is the whole. `r_arguments` names those of R's functions."""
     check_calls(span)
-    reader = _Reader(span, r_arguments)
+    reader = _NodeReader(span, r_arguments)
     parts = reader.sequence()
     if reader.at < len(span.tokens) or "," in parts:
         raise reader.unexpected(span.find(",")[0] if "," in parts else None)
@@ -81,7 +81,7 @@ def read_expression(span: Span, r_arguments: Mapping[str, Sequence[str]]) -> lis
     return reader.nodes
 
 
-class _Reader:
+class _NodeReader:
     def __init__(self, span: Span, r_arguments: Mapping[str, Sequence[str]]) -> None:
         self.span = span
         self._r_arguments = r_arguments

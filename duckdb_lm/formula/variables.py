@@ -1,12 +1,166 @@
-"""One variable of a formula, and the calls around it that say how it enters the model."""
+"""One variable of a formula, and the calls around it that say how it is coded, such as `cut()` and fixest's `i()`."""
 
+import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
 
-from .arguments import match_arguments
-from .categories import Categories, read_cut, read_listed
-from .indicators import Indicators, read_indicators
+from .arguments import match_arguments, read_constant, read_labels, read_numbers
 from .tokens import Span
 from .transform import Transform, Transforms
+
+CUT_ARGUMENTS = ("x", "breaks", "labels", "include.lowest", "right", "dig.lab", "ordered_result")
+
+MOST_REFERENCES = 5000
+_USAGE = "ref takes levels, as in ref = 2000, ref = 'b', ref = c(-1, 0) or ref = 1:3."
+
+
+class Listed(NamedTuple):
+    values: tuple[str, ...]
+    labels: tuple[str, ...]  # of each value
+
+
+class Intervals(NamedTuple):
+    breaks: tuple[float, ...]
+    labels: tuple[str, ...]
+    is_right_closed: bool
+    includes_end: bool  # whether the one open end of the whole range is closed too
+
+
+Categories = Listed | Intervals
+
+
+def read_listed(given: dict[str, Span]) -> Listed | None:
+    if "levels" not in given:
+        if "labels" in given:
+            raise given["labels"].error("Give the levels that these labels name, as in levels = c(1, 2).")
+        return None
+    values = read_labels(given["levels"])
+    if len(set(values)) < len(values):
+        raise given["levels"].error("A level is listed twice.")
+    return Listed(values, _labels(given["labels"], len(values)) if "labels" in given else values)
+
+
+def read_cut(call: Span) -> tuple[Span, Intervals, bool]:
+    """The variable, its intervals, and whether they are an ordered factor."""
+    given = match_arguments(call, *CUT_ARGUMENTS)
+    breaks = tuple(sorted(read_numbers(given["breaks"]))) if "breaks" in given else ()
+    if len(breaks) < 2:
+        raise given.get("breaks", call).error(
+            "cut() needs the breaks themselves, not their number, as in cut(x, c(-Inf, 10, 20, Inf))."
+        )
+    if len(set(breaks)) < len(breaks):
+        raise given["breaks"].error("A break is listed twice.")
+    options = {name: read_constant(given[name]) for name in CUT_ARGUMENTS[3:] if name in given}
+    is_right_closed = bool(options.get("right", True))
+    includes_end = bool(options.get("include.lowest", False))
+    digits = options.get("dig.lab", 3)
+    if digits not in range(1, 18):
+        raise given["dig.lab"].error("dig.lab is a whole number from 1 to 17.")
+    if "labels" in given:
+        labels = _labels(given["labels"], len(breaks) - 1)
+    else:
+        labels = _interval_labels(breaks, int(digits), is_right_closed, includes_end)
+    return given["x"], Intervals(breaks, labels, is_right_closed, includes_end), bool(options.get("ordered_result"))
+
+
+def _labels(span: Span, count: int) -> tuple[str, ...]:
+    labels = read_labels(span)
+    if len(labels) != count or span.key == "false":
+        raise span.error(f"Expected one label for each of the {count} levels, as in labels = c('low', 'high').")
+    return labels
+
+
+def _interval_labels(breaks: tuple[float, ...], digits: int, is_right: bool, includes_end: bool) -> tuple[str, ...]:
+    """As in R, with the fewest digits that tell the breaks apart."""
+    infinity = " Inf" if breaks[0] == -math.inf else "Inf"  # R pads it to the width of -Inf
+    for precision in range(digits, max(digits, 12) + 1):
+        texts = [f"{each + 0:.{precision}g}" for each in breaks]
+        texts = [{"inf": infinity, "-inf": "-Inf"}.get(text, text) for text in texts]
+        if len(set(texts)) == len(texts):
+            break
+    else:
+        return tuple(f"Range_{k}" for k in range(1, len(breaks)))
+    labels = [f"({a},{b}]" if is_right else f"[{a},{b})" for a, b in pairwise(texts)]
+    if includes_end:
+        end = 0 if is_right else -1
+        labels[end] = f"[{labels[end][1:-1]}]"
+    return tuple(labels)
+
+
+class Indicators(NamedTuple):
+    """How a variable inside i() is coded. Contrasts do not apply to it."""
+
+    call: str  # the text that names the term
+    references: tuple[str, ...] = ()
+    omits_first: bool = False  # the first level, unless the reference is there; for x, the first combination with f
+    is_second: bool = False  # x, and not f
+
+    @property
+    def omitted(self) -> int:
+        """How many levels have no column."""
+        return 0 if self.is_second else max(len(self.references), int(self.omits_first))
+
+
+def read_indicators(call: Span) -> tuple[Span, Span | None, Indicators]:
+    """f, x, and the coding of f."""
+    given = match_arguments(call, "factor_var", "var", "ref")
+    second = given.get("var")
+    ref = given.get("ref")
+    if second and not ref and _is_constant(second):
+        ref = second
+        second = None
+    if second and _is_constant(second):
+        raise second.error("Expected a variable here. For several references, write ref = c(-1, 0).")
+    if ref and ref.key == "true":
+        return given["factor_var"], second, Indicators(call.text, omits_first=True)
+    return given["factor_var"], second, Indicators(call.text, _references(ref) if ref else ())
+
+
+def _is_list(span: Span) -> bool:
+    tokens = span.tokens
+    return len(tokens) > 2 and tokens[0].text == "c" and tokens[1].text == "(" and tokens[1].length == len(tokens) - 1
+
+
+def _is_constant(span: Span) -> bool:
+    return _is_list(span) or span.key in ("true", "false") or not any(token.is_name for token in span.tokens)
+
+
+def _references(span: Span) -> tuple[str, ...]:
+    items = span[2:-1].split(",") if _is_list(span) else [span]
+    if not all(item.tokens for item in items):
+        raise span.error(_USAGE)
+    levels: dict[str, None] = {}
+    for item in items:
+        levels |= dict.fromkeys(_range(item) if item.find(":") else [_level(item)])
+        if len(levels) > MOST_REFERENCES:
+            raise span.error(f"ref takes at most {MOST_REFERENCES:,} levels.")
+    return tuple(levels)
+
+
+def _range(span: Span) -> list[str]:
+    ends = [_level(end) if end.tokens else "" for end in span.split(":")]
+    if len(ends) != 2 or not all(end.removeprefix("-").isdecimal() and len(end) < 20 for end in ends):
+        raise span.error(_USAGE)
+    low, high = sorted(map(int, ends))
+    return list(map(str, range(low, min(high, low + MOST_REFERENCES) + 1)))
+
+
+def _level(span: Span) -> str:
+    kinds = [token.text if token.kind == "symbol" else token.kind for token in span.tokens]
+    last = span.tokens[-1]
+    if kinds in (["string"], ["quoted"]) or (kinds == ["name", "string"] and span.tokens[0].key == "date"):
+        return last.value
+    if span.key in ("true", "false"):
+        return span.key.upper()
+    if [token.text for token in span.tokens] in (["Inf"], ["-", "Inf"]):  # a usual period for the never treated
+        return "-" * (len(kinds) - 1) + "inf"
+    if kinds not in (["number"], ["-", "number"]):
+        raise span.error(_USAGE)
+    value = read_constant(span)
+    if last.text.isdigit():  # with all its digits, which a float may not hold
+        return "-" * (value < 0) + (last.text.lstrip("0") or "0")
+    return repr(value + 0.0).removesuffix(".0")
 
 
 @dataclass(frozen=True)

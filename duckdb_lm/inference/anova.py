@@ -10,8 +10,7 @@ from ..model.design import Columns
 from ..model.fit import recoded
 from ..model.names import Text
 from ..model.system import Solution
-from .distributions import f_tail
-from .table import Table
+from .table import Table, f_tail
 
 
 def anova_table(block: Block, type: int) -> Table:
@@ -59,7 +58,7 @@ def _relatives(block: Block) -> list[set[int]]:
 
 
 def _wald_table(block: Block, kind: int) -> Table:
-    """As in car. Type II tests what a term adds to the test of those that contain it, and omits one that is all aliased."""
+    """As in car. Type II tests what a term adds to those that contain it, and omits a wholly aliased one."""
     beta, unit_root = block.solution.plain()
     every = block.design.models[0]
     terms = block.design.terms

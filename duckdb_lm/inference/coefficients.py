@@ -1,4 +1,4 @@
-"""The coefficient table and the covariance matrix."""
+"""The coefficient table, the covariance matrix, and the triangle R of the weighted [X y]."""
 
 from itertools import product
 
@@ -7,10 +7,9 @@ import pyarrow as pa
 
 from ..model.block import Block
 from ..model.fit import Part
-from ..model.names import Text, coefficient_names
+from ..model.names import Text, coefficient_names, text_array
 from ..state.spec import Numeric
-from .estimates import coefficients, interval, t_test
-from .table import Table
+from .table import Table, coefficients, interval, t_test
 
 
 def coefficient_table(block: Block, level: float) -> Table:
@@ -61,3 +60,26 @@ def covariance_table(block: Block) -> Table:
     numbers = [each.reshape(groups, -1) for each in (covariance, correlation)]
     keep = None if kept.all() else kept[:, first] & kept[:, second]
     return Table(p * p, [names.pick(first), names.pick(second), *numbers], keep)
+
+
+def triangle_table(block: Block) -> Table:
+    """With absorbed factors, that of the columns less their effects. With instruments, that of the second stage."""
+    size = block.design.width
+    triangle = block.system.plain(range(size), block.solution.triangle)
+    triangle *= np.where(np.diagonal(triangle, axis1=1, axis2=2) < 0, -1.0, 1.0)[:, :, None]
+    triangle[:, -1, -1] = np.abs(block.residual()[1])
+    first, second = (each + block.first_shown for each in np.triu_indices(size - block.first_shown))
+    is_kept = np.pad(~block.solution.aliased, ((0, 0), (0, 1)), constant_values=True)
+    keep = None if is_kept.all() else is_kept[:, first] & is_kept[:, second]
+    names = _triangle_names(block)
+    values = triangle[:, first, second] + 0.0  # -0 becomes 0
+    return Table(len(first), [names.pick(first), names.pick(second), values], keep)
+
+
+def _triangle_names(block: Block) -> Text:
+    response = block.spec.model.response
+    assert response is not None
+    names = coefficient_names(block)
+    last = np.full((*names.codes.shape[:-1], 1), len(names.values))
+    values = pa.concat_arrays([names.values, text_array([block.spec.variables[response].label])])
+    return Text(np.concatenate([names.codes, last], axis=-1), values)

@@ -9,9 +9,8 @@ from ..kernels.simd import Array
 from ..model.block import Block
 from ..model.fit import Fit
 from ..model.names import Text
-from .distributions import f_tail
 from .summary import information
-from .table import Table
+from .table import Table, f_tail
 
 
 def _columns(block: Block) -> tuple[list[list[int]], range]:

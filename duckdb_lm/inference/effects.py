@@ -18,8 +18,7 @@ from ..model.baselines import from_absent_baseline
 from ..model.block import Block
 from ..model.design import Columns
 from ..model.names import Text, level_labels
-from .estimates import with_errors
-from .table import Table
+from .table import Table, with_errors
 
 
 def effects_table(block: Block) -> Table:
@@ -144,7 +143,7 @@ def _labels(factor: AbsorbedFactor, members: Array) -> pa.Array:
 
 
 def _combination(block: Block) -> tuple[Array, Array]:
-    """y - Xb without its intercept, as amounts of the shifted predictors and response [group, column], and a constant."""
+    """y - Xb without its intercept, as amounts of shifted predictors and response [group, column], and a constant."""
     design = block.whole_design
     beta = block.solution.plain()[0]
     amounts = np.zeros((len(beta), design.width))

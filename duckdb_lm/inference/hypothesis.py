@@ -11,9 +11,7 @@ from ..kernels.simd import Array
 from ..model.block import Block, Bucket
 from ..model.fit import Fit
 from ..model.names import name_patterns
-from .distributions import f_tail
-from .estimates import interval, with_errors
-from .table import Table
+from .table import Table, f_tail, interval, with_errors
 
 
 @dataclass(frozen=True)

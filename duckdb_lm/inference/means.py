@@ -9,20 +9,17 @@ import pyarrow as pa
 
 from ..catalog.kinds import Need
 from ..errors import LmError, nearest, shorten
+from ..kernels.distributions import range_critical, range_tail, two_sided
 from ..kernels.simd import Array
-from ..kernels.student import two_sided
-from ..kernels.tukey import range_critical, range_tail
 from ..model.block import Block
 from ..model.design import Columns, interact
 from ..model.fit import Fit
 from ..model.names import Text, level_labels
 from ..state.spec import CONSTANT, Spec, answers_to
 from .at import At, list_labels
-from .distributions import t_critical
-from .estimates import Quantities, estimate, interval
 from .nests import Coded, Nest, find_nests
 from .reference import MOST_NUMBERS, ReferenceGrid
-from .table import Table
+from .table import Quantities, Table, estimate, interval, t_critical
 
 _SAME_SHARE = 1e-12  # but for rounding
 

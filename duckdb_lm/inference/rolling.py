@@ -23,9 +23,8 @@ from ..model.rounding import FloatProducts
 from ..model.system import Solution, System
 from ..state.passes import Pass, Size
 from ..state.rows import Rows, screen
-from .estimates import t_test
-from .table import Table
-from .timeline import Timeline, Window
+from .table import Table, t_test
+from .timeline import Ordering, Timeline
 
 
 class Recording(Pass[list[Rows], list[Rows]]):
@@ -77,7 +76,7 @@ class _Columns:
 
 
 class Rolling:
-    def __init__(self, projector: Projector, batches: list[Rows], window: Window) -> None:
+    def __init__(self, projector: Projector, batches: list[Rows], window: Ordering) -> None:
         fit = projector.fit
         self._intercept = int(projector.spec.model.intercept)
         self._columns = projector.columns

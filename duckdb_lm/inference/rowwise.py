@@ -17,7 +17,7 @@ from ..model.generalised.working import response_of
 from ..model.names import all_names
 from ..model.projector import NEARLY_ONE, Reader
 from ..state.rows import Rows
-from .distributions import t_critical
+from .table import t_critical
 
 _SCALE, _DF, _RANK, _HAS_LEVERAGE = range(4)  # a group's notes for residuals
 _CRITICAL, _NOISE, _START, _SIZE = range(1, 5)  # and after its scale, for predictions

@@ -9,8 +9,7 @@ from ..model.block import Block
 from ..model.fit import NON_FINITE, STATUSES, Part
 from ..model.names import Text, text_array
 from ..state.state import N_DROPPED, N_OBS
-from .distributions import f_tail
-from .table import Table
+from .table import Table, f_tail
 
 _FITTED = ("ok", "rank_deficient", "saturated", "levels_separated")
 

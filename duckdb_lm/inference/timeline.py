@@ -16,7 +16,7 @@ from ..state.textorder import check_order
 
 
 @dataclass(frozen=True)
-class Window:
+class Ordering:
     order_by: str
     order_type: KeyType
     rows: int | None  # otherwise the batches carry each row's time and its window's start, or the window expands
@@ -44,7 +44,7 @@ def _windows(group: Array, key: Array, is_dated: Array, times: Array, rows: int,
 class Timeline:
     """`sort` puts rows in order. Row i of the sorted rows has the window [lows[i], highs[i]) among them."""
 
-    def __init__(self, window: Window, group_place: Array, orders: Sequence[KeyColumn], times: Array) -> None:
+    def __init__(self, window: Ordering, group_place: Array, orders: Sequence[KeyColumn], times: Array) -> None:
         levels = Levels(window.order_type)
         ids = None
         if levels.type.is_integral and not any(len(column.identity.valid) for column in orders):

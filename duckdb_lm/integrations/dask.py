@@ -13,8 +13,7 @@ from ..binding.request import Request
 from ..binding.scan import Scan
 from ..binding.sources import Source
 from ..calls.arguments import one_model, read_arguments, request_of
-from ..calls.fitting import bind_source
-from ..calls.stored import check_storable
+from ..calls.fitting import bind_source, check_storable
 from ..catalog.functions import FUNCTIONS
 from ..errors import LmError, shorten
 from ..model.fit import traits_of
@@ -22,9 +21,16 @@ from ..python.backend import Backend
 from ..python.data import Connection, Relation, as_source, relation_of
 from ..python.model import LinearModel, Names, load
 from ..python.running import Runner
-from .files import find_files
-from .partitions import Columns, columns_of_files, columns_of_frame, mentioned, read_partition, with_categories
-from .session import Session, refusal, session_of
+from .environment import Environment, environment_of, refusal
+from .partitions import (
+    Columns,
+    columns_of_files,
+    columns_of_frame,
+    find_files,
+    mentioned,
+    read_partition,
+    with_categories,
+)
 
 FAN_IN = 8  # states that one task merges
 
@@ -54,14 +60,14 @@ def lm(
     scan = _checked(request, columns, con)
     used = mentioned(columns, scan.select_list()) or [0]
     columns = tuple(columns[i] for i in used)
-    session = session_of(con, scan.written, [name for name, _ in columns])
+    environment = environment_of(con, scan.written, [name for name, _ in columns])
     partitions = files
     if is_frame:
         frame = data[[data.columns[i] for i in used]]
         columns = with_categories(columns, frame, client, con)
         partitions = frame.to_delayed()
     key_types = tuple(key.sql_type for key in _bound(request, _no_rows(columns, con)).keys)  # with the categories
-    task = _Task(request, columns, key_types, {"threads": 1, **(config or {})}, session)
+    task = _Task(request, columns, key_types, {"threads": 1, **(config or {})}, environment)
     task.check(scan.written)
 
     states = [dask.delayed(task.fit, pure=False)(partition) for partition in partitions]
@@ -114,7 +120,7 @@ class _Task:
     columns: Columns
     key_types: tuple[str, ...]
     config: dict[str, Any]
-    session: Session
+    environment: Environment
 
     def check(self, expressions: tuple[str, ...]) -> None:
         """A worker lacks the caller's types, functions and extensions, as does a new connection here."""
@@ -146,4 +152,4 @@ class _Task:
         return con.from_arrow(state).project(", ".join([*keys, "fit"]))
 
     def _connect(self) -> Connection:
-        return self.session.connect(self.config)
+        return self.environment.connect(self.config)

@@ -1,4 +1,4 @@
-"""Raw memory and C functions by their addresses, for kernels that work on memory that NumPy does not own."""
+"""Raw memory and C functions by their addresses, and short runs of doubles a vector at a time."""
 
 from functools import reduce
 from typing import Any
@@ -7,6 +7,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from .simd import WIDTH, Array, Pointer, add, at, inlined, load_part, start, store_part
 
 _WORD = ir.IntType(64)
 
@@ -56,3 +58,28 @@ def _array_at(_: Any, pointer: Any, shape: Any) -> Any:
 array_at: Any = intrinsic(_array_at)  # numba's carray, which needs its runtime, for a pointer and a tuple of sizes
 stack: Any = intrinsic(_stack)  # the address of four words that last as long as the calling kernel
 call_address: Any = intrinsic(_call_address)  # calls a C function of three words, which may return one
+
+
+@inlined
+def record_of(records: Array, index: int) -> Pointer:
+    return at(start(records), index * records.shape[1])
+
+
+@inlined
+def tiled_row(rows: Array, i: int) -> Pointer:
+    """Its tiles are `rows.shape[1] * WIDTH` apart."""
+    return at(start(rows), i * WIDTH)
+
+
+@inlined
+def copy_record(target: Pointer, source: Pointer, size: int, stride: int) -> None:
+    """`stride` is between the source's tiles: WIDTH, if it has none."""
+    for base in range(0, size, WIDTH):
+        store_part(at(target, base), load_part(at(source, (base >> 3) * stride), 0, size - base), (0, size - base))
+
+
+@inlined
+def add_record(target: Pointer, source: Pointer, size: int, stride: int) -> None:
+    for base in range(0, size, WIDTH):
+        more = load_part(at(source, (base >> 3) * stride), 0, size - base)
+        store_part(at(target, base), add(load_part(at(target, base), 0, size - base), more), (0, size - base))

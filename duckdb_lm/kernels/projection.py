@@ -107,14 +107,14 @@ def project(
 ) -> None:  # fmt: skip
     """Sums the table rows of each row's features: p coordinates z, and then the fitted value.
 
-    A group's table is each slot's shift and the response's, a row of limits (negative for kept columns), and a row for
-    each feature. `levels` is [absorbed factor, row]: which of the `level_rows` to subtract. The lane after their fitted
+    A group's table is each slot's shift and the response's, a row of limits (negative for kept columns), and one for
+    each feature. `levels` is [absorbed factor, row]: the `level_rows` to subtract. The lane after their fitted
     value adds to the leverage. In an aliased column z is the amount by which the row leaves the span of the data, and
     counts only against the limit.
 
     A row of `slots` is its product, then whether it has each factor. `columns` are the products, the
     response last, then others that must also be finite. `results` receives the fitted value, residual,
-    leverage, and 0 for an estimable row. All are NaN for a negative group, code or level, or a value that is not finite.
+    leverage, and 0 for an estimable row. All are NaN for a negative group, code or level, or a non-finite value.
     """
     count = len(slots)
     header = (len(slots) + WIDTH) & -WIDTH

@@ -103,7 +103,7 @@ class Absorption:
         return system.plain(columns)[:, first:]
 
     def averaged(self, system: System, class_of: Mapping[int, Array], classes: int) -> tuple[Array, Array]:
-        """The columns' effects averaged over each class of levels, [group, column, class], and its error at a scale of 1.
+        """The columns' mean effects in each class of levels, [group, column, class], and their errors at scale 1.
 
         `class_of` has each level's, by the position of any group that has more than one.
         """

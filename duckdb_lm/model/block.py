@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from functools import cached_property as default
 else:
 
-    class default:  # noqa: N801
+    class default:
         """Computed when it is first read, unless it was set. In Python 3.11 `cached_property` would lock all blocks."""
 
         def __init__(self, compute: Any) -> None:
@@ -79,8 +79,8 @@ class Bucket:
 class Block(Bucket):
     """A bucket, solved. Every array has a leading axis of groups.
 
-    It begins as least squares on the state. Each of the fit's estimates then amends what it knows better: any attribute,
-    and anything marked as a `default`. The methods follow from those.
+    It begins as least squares on the state. Each of the fit's estimates then amends what it knows better: any
+    attribute, and anything marked as a `default`. The methods follow from those.
     """
 
     absorption = NOTHING_ABSORBED

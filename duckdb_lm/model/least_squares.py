@@ -10,15 +10,14 @@ from ..errors import LmError
 from ..kernels.qr import packed_size
 from ..kernels.simd import Array
 from ..state.averages import Averages
-from ..state.fractions import check_stratum
 from ..state.keys import Groups
 from ..state.learnt.learner import Learnt
+from ..state.levelcheck import check_keys, check_stratum, check_text
 from ..state.passes import Pass, Passes, Size
 from ..state.rows import Rows, products, screen
 from ..state.shortcut import StateShortcut, plain_columns
 from ..state.spec import KeyType, Spec
 from ..state.state import Piece, State
-from ..state.textcheck import check_keys, check_text
 from .compaction import bounded
 from .design import check_size
 from .fit import Fit, Part

@@ -58,6 +58,11 @@ class RowMap:
         )
 
     @staticmethod
+    def of_scores(block: Block, notes: Sequence[Array | float] = ()) -> "RowMap":
+        """z is what multiplies a row's residual in its score."""
+        return replace(RowMap.of(block, notes), matrix=block.score_map)
+
+    @staticmethod
     def of_model_matrix(bucket: Bucket) -> "RowMap":
         """z is the row of the model matrix, and its residual is the response."""
         matrix = np.eye(bucket.whole_design.predictors, bucket.design.width)
@@ -254,11 +259,6 @@ class Projector:
             columns = [rows.levels[self._source[i]] for i in members]
             own[:] = factor.find(columns, list(map(self._scanned, members)), group)
         return levels
-
-
-def scoring(block: Block, notes: Sequence[Array | float] = ()) -> RowMap:
-    """z is what multiplies a row's residual in its score."""
-    return replace(RowMap.of(block, notes), matrix=block.score_map)
 
 
 def _basis(row_map: RowMap) -> Array:

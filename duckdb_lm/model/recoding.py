@@ -17,7 +17,7 @@ ANOTHER_MODEL = (
 
 
 def in_old_columns(bucket: Bucket, fitted: Spec) -> tuple[Array, Array]:
-    """[group, old, new]: the whole design's predictors in terms of those it had under `fitted`; and whether they are."""
+    """[group, old, new]: the whole design's predictors in terms of those under `fitted`; and whether they can be."""
     new = bucket.whole_design
     old = model_design(fitted, new.counts)
     both = bucket.part.index.expand(bucket.groups, _side_by_side(old, new)).triangle

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..errors import LmError, shorten
+from ..state.levelcheck import quoted
 from ..state.matching import changed_count, have_same_unit, variable_type
-from ..state.numerals import quoted
 from ..state.rows import Rows
 from ..state.settings import check_settings, difference_between_parts
 from ..state.spec import Factor, Numeric, Spec

@@ -17,10 +17,8 @@ from ..binding.settings import check_unchanged
 from ..binding.sources import NO_ROWS, Source
 from ..binding.sqltypes import check_unitable
 from ..calls.arguments import read_argument, read_arguments, request_of
-from ..calls.call import Call, Fitting, InputRows, ModelRows
-from ..calls.fitting import bind_source, fit_source, load_source, scoring, with_errors, with_stored_keys
-from ..calls.stored import check_storable
-from ..calls.work import Work
+from ..calls.call import Call, Fitting, InputRows, ModelRows, Work
+from ..calls.fitting import bind_source, check_storable, fit_source, load_source, scoring, with_errors, with_stored_keys
 from ..catalog.functions import FUNCTIONS
 from ..catalog.kinds import Trait
 from ..errors import LmError
@@ -34,8 +32,7 @@ from ..state.passes import Passes, together
 from .connections import default_connection, for_result, is_open, turn
 from .data import Connection, Relation, as_source, columns_of, connection_of, index_of, source_of
 from .detachment import Detachment, is_restricted
-from .indexed import with_index
-from .relations import result_relation
+from .relations import result_relation, with_index
 from .running import Runner, without_rows
 
 

@@ -15,7 +15,7 @@ import duckdb
 from ..binding.schema import NO_SOURCE
 from ..binding.sources import Source, mentions, read_source
 from ..errors import LmError, shorten
-from ..formula.scratch import ACCESS_SETTINGS
+from ..formula.sqltext import ACCESS_SETTINGS
 from ..formula.tokens import lower_ascii
 from .connections import default_connection
 from .data import Connection, source_of

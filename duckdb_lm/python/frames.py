@@ -11,7 +11,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from ..binding.enums import label_of
+from ..binding.factors import label_of
 from ..binding.quoting import identifier, literal
 from ..binding.scan import Scan
 

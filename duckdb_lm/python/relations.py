@@ -1,18 +1,18 @@
-"""Results that Python holds as Arrow, as relations."""
+"""Results that Python holds as Arrow, as relations; and per-row results that give a pandas frame its index back."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..binding.quoting import identifier
-from ..calls.arrays import to_arrow
 from ..calls.call import Call, Keys
-from ..calls.results import Result, arrow_types
+from ..calls.results import Result, arrow_types, to_arrow
 from ..memory import Limits
 from ..model.fit import Fit
 from ..model.names import all_names
-from .data import Connection, Relation
+from .data import Connection, Relation, connection_of
 from .running import within_limits
 
 
@@ -53,3 +53,30 @@ def _as_relation(
     return con.from_arrow(table).project(
         ", ".join(f"{sql} AS {identifier(name)}" for sql, name in zip(restored, every, strict=True))
     )
+
+
+class IndexedRelation(Relation):
+    """Has a row for each label of an index. Relations that are derived from it are plain ones."""
+
+    __slots__ = ("_lm_index",)
+    _lm_index: Any
+
+    def df(self, *, date_as_object: bool = False) -> Any:
+        setting = connection_of(self).sql("SELECT current_setting('preserve_insertion_order')")
+        [(is_in_order,)] = setting.fetchall()
+        frame = super().df(date_as_object=date_as_object)
+        return frame.set_axis(self._lm_index) if is_in_order else frame
+
+    fetchdf = df
+    to_df = df
+
+
+def with_index(relation: Relation, index: Any) -> Relation:
+    if index is None:
+        return relation
+    indexed = object.__new__(IndexedRelation)
+    state: Any = object.__getstate__(relation)
+    _, slots = state
+    for name, value in {**slots, "_lm_index": index}.items():
+        object.__setattr__(indexed, name, value)
+    return indexed

@@ -14,8 +14,7 @@ import pyarrow as pa
 
 from ..binding.schema import Asking
 from ..binding.sources import Source
-from ..calls.call import Call, InputRows, RowFunction
-from ..calls.work import Work
+from ..calls.call import Call, InputRows, RowFunction, Work
 from ..cancel import Task, in_own_scope
 from ..extension import statements
 from ..extension.jobs import Job

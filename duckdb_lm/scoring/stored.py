@@ -8,7 +8,7 @@ from ..binding.schema import Schema
 from ..binding.sources import Source
 from ..errors import LmError, shorten
 from ..formula.parser import Formula, split_sides
-from ..formula.scratch import scratch
+from ..formula.sqltext import scratch
 from ..state.spec import Factor, Numeric, Spec
 
 _OF_UNITS = {

@@ -15,11 +15,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from ..binding.quoting import identifier
+from ..binding.quoting import identifier, literal
 from ..binding.scan import Scan
 from ..binding.settings import guarded
-from ..binding.sqltypes import Key
-from ..errors import LmError
+from ..binding.sqltypes import Key, as_key
+from ..errors import LmError, shorten
 from ..formula.sqltext import lexemes
 from ..formula.transform import double_sql
 from ..kernels.simd import Array
@@ -28,13 +28,77 @@ from ..model.block import Block
 from ..model.fit import Fit, Part
 from ..model.projector import NULL_TOLERANCE
 from ..model.variables import match_variables
-from ..state.spec import CONSTANT, Factor
-from .levels import check_comparable, compared_sql, level_sql
+from ..state.matching import have_same_bytes, is_text, type_name
+from ..state.spec import CONSTANT, Factor, KeyType
 from .linear import LinearPredictor, Summand, linear_predictors
-from .links import inverse_link
+
+_HAVE_ERFC = ("postgres", "clickhouse")
+_MEANS = {
+    "identity": "{eta}",
+    "inverse": "1e0 / nullif({eta}, 0)",
+    "log": "CASE WHEN {eta} < -745 THEN 0e0 WHEN {eta} <= 709.782712893384 THEN exp({eta}) END",
+    "logit": "CASE WHEN {eta} < -708 THEN 0e0 WHEN {eta} > 40 THEN 1e0 ELSE 1e0 / (1e0 + exp(-{eta})) END",
+    "probit": "CASE WHEN {eta} < -37.5 THEN 0e0 ELSE erfc(-{eta} / 1.4142135623730951e0) / 2e0 END",
+    # A small mean would lose its digits in the subtraction, so it has the start of a series.
+    "cloglog": "CASE WHEN {eta} < -708 THEN 0e0 WHEN {eta} < -11 THEN exp({eta} - exp({eta}) / 2e0) "
+    "WHEN {eta} > 4 THEN 1e0 ELSE 1e0 - exp(-exp({eta})) END",
+}
 
 LARGEST = "1.7976931348623157e308"  # NaN is not below it, whether a database takes NaN for largest or for unordered
 _RUN = 30  # operands in one bracket, since databases limit an expression's depth
+
+
+def compared_sql(key: Key) -> str:
+    """The side of a comparison that reads the row."""
+    if key.type.family == "enum":  # by its label, since another table may have other codes, or plain text
+        value = key.columns[0].removeprefix("CAST(system.main.enum_code(").removesuffix(") AS INTEGER)")
+        return f"CAST({value} AS VARCHAR)"
+    return key.columns[0]
+
+
+def check_comparable(name: str, fitted: KeyType, key: Key) -> None:
+    if key.type.family == "ranked":
+        raise LmError(
+            f"{shorten(name)} has a locale's collation or a nested type, whose values SQL text cannot list. "
+            'Use plain text for it: cast it, or COLLATE "binary".'
+        )
+    are_plain_text = all(is_text(each) and each.family != "sorted" for each in (fitted, key.type))
+    are_numbers = (fitted.family, key.type.family) == ("integer", "real")
+    if not (have_same_bytes(fitted, key.type) or are_plain_text or are_numbers):
+        raise LmError(
+            f"{shorten(name)} was {shorten(type_name(fitted))} in the fit, but here it is "
+            f"{shorten(type_name(key.type))}. Cast it to the type that it had."
+        )
+
+
+def level_sql(key: Key, label: str) -> str:
+    """The constant that `compared_sql` equals in the rows of one level."""
+    family = key.type.family
+    if family == "integer":
+        return str(int(label))
+    if family == "boolean":
+        return str(int(label == "TRUE"))
+    if family == "real":
+        return double_sql(float(label)) if math.isfinite(float(label)) else f"CAST({literal(label)} AS DOUBLE)"
+    if key.sql_type == "TIMESTAMP WITH TIME ZONE" and family == "timestamp" and not label.endswith("infinity"):
+        label += "+00"
+    text = " || chr(0) || ".join(map(literal, label.split("\0")))
+    if family in ("text", "enum"):
+        return text
+    if key.sql_type == "VARCHAR":
+        return as_key(text, "VARCHAR", key.type.detail).columns[0]
+    value = f"CAST({text} AS {key.sql_type})"
+    return as_key(value, key.sql_type, is_factor=True).columns[0] if family == "sorted" else value
+
+
+def inverse_link(link: str, dialect: str) -> Callable[[str], str]:
+    """From the SQL of the linear predictor to that of the mean."""
+    if link == "probit" and dialect not in _HAVE_ERFC:
+        raise LmError(
+            f"The probit link needs the error function, which to_sql writes only for {' and '.join(_HAVE_ERFC)}. "
+            "Use predict(), or fit the logit link."
+        )
+    return lambda eta: _MEANS[link].format(eta=eta if link == "identity" else f"({eta})")
 
 
 class Dialect(Protocol):

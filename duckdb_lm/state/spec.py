@@ -11,8 +11,8 @@ from functools import cached_property
 from itertools import product as choices
 from typing import NamedTuple
 
-from ..formula.indicators import Indicators
 from ..formula.transform import Transform
+from ..formula.variables import Indicators
 from .settings import Settings
 
 # The relative rounding that a value of each type may carry.

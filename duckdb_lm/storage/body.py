@@ -13,27 +13,95 @@ Two sections of the covariates' averages follow, and then each factor's level in
 come last.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ..kernels.averages import COUNT, DISTINCT, FIRST, MANY, RECORD_SIZE
+from ..kernels.hashtable import Numbering
 from ..kernels.qr import packed_size
 from ..kernels.simd import Array
 from ..model.design import feature_count
 from ..model.fit import Part
 from ..model.robust.sandwich import Sandwich
 from ..state.averages import Averages
+from ..state.keys import Combinations
 from ..state.spec import Spec
-from ..state.state import N_OBS, Dense, Piece
-from .averages import DETAIL_SIZE, read_averages, write_averages
-from .checks import check_counts, check_triangles, check_weights
-from .envelope import Opened, Section, damaged, pack
+from ..state.state import INFINITE, N_DROPPED, N_OBS, Dense, Piece
+from .envelope import (
+    Opened,
+    Section,
+    are_counts,
+    count_sections,
+    damaged,
+    pack,
+    read_levels,
+    read_rows,
+    write_levels,
+    write_rows,
+)
 from .estimates import count_estimate_sections, write_estimates
 from .header import Header, write_header
-from .sections import count_sections, read_levels, read_rows, write_levels, write_rows
+
+DETAIL_SIZE = 1 + RECORD_SIZE  # the covariate's index, and its record
 
 _FIXED_SECTIONS = 7
+
+
+def write_averages(averages: Averages, groups: Array, n_obs: Array) -> tuple[Array, Array, Array]:
+    """The means [group, covariate], the details of one group after another, and how many each has."""
+    means = np.empty((len(groups), len(averages.records)))
+    records = np.empty((*means.shape, RECORD_SIZE))
+    for k, key in enumerate(averages.records):
+        means[:, k] = averages.mean(key, groups)
+        records[:, k] = averages.records[key][groups]
+    is_detailed = (records[:, :, DISTINCT] < MANY) | (records[:, :, COUNT] != n_obs[:, None])
+    details = np.column_stack([np.nonzero(is_detailed)[1], records[is_detailed]])
+    return means, details, is_detailed.sum(axis=1)
+
+
+def read_averages(keys: Sequence[str], means: Array, details: Array, detail_counts: Array, n_obs: Array) -> Averages:
+    index = details[:, 0]
+    given = details[:, 1:]
+    are_counts = np.isin(given[:, DISTINCT], range(MANY + 1)).all() and not (given[:, COUNT] < 0).any()
+    if not are_counts or not np.isin(index, range(len(keys))).all():
+        raise damaged("its covariates are malformed")
+    records = np.zeros((len(keys), len(means), RECORD_SIZE))
+    records[:, :, COUNT] = n_obs
+    records[:, :, FIRST] = means.T
+    records[:, :, DISTINCT] = MANY
+    records[index.astype(np.int64), np.repeat(np.arange(len(means)), detail_counts)] = given
+    return Averages(dict(zip(keys, records, strict=True)))
+
+
+def check_weights(spec: Spec, weights: Array) -> None:
+    """Without weights they count rows. With them, they may have overflowed, which makes the model `non_finite`."""
+    if (weights < 0).any() or not (spec.weights or are_counts(weights)):
+        raise damaged("its counts are impossible")
+
+
+def check_counts(spec: Spec, totals: Array, weights: Array, cell_counts: Array) -> None:
+    check_weights(spec, weights)
+    if (
+        not are_counts(totals[:, [N_OBS, N_DROPPED]])
+        or not are_counts(totals[:, INFINITE], len(spec.variables) + 1)
+        or (totals[cell_counts == 0, N_OBS] > 0).any()
+    ):
+        raise damaged("its counts are impossible")
+
+
+def check_triangles(spec: Spec, piece: Piece, cell_counts: Array, triangle_counts: Array) -> None:
+    """Each cell's triangle must be there, or a small blob could make the state reserve any number of them."""
+    if spec.slope_factors:
+        keys = Combinations(1 + len(spec.slope_factors))
+        key = keys.add([piece.cells[:, 0], *(Numbering().add(piece.levels[f].identity) for f in spec.slope_factors)])
+        is_whole = (np.bincount(key[piece.triangle_cells], minlength=keys.size(0)) == 1).all()
+    else:
+        is_whole = (triangle_counts == (cell_counts > 0)).all()
+    if not is_whole:
+        raise damaged("its triangles do not match its cells")
 
 
 def write_blobs(part: Part, groups: Array, counts: tuple[int, ...] | None) -> pa.Array:

@@ -18,8 +18,7 @@ from ..model.fit import Part
 from ..model.index import ranges
 from ..model.robust.sandwich import Errors, Packed, Sandwich
 from ..state.spec import Spec
-from .envelope import Section, damaged
-from .sections import are_counts, count_sections, read_levels, read_rows, write_levels, write_rows
+from .envelope import Section, are_counts, count_sections, damaged, read_levels, read_rows, write_levels, write_rows
 
 _MOST_VECTORS = 1 << 12
 

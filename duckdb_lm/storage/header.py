@@ -7,9 +7,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..errors import LmError
-from ..formula.coding import with_dummies
-from ..formula.indicators import MOST_REFERENCES, Indicators
-from ..formula.parser import MOST_COLUMNS
+from ..formula.parser import MOST_COLUMNS, with_dummies
+from ..formula.variables import MOST_REFERENCES, Indicators
 from ..model.contrasts import NAMES, read_contrast
 from ..model.design import check_size
 from ..model.robust.sandwich import Errors

@@ -10,7 +10,7 @@ import pytest
 
 import duckdb_lm
 from duckdb_lm.calls import fitting
-from duckdb_lm.calls.work import Loop, Work
+from duckdb_lm.calls.call import Loop, Work
 from duckdb_lm.extension import jobs, planner
 from duckdb_lm.model.least_squares import Accumulating
 from duckdb_lm.state.passes import Pass, Size

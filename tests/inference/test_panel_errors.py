@@ -8,7 +8,7 @@ from reference import close, numbers
 from scipy import stats
 
 import duckdb_lm
-from duckdb_lm.model.robust import intersections
+from duckdb_lm.model.robust import twoway
 
 
 def panel(con, n=600, firms=25, years=12, seed=0):
@@ -59,7 +59,7 @@ def covariances(con, formula, arguments):
 
 @pytest.mark.parametrize("n", [600, 30_000])
 def test_two_way_by_group(con, feed, monkeypatch, n):
-    monkeypatch.setattr(intersections, "_LEAST_WAITING", 1000)
+    monkeypatch.setattr(twoway, "_LEAST_WAITING", 1000)
     data = panel(con, n)
     expected = [repaired(two_way(part, influences(part, "f"))).ravel() for _, part in data.groupby("g")]
     found = covariances(con, "y ~ x + z + factor(f)", "group_by := g, cluster := [firm, year]")

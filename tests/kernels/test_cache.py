@@ -13,7 +13,7 @@ from numba.core.ccallback import CFunc
 from numba.core.dispatcher import Dispatcher
 
 import duckdb_lm
-from duckdb_lm.kernels.fingerprint import KERNEL_MODULES
+from duckdb_lm.kernels.cache import KERNEL_MODULES
 
 FILES = {
     "__init__.py": "",

@@ -6,10 +6,9 @@ import pytest
 from reference import close
 from scipy import stats
 
+from duckdb_lm.kernels.distributions import range_critical, range_tail, two_sided
 from duckdb_lm.kernels.hashtable import Numbering, Strings
 from duckdb_lm.kernels.solve import column_norms, stacked_triangles, triangulate
-from duckdb_lm.kernels.student import two_sided
-from duckdb_lm.kernels.tukey import range_critical, range_tail
 from duckdb_lm.kernels.update import order_by
 from duckdb_lm.state.keys import strings_of
 

@@ -8,7 +8,7 @@ import pytest
 from reference import COEFFICIENTS, Ols, close, design, load, numbers, sample
 
 import duckdb_lm
-from duckdb_lm.state.learnt.scale import Scale
+from duckdb_lm.state.learnt.polynomials import Scale
 from duckdb_lm.state.learnt.table import TRANSFORMS
 
 

@@ -7,10 +7,9 @@ from ...binding.scan import Scan
 from ...binding.schema import Asking
 from ...binding.settings import check_unchanged
 from ...errors import LmError
-from ...inference.checks.instruments import auxiliary_fits, instrument_checks
-from ...inference.checks.residuals import ResidualChecks, of_groups
-from ...inference.checks.table import checks_table
-from ...inference.timeline import Window
+from ...inference.checks import auxiliary_fits, checks_table, instrument_checks
+from ...inference.residual_checks import ResidualChecks, of_groups
+from ...inference.timeline import Ordering
 from ...model.fit import Fit
 from ...model.projector import Reader
 from ...state.passes import Passes, together
@@ -51,7 +50,7 @@ def _of_residuals(call: Call, fitting: Fitting, scan: Scan) -> Asking[ModelRows]
         raise LmError(f"lags must be from 1 to {_MOST_LAGS} here.")
     if order_by and not scan.order:  # a Python model, which was fitted without it
         scan = yield from bind(call.request, fitting.formulas, scan.source)
-    window = Window(order_by, scan.order.type, None, None) if scan.order else None
+    window = Ordering(order_by, scan.order.type, None, None) if scan.order else None
 
     def passes(fit: Fit) -> Passes[Result]:
         checks = yield from ResidualChecks(Reader(fit, scan.spec, scan.key_types), window, lags).read()

@@ -11,10 +11,9 @@ from ...binding.schema import Asking
 from ...binding.sqltypes import Key
 from ...errors import LmError, shorten
 from ...inference.comparison import compared_numbers, deviance_table
-from ...inference.estimates import coefficients, t_test
 from ...inference.hypothesis import read_hypothesis
 from ...inference.summary import summary_table, unfitted_summary
-from ...inference.table import Table
+from ...inference.table import Table, coefficients, t_test
 from ...kernels.simd import Array
 from ...model.block import Block
 from ...model.estimators import estimator_for
@@ -25,13 +24,10 @@ from ...state.learnt.learner import learn
 from ...state.passes import Passes, together
 from ...state.spec import KeyType
 from ...storage.body import write_blobs
-from ..arrays import Chunk, flatten, in_order, to_arrow
-from ..call import Call, ModelRows, resolve
-from ..fitting import bind_source, fitting_of, named_keys, problem_of
+from ..call import Call, Loop, ModelRows, Work, resolve
+from ..fitting import bind_source, check_storable, fitting_of, named_keys, problem_of
 from ..lists import fit_each
-from ..results import Result, RowsOf, arrow_types, listed_result, model_result
-from ..stored import check_storable
-from ..work import Loop, Work
+from ..results import Chunk, Result, RowsOf, arrow_types, flatten, in_order, listed_result, model_result, to_arrow
 
 _MAPS = 3  # the last columns of a wide table
 

@@ -12,16 +12,14 @@ from ...binding.schema import Asking
 from ...binding.sqltypes import base, ticks
 from ...errors import LmError, shorten
 from ...inference.rolling import Recording, Rolling, without_values
-from ...inference.timeline import Window
+from ...inference.timeline import Ordering
 from ...model.fit import traits_of
 from ...model.least_squares import Accumulating
 from ...model.projector import Reader
 from ...state.passes import Altered, Passes, Together
-from ..arrays import Chunk, flatten
-from ..call import Call, ModelRows
+from ..call import Call, ModelRows, Work
 from ..fitting import bind_source, named_keys, problem_of
-from ..results import Result, arrow_types, key_columns
-from ..work import Work
+from ..results import Chunk, Result, arrow_types, flatten, key_columns
 
 
 def roll(call: Call) -> Asking[ModelRows]:
@@ -37,7 +35,7 @@ def roll(call: Call) -> Asking[ModelRows]:
     call.check(traits_of(scan.spec))
     refuse_learnt_terms(parse_formulas(request, schema)[0], request.weights, schema)
     order = read_key(request.order_by, schema, "order_by")
-    window = Window(order.name, scan.order.type, span if isinstance(span, int) else None, min_obs)
+    window = Ordering(order.name, scan.order.type, span if isinstance(span, int) else None, min_obs)
     leading = [*named_keys(request.group_by, scan), (order.name, scan.order)]
     if isinstance(span, str):
         scan = _with_starts(scan, order, scan.order.sql_type, span)
@@ -55,7 +53,7 @@ def _with_starts(scan: Scan, order: KeyExpression, kind: str, interval: str) -> 
     return replace(scan, extra=(ticks(order.sql, kind), ticks(start, kind)))
 
 
-def _rolling(call: Call, scan: Scan, window: Window) -> Passes[Result]:
+def _rolling(call: Call, scan: Scan, window: Ordering) -> Passes[Result]:
     terms = Altered(Accumulating(problem_of(scan)), without_values)
     fit, batches = yield from Together([terms, Recording()]).read()
     rolling = Rolling(Reader(fit.with_rows(), scan.spec, scan.key_types).model_matrix(), batches, window)

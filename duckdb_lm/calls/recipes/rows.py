@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...binding.binder import bind
-from ...binding.enums import bind_as_fitted
+from ...binding.factors import bind_as_fitted
 from ...binding.request import parse_formulas
 from ...binding.scan import Scan
 from ...binding.schema import Asking
@@ -12,9 +12,8 @@ from ...model.fit import Fit
 from ...model.projector import Reader
 from ...model.variables import check_meaning, in_fitted_units
 from ..call import Call, Fitting, InputRows, RowFunction
-from ..fitting import fitting_of
+from ..fitting import check_weights, fitting_of
 from ..lookups import constants_table
-from ..stored import check_weights
 
 
 def diagnose(call: Call) -> Asking[InputRows]:

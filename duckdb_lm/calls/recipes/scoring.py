@@ -19,10 +19,9 @@ from ...model.fit import Fit, Part
 from ...scoring.stored import bind_without_rows, recorded_schema
 from ...scoring.writer import DuckDB, Writer, check_writable
 from ...state.spec import Spec
-from ..arrays import Chunk
 from ..call import Call, Fitting, ModelRows
 from ..fitting import fitting_of
-from ..results import Result, model_result
+from ..results import Chunk, Result, model_result
 
 
 def write_sql(call: Call) -> Asking[ModelRows]:

@@ -25,12 +25,10 @@ from ...state.keys import Groups, Levels
 from ...state.learnt.learner import count_passes, learn
 from ...state.passes import Altered, Passes, altered, side_by_side
 from ...state.rows import Rows
-from ..arrays import Chunk, flatten
-from ..call import Call, ModelRows
+from ..call import Call, ModelRows, Work, stages_of
 from ..fitting import bind_source, estimation, named_keys, problem_of
-from ..results import Result, arrow_types, key_columns
-from ..sharing import asked_together, shared
-from ..work import Work, stages_of
+from ..lists import asked_together, shared
+from ..results import Chunk, Result, arrow_types, flatten, key_columns
 
 _MOST_REFITS = 100
 

@@ -39,7 +39,7 @@ class Refusal(RuntimeError):
     """A function of the API returned an error code."""
 
 
-class Text(ctypes.Structure):
+class CText(ctypes.Structure):
     _fields_ = (("data", ctypes.c_char_p), ("size", ctypes.c_uint64))
 
 
@@ -70,7 +70,7 @@ def _passed(argument: Any) -> Any:
         return ctypes.c_void_p(argument)
     if type(argument) is str:
         encoded = argument.encode(errors="replace")
-        return ctypes.byref(Text(encoded, len(encoded)))
+        return ctypes.byref(CText(encoded, len(encoded)))
     return argument
 
 

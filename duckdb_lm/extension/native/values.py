@@ -31,7 +31,7 @@ class _Interval(ctypes.Structure):
 
 
 class _Bytes(ctypes.Structure):
-    """As `capi.Text`, for text of DuckDB's, which has no terminator."""
+    """As `capi.CText`, for text of DuckDB's, which has no terminator."""
 
     _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_uint64))
 

@@ -14,8 +14,7 @@ import duckdb
 
 from ..callbacks import CALLBACKS, Callback, Style
 from ..lasting import lasting, latest
-from ..macros import Macro, macros
-from ..probe import binds
+from ..macros import Macro, binds, macros
 from .sessions import PythonSession
 
 _EXECUTION = f"{__package__}.execution"  # which is slow to import

@@ -11,17 +11,15 @@ from ...kernels.hashtable import grown
 from ...kernels.qr import packed_size
 from ...kernels.simd import WIDTH, Array, tiles
 from ...kernels.solve import column_norms
-from ...state.fractions import check_whole
+from ...state.levelcheck import check_labels, check_whole
 from ...state.passes import Pass, Passes, Size
 from ...state.rows import Rows, screen
 from ...state.spec import Spec
-from ...state.textcheck import check_labels
 from ..block import Block, Bucket
 from ..fit import Fit
 from ..least_squares import Estimator, Problem
 from ..projector import Projection, Projector, Reader, RowMap
-from .counting import Counting
-from .dependence import MOST_LEVELS, ranks
+from .counting import MOST_LEVELS, Counting, ranks
 from .one import OneFactor
 from .pairs import Pairs
 from .several import FixedEffects, NumberedFactor, Share, Singletons

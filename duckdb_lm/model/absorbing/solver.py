@@ -17,8 +17,7 @@ import numpy as np
 from ...cancel import checkpoint
 from ...kernels import effects
 from ...kernels.simd import WIDTH, Array
-from .counting import Counting
-from .dependence import is_entangled
+from .counting import Counting, is_entangled
 from .pairs import Crossings, crossing_of
 
 _TOLERANCE = 1e-13  # of the residual, over the column's length

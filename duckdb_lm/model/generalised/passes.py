@@ -1,4 +1,4 @@
-"""The passes that a generalised linear fit iterates with. Each wraps one of least squares, and gives it working rows."""
+"""The passes that a generalised linear fit iterates with. Each gives working rows to one of least squares."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels.records import record_of
+from ...kernels.pointers import record_of
 from ...kernels.simd import Array, kernel
 from ...kernels.update import add_at
 from ...state.passes import Pass, Size, total_size
@@ -80,8 +80,8 @@ def _summarise(
 class Evaluation:
     """Where a pass evaluates the likelihood."""
 
-    # Its fitted value is the linear predictor, and z the last step's change to that. It has only the groups of the pass,
-    # and the others' rows get no weight.
+    # Its fitted value is the linear predictor, and z the last step's change to that. It has only the groups of the
+    # pass, and the others' rows get no weight.
     predictor: Projector
     family: Family
     levels: SeparatedLevels

@@ -1,1 +1,1 @@
-"""Robust errors of any model. `scores` is their pass over the rows, and each kind of error sums those in its own way."""
+"""Robust errors of any model. `scores` is their pass over the rows, and each kind of error sums those its own way."""

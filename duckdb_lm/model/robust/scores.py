@@ -17,17 +17,16 @@ from ...kernels import update
 from ...kernels.digest import words_of
 from ...kernels.simd import WIDTH, Array, at, kernel, load, mul, prefetch, splat, start, store
 from ...kernels.update import AHEAD
+from ...state.levelcheck import check_keys
 from ...state.passes import Pass, Size, total_size
 from ...state.rows import Rows
 from ...state.spec import KeyType
-from ...state.textcheck import check_keys
 from ..block import Block
 from ..fit import Fit
 from ..generalised.working import as_fitted, prior_of, response_of
-from ..projector import NEARLY_ONE, Projection, Projector, Reader, scoring
-from .autocorrelated import ByTime
+from ..projector import NEARLY_ONE, Projection, Projector, Reader, RowMap
 from .sandwich import Bands, Errors, Sandwich
-from .sums import ByCluster, ByRow, Sample, ScoredRows, Summation
+from .sums import ByCluster, ByRow, ByTime, Sample, ScoredRows, Summation
 from .twoway import ByTwoClusters
 
 _ROWS, _LEVERAGE_ONE, _SINGLETONS = range(3)  # what is counted for each group
@@ -88,7 +87,7 @@ class _Scored:
 class Scoring(Pass[_Scored, Fit]):
     def __init__(self, reader: Reader, errors: Errors, key_types: tuple[KeyType, ...], is_csv: bool) -> None:
         """`key_types` are those of the clusters, or that of the time."""
-        maps = (scoring(block, [block.solution.rank]) for block in Block.each(reader.fit))
+        maps = (RowMap.of_scores(block, [block.solution.rank]) for block in Block.each(reader.fit))
         self._projector = Projector(reader, maps, notes=1)
         self._absorbed = self._projector.absorbed
         self._bands = Bands(self._projector.columns[:-1])
@@ -132,7 +131,7 @@ class Scoring(Pass[_Scored, Fit]):
         state.summation.add(ScoredRows(rows, found.z, found.group, is_used))
 
     def _working_weights(self, rows: Rows, found: Projection) -> Array:
-        """Those of the fit's last weighted step, whose residuals it leaves in the projection. They are empty for ones."""
+        """Those of the fit's last step, or none for ones. It leaves that step's residuals in the projection."""
         family = self._projector.family
         if family.is_linear:
             return prior_of(rows)

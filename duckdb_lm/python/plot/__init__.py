@@ -8,8 +8,7 @@ except ImportError as error:
 from .added import plot_added
 from .coefficients import plot_coefficients
 from .curve import plot_fit
-from .diagnostics import plot_diagnostics
+from .diagnostics import plot_diagnostics, plot_residuals
 from .means import plot_means
-from .residuals import plot_residuals
 
 __all__ = ["plot_added", "plot_coefficients", "plot_diagnostics", "plot_fit", "plot_means", "plot_residuals"]

@@ -11,11 +11,8 @@ from ...errors import LmError, shorten
 from ..backend import Backend
 from ..data import Relation
 from ..terms import require_distinct_names
-from .rows import Rows
-from .scatter import draw_cloud
-from .style import ACCENT, new_figure, plain
-from .tables import Group, chosen_terms, renamed
-from .thinning import cloud
+from .drawing import ACCENT, cloud, draw_cloud, new_figure, plain
+from .tables import FittedRows, Group, chosen_terms, renamed
 
 _MOST_PANELS = 12
 _USES = (
@@ -42,7 +39,7 @@ def plot_added(model: Backend, terms: str | Sequence[str] | None, group: Any, da
     slopes = dict(estimable.project("term, estimate").fetchall())
     covariances = chosen.rows(renamed(model.table(model.functions.vcov, prefix=prefix), prefix))
     entries = chosen.rows(renamed(model.input_rows(model.functions.model_matrix, data, prefix=prefix), prefix))
-    residuals = Rows.of(model, chosen, [], data).numbered.project("input_row, residual")
+    residuals = FittedRows.of(model, chosen, [], data).numbered.project("input_row, residual")
 
     clouds = []
     for name in names:

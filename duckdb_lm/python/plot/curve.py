@@ -22,11 +22,19 @@ from ...kernels.simd import Array
 from ...state.spec import Factor
 from ..backend import Backend
 from ..data import Relation, connection_of
-from .rows import Column, Rows, absorbed_variables, columns_read, interacting, is_window, predictors
-from .scatter import draw_cloud, draw_one_of_several
-from .style import ACCENT, new_figure, plain
-from .tables import Group, numbers, renamed
-from .thinning import Cloud, cloud
+from .drawing import ACCENT, Cloud, cloud, draw_cloud, draw_one_of_several, new_figure, plain
+from .tables import (
+    Column,
+    FittedRows,
+    Group,
+    absorbed_variables,
+    columns_read,
+    interacting,
+    is_window,
+    numbers,
+    predictors,
+    renamed,
+)
 
 _MOST_LINES = 10  # as many as there are colours
 _STEPS = 200
@@ -56,7 +64,7 @@ def plot_fit(
         raise LmError(
             "A window function has no value along a curve. Compute it as a column in the data's query, and fit that."
         )
-    rows = Rows.of(model, chosen, [*read, x, *filter(None, [by])], data)
+    rows = FittedRows.of(model, chosen, [*read, x, *filter(None, [by])], data)
     across = rows.column(x)
     lines = rows.column(by) if by else None
     if x.lower() not in read:

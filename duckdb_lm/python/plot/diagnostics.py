@@ -1,4 +1,4 @@
-"""The four panels of R's `plot.lm` for a linear or generalised model, or the first two for one with no leverages."""
+"""Plots of residuals: the four panels of R's `plot.lm`, and residuals against any column with their autocorrelation."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -6,19 +6,35 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtr, ndtri
 
 from ...errors import LmError
 from ...kernels.simd import Array
 from ..backend import Backend
 from ..data import Relation
-from .rows import Rows, factor_columns, has_leverage
-from .scatter import Mark, draw_circles, draw_levels, draw_names, draw_nothing, draw_scatter, with_places
-from .style import GUIDE, new_figure, plain
-from .tables import Group
-from .thinning import at_ranks, cloud, normal_scores, spread_ranks
+from .drawing import (
+    GUIDE,
+    INK,
+    Mark,
+    at_ranks,
+    cloud,
+    draw_circles,
+    draw_levels,
+    draw_names,
+    draw_nothing,
+    draw_scatter,
+    new_figure,
+    normal_scores,
+    plain,
+    spread_ranks,
+    with_places,
+)
+from .tables import FittedRows, Group, factor_columns, has_leverage
 
 _ROOT = "sqrt(abs(std_residual))"
+
+_MOST_LAGS = 24
 
 
 class _Captions(NamedTuple):
@@ -35,7 +51,7 @@ def plot_diagnostics(model: Backend, group: Any, label: str | None, extremes: in
         raise LmError(f"extremes is how many rows to label: a whole number from 0, not {extremes!r}.")
     chosen = Group.of(model, group)
     factors = factor_columns(model.fit.parts[0].spec)
-    used = Rows.of(model, chosen, [*filter(None, [label]), *factors], data)
+    used = FittedRows.of(model, chosen, [*filter(None, [label]), *factors], data)
     captions = _GENERALISED if model.family else _Captions()
     if model.family:
         used = replace(used, table=_as_linear(used.table, chosen), numbered=_as_linear(used.numbered, chosen))
@@ -141,3 +157,46 @@ def _cook_contours(axes: Axes, rank: int) -> None:
     axes.set_ylim(heights)
     if contours := [line for line in axes.lines if str(line.get_label()).startswith("Cook")]:
         axes.legend(handles=contours, fontsize="x-small", frameon=False, loc="best")
+
+
+def plot_residuals(model: Backend, against: str, group: Any, data: Any) -> Figure:
+    chosen = Group.of(model, group)
+    rows = FittedRows.of(model, chosen, [against], data)
+    column = rows.column(against)
+    if column.is_continuous:
+        table = rows.table.project(f"{column.position} AS x, residual").filter("isfinite(x) AND isfinite(residual)")
+        figure, (axes, serial) = new_figure(chosen.title, (9, 3.8), panels=2, columns=2)
+        draw_scatter(axes, cloud(table, "x", "residual"), [])
+        column.format_axis(axes)
+        _autocorrelation(serial, table, column.name)
+    else:
+        figure, (axes,) = new_figure(chosen.title, (6.5, 4.2))
+        placed, names = with_places(rows.table, [column.sql])
+        draw_levels(axes, cloud(placed, "place", "residual"), names, [])
+    residuals = "Response residuals" if model.family else "Residuals"
+    axes.set(title=plain(f"Residuals vs {column.name}"), xlabel=plain(column.name), ylabel=residuals)
+    axes.axhline(0, color=GUIDE, linestyle=":", linewidth=1)
+    return figure
+
+
+def _autocorrelation(axes: Axes, table: Relation, name: str) -> None:
+    """As R's acf. Tied rows have no order among themselves, so their mean stands for them."""
+    series = table.aggregate("x, avg(residual) AS e, count(*) AS n", "x")
+    [(count, most_tied, mean)] = series.aggregate("count(*), max(n), avg(e)").fetchall()
+    title = "Autocorrelation" if (most_tied or 1) == 1 else "Autocorrelation of the means of tied rows"
+    axes.set(title=title, xlabel=plain(f"Lag, in order of {name}"), ylabel="Correlation")
+    if count < 3:
+        return draw_nothing(axes)
+    lags = range(min(_MOST_LAGS, count - 1, int(10 * np.log10(count))) + 1)
+    products = ", ".join(f"e * lag(e, {lag}) OVER (ORDER BY x ASC) AS p{lag}" for lag in lags)
+    centred = series.project(f"x, e - '{mean!r}'::DOUBLE AS e")
+    [(total, *sums)] = centred.project(products).aggregate("sum(COLUMNS(*))").fetchall()
+    if not total:
+        return draw_nothing(axes)
+    correlations = np.array(sums) / total
+    axes.vlines(lags[1:], 0, correlations, color=INK, linewidth=1.2)
+    axes.plot(lags[1:], correlations, "o", color=INK, markersize=3, label="autocorrelation")
+    axes.axhline(0, color=GUIDE, linewidth=0.8)
+    for bound in ndtri([0.025, 0.975]) / np.sqrt(count):
+        axes.axhline(bound, color=GUIDE, linestyle="--", linewidth=1)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))

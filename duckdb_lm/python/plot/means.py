@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ...calls.arguments import read_argument
 from ...errors import LmError
 from ..backend import Backend
-from .style import new_figure, plain
+from .drawing import new_figure, plain
 from .tables import Group, numbers, renamed
 
 

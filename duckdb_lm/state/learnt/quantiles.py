@@ -11,7 +11,7 @@ import numpy as np
 
 from ...formula.transform import Learning
 from ...kernels.hashtable import grown
-from ...kernels.quantiles import locate, tally
+from ...kernels.learning import locate, tally
 from ...kernels.simd import Array
 
 MOST_KEPT = 1 << 20  # values, besides those for each group

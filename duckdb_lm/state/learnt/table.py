@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...formula.transform import Transform
-from .poly import Poly
-from .scale import Scale
+from .polynomials import Poly, Scale
 from .splines import BSpline, NaturalSpline
 
 TRANSFORMS: dict[str, type[Transform]] = {

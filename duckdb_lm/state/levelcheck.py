@@ -1,4 +1,10 @@
-"""Refuses text columns that were surely meant as something else, since as factors they would give another model."""
+"""Refuses levels that are surely a mistake: text that is a measurement, near duplicates, and absorbed fractions.
+
+The advice is always a plain CAST, which stops at a value that it cannot read. try_cast would drop its row.
+"""
+
+
+# ruff: noqa: RUF001 (typeset signs are the subject here)
 
 import re
 import unicodedata
@@ -6,13 +12,26 @@ import unicodedata
 import numpy as np
 import pyarrow as pa
 
-from ..errors import LmError, shorten
+from ..errors import LmError, listing, shorten
 from ..kernels.hashtable import grown
 from ..kernels.simd import Array
 from .keys import Levels
-from .numerals import MISSING, NUMBER, QUANTITY, cast_advice, quoted, unit_of
 from .spec import Factor
 from .state import State
+
+# These patterns are for Arrow, whose syntax is RE2's.
+_DIGITS = r"(\d[\d.,'’\x{a0}\x{202f}]*|\d{1,3}( \d{3})+([.,]\d+)?|[.,]\d+)([eE][-+−]?\d+)?"
+_CURRENCY = r"(\p{Sc}|USD|EUR|GBP|CHF)"
+_AMOUNT = rf"[-+−–(]?\pZ?{_CURRENCY}?\pZ?[-+−–(]?{_DIGITS}"
+NUMBER = rf"^\s*{_AMOUNT}\pZ?(%|{_CURRENCY})?[-)]?\s*$"
+QUANTITY = rf"^\s*{_AMOUNT}\pZ*[\pL°][\pL°/²³.]*[23]?\s*$"
+MISSING = r"(?i)^\s*(#?n/?a|n\.a\.|nan|null|none|missing|\\N|[-–—.?]*|#[a-z/0]+[!?])\s*$"
+
+_MOST_MARKERS = 3
+_POINT_DECIMALS = re.compile(r"([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d+)?")
+_COMMA_DECIMALS = re.compile(r"([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d+)?")
+_SIGNS = {"−": "-", "–": "-", "(": "-", ")": ""}
+_GROUPING = "'’\u00a0\u202f "
 
 _NOT_A_NUMBER = r"^\d+\.\d+\.\d{1,2}$|^\d{1,3}(\.\d{1,3}){3}$|^\d+(st|nd|rd|th)$"  # versions, addresses and ranks
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -21,6 +40,55 @@ _PADDED_NA = r"^ +(NA|#N/A) *$|^(NA|#N/A) +$"
 _MOST_DOSES = 10  # so many labels such as '10 mg' are a factor
 _FEWEST_MEASUREMENTS = 5
 _MOST_UNITS = 3  # with more endings they are codes, such as '12B'
+
+
+def unit_of(number: str) -> str:
+    """What a number has besides digits and signs, such as 'kg' or '$'."""
+    return re.sub(r"[-+−–()]|(?<![a-z])[.,]?\d([\d.,'’\s]*\d)?([eE][-+−]?\d+)?", "", number).strip()
+
+
+def cast_advice(name: str, numbers: list[str], markers: list[str]) -> str:
+    """A sentence with an expression that reads all of the `numbers`, and makes the `markers` NULL."""
+    units = sorted(set(map(unit_of, numbers)) - {""})
+    if len(units) > 1:
+        return f"Convert its units ({listing(units)}) to one with CASE, and cast it to DOUBLE."
+    text = name
+    for marker in markers[:_MOST_MARKERS]:
+        text = f"nullif({text}, {quoted(marker)})"
+    for unit in units:
+        text = _replaced(text, unit, "")
+        numbers = [number.replace(unit, "") for number in numbers]
+    characters = set("".join(number.strip(" ") for number in numbers))
+    for old, new in (_SIGNS | dict.fromkeys(_GROUPING, "")).items():
+        if old in characters:
+            text = _replaced(text, old, new)
+    if any(number.rstrip().endswith("-") for number in numbers):
+        text = rf"regexp_replace({text}, '(.*)-', '-\1')"
+    digits = [re.sub(r"[eE].*|[^\d.,]", "", number) for number in numbers]
+    if "," not in characters and all(each.count(".") < 2 for each in digits):
+        return f"Write {_cast(text)}."
+    with_point = _cast(_replaced(text, ",", ""))
+    with_comma = _cast(_replaced(_replaced(text, ".", "") if "." in characters else text, ",", "."))
+    fits_point = all(map(_POINT_DECIMALS.fullmatch, digits))
+    fits_comma = all(map(_COMMA_DECIMALS.fullmatch, digits))
+    if fits_point and fits_comma:
+        return f"Write {with_point} if commas mark thousands, and {with_comma} if they mark decimals."
+    if fits_point or fits_comma:
+        return f"Write {with_point if fits_point else with_comma}."
+    return f"Its points and commas follow no one rule: mend them, and write {_cast(text)}."
+
+
+def quoted(text: str) -> str:
+    return "'" + shorten(text, 40).replace("'", "''") + "'"
+
+
+def _replaced(text: str, old: str, new: str) -> str:
+    shown = f"chr({ord(old)})" if old in ("\u00a0", "\u202f") else quoted(old)
+    return f"replace({text}, {shown}, {quoted(new)})"
+
+
+def _cast(text: str) -> str:
+    return f"CAST({text} AS DOUBLE)"
 
 
 def check_text(state: State, from_csv: bool) -> None:
@@ -171,3 +239,24 @@ def _matches(labels: pa.Array, pattern: str) -> Array:
     import pyarrow.compute as pc
 
     return np.asarray(pc.match_substring_regex(labels, pattern).fill_null(False).to_numpy(False))
+
+
+def check_stratum(state: State) -> None:
+    if state.spec.stratum is not None:
+        levels = state.levels[-1]
+        check_whole(state.spec.factor(-1), levels, np.bincount(state.cells()[:, -1], minlength=len(levels)) > 0)
+
+
+def check_whole(factor: Factor, levels: Levels, is_used: Array) -> None:
+    """By the levels of the rows that were used. Inside factor(), any values may be absorbed."""
+    is_decimal = factor.type.family == "sorted" and factor.type.detail.startswith("DECIMAL")
+    if factor.key != factor.argument or not (factor.type.family == "real" or is_decimal):
+        return
+    values = levels.labels().cast("float64").fill_null(0).to_numpy() if is_decimal else levels.words()
+    if (is_fraction := is_used & (values != np.floor(values))).any():
+        name = shorten(factor.label, 40)
+        raise LmError(
+            f"{name} has fractional values such as {values[is_fraction.argmax()]}, and | gives each its own "
+            f"intercept. For a slope, put {name} before the |. If its values are categories, write | factor({name}). "
+            "An instrument z for x is written y ~ w | x ~ z."
+        )

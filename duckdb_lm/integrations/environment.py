@@ -33,11 +33,11 @@ _SETTINGS = (
     "ignore_unknown_crs",
     "pandas_analyze_sample",
 )
-_STATEFUL = ("ago", "nextval", "currval")  # like the session's own functions, these differ between connections
+_STATEFUL = ("ago", "nextval", "currval")  # like the environment's own functions, these differ between connections
 
 
 @dataclass(frozen=True)
-class Session:
+class Environment:
     statements: tuple[str, ...]
 
     def connect(self, config: Mapping[str, Any]) -> Connection:
@@ -47,7 +47,7 @@ class Session:
         return con
 
 
-def session_of(con: Connection, expressions: tuple[str, ...], columns: list[str]) -> Session:
+def environment_of(con: Connection, expressions: tuple[str, ...], columns: list[str]) -> Environment:
     """Refuses expressions that use anything of `con` that another connection cannot be given."""
     nodes = [node for sql in expressions for node in subtrees(parse_tree(sql))]
     _check_portable(nodes, columns, con)
@@ -55,7 +55,7 @@ def session_of(con: Connection, expressions: tuple[str, ...], columns: list[str]
     statements = [f"SET {name} = {literal(value)}" for name, value in settings.fetchall() if value]
     if any(node.get("function_name", "").lower() == "getvariable" for node in nodes):
         statements += _variables(con)
-    return Session(tuple(statements))
+    return Environment(tuple(statements))
 
 
 def refusal(reason: str) -> LmError:
