@@ -29,13 +29,9 @@ class CancelScope:
         self._idle_seconds = idle_seconds
         self.is_stopped = False  # not an Event, whose lock a signal handler could find held by its own thread
 
-    def run(self, work: Callable[[], T]) -> T:
-        token = _scope.set(self)
-        try:
-            self.check()
-            return work()
-        finally:
-            _scope.reset(token)
+    def enter(self) -> None:
+        """For the rest of the current context."""
+        _scope.set(self)
 
     def check(self) -> None:
         while self._idle_seconds() > PATIENCE and not self.is_stopped:
@@ -95,12 +91,3 @@ class Task(Generic[T]):
         if self._failures:
             raise self._failures.pop()
         return self._result
-
-
-def in_own_scope(work: Callable[[], T]) -> T:
-    """The tasks that `work` begins stop when it ends, as on Ctrl-C."""
-    scope = CancelScope()
-    try:
-        return scope.run(work)
-    finally:
-        scope.is_stopped = True

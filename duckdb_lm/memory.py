@@ -6,14 +6,12 @@ it to rows, a chunk of results. Like a cancel scope, the account follows the cal
 
 import re
 import weakref
-from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import LmError
 
-T = TypeVar("T")
 _BUFFERS = 16  # the limit over the most that one kind of buffer may take
 
 
@@ -37,12 +35,9 @@ class Account:
         self.limits = limits
         self._held: dict[int, tuple[float, weakref.ref[Any]]] = {}  # by the owner's id
 
-    def run(self, work: Callable[[], T]) -> T:
-        token = _account.set(self)
-        try:
-            return work()
-        finally:
-            _account.reset(token)
+    def enter(self) -> None:
+        """For the rest of the current context."""
+        _account.set(self)
 
     @property
     def free(self) -> float:

@@ -110,7 +110,9 @@ class Scan:
         keys = [keyed(key) for key in self.keys]
         levels = {i: keyed(key) for i, key in self.levels.items()}
         clusters = tuple(map(keyed, self.clusters))
-        time, fold, order = (keyed(key) if key else None for key in (self.time, self.fold, self.order))
+        time = keyed(self.time) if self.time else None
+        fold = keyed(self.fold) if self.fold else None
+        order = keyed(self.order) if self.order else None
         numbers = {i: next(remaining) for i in self.numbers}
         covariates = []
         if self.covariates:

@@ -43,10 +43,9 @@ class Kind:
     lacks: Mapping[Need, str]  # with the advice
 
 
-_AS_COLUMNS = "Absorb the largest, and put the others before the |, in factor(), if they have few levels."
-_AS_FACTOR = "With up to 5,000 levels, write factor(f) in place of | f."
+_AS_COLUMNS = "absorb the largest, and put the others before the |, in factor(), if they have few levels."
+_AS_FACTOR = "with up to 5,000 levels, write factor(f) in place of | f."
 _ONE_FIT = "Fit it on all the rows together."
-_ONE_STAGE = "Test its coefficients with lm_hypothesis."
 
 KINDS = (
     Kind("a model with weights", Trait.WEIGHTED, {Need.EQUAL_WEIGHTS: "Fit it without weights."}),
@@ -58,20 +57,20 @@ KINDS = (
             "with lm_hypothesis."
         },
     ),
-    Kind("a model with an absorbed factor", Trait.ABSORBED, {Need.COLUMNS: _AS_FACTOR}),
+    Kind("a model with an absorbed factor", Trait.ABSORBED, {Need.COLUMNS: _AS_FACTOR.capitalize()}),
     Kind(
         "a model with several absorbed factors",
         Trait.SEVERAL_ABSORBED,
         {
-            Need.LEVERAGES: _AS_COLUMNS,
-            Need.LEVEL_ERRORS: f"In lm_pairs their effects cancel. Or: {_AS_COLUMNS}",
-            Need.ONE_STATE: f"{_ONE_FIT} Or: {_AS_COLUMNS}",
+            Need.LEVERAGES: _AS_COLUMNS.capitalize(),
+            Need.LEVEL_ERRORS: f"Use lm_pairs, in which their effects cancel. Or {_AS_COLUMNS}",
+            Need.ONE_STATE: f"{_ONE_FIT} Or {_AS_COLUMNS}",
         },
     ),
     Kind(
         "a model with instruments",
         Trait.INSTRUMENTED,
-        {Need.SUMS_OF_SQUARES: _ONE_STAGE, Need.LEVERAGES: "Fit it without them."},
+        {Need.SUMS_OF_SQUARES: "Test its coefficients with lm_hypothesis.", Need.LEVERAGES: "Fit it without them."},
     ),
     Kind(
         "a model with robust or clustered errors",
@@ -84,7 +83,7 @@ KINDS = (
     Kind(
         "a model with an absorbed factor and robust errors",
         Trait.ABSORBED | Trait.ROBUST,
-        {Need.LEVEL_ERRORS: f"In lm_pairs its effects cancel. Or: {_AS_FACTOR}"},
+        {Need.LEVEL_ERRORS: f"Use lm_pairs, in which the effects cancel. Or, {_AS_FACTOR}"},
     ),
     Kind("a generalised linear model", Trait.GENERALISED, {Need.ONE_STATE: _ONE_FIT}),
     Kind("a stored model", Trait.STORED, {Need.ROWS: "Fit it again from the data, with any se or cluster."}),
@@ -119,12 +118,14 @@ class Use:
     def refusal(self, function: str, traits: Trait) -> str | None:
         for need, kind in self.unmet(traits):
             advice = self.advice or kind.lacks[need]
-            return f"{self.label.format(function)} needs {need.value}, which {kind.name} lacks. {advice}"
+            label = self.label.format(function)
+            subject = label if label.startswith(function) else label[0].upper() + label[1:]
+            return f"{subject} needs {need.value}, which {kind.name} lacks. {advice}"
         return None
 
 
 # Of any function that takes `se`.
 ERROR_USES = (
-    Use((Need.ROWS,), "A new se or cluster", "se", ("HC0", "HC1", "HC2", "HC3", "HAC")),
+    Use((Need.ROWS,), "a new se or cluster", "se", ("HC0", "HC1", "HC2", "HC3", "HAC")),
     Use((Need.LEVERAGES,), "HC2 or HC3", "se", ("HC2", "HC3"), "Use HC1, or cluster."),
 )

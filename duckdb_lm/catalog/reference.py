@@ -2,6 +2,7 @@
 
 from .arguments import ARGUMENTS, Argument
 from .functions import FUNCTIONS, Function
+from .kinds import ERROR_USES, KINDS, Kind
 
 _PAGE = """# Reference
 
@@ -19,6 +20,15 @@ Each result begins with the `group_by` columns. Arguments can be given in this o
 | argument | value | default |
 | --- | --- | --- |
 {arguments}
+
+## What does not combine
+
+Every function takes every kind of model, in groups, from SQL and Python, except these. Each refusal says what to do
+instead. Where a table has a leverage, or a prediction's error, that its model lacks, that is NULL.
+
+| this | lacks | so these refuse it |
+| --- | --- | --- |
+{kinds}
 """
 
 
@@ -34,10 +44,21 @@ def _argument_row(argument: Argument) -> str:
     return f"| `{argument.name}` | {argument.meaning}{choices} | {default} |"
 
 
+def _kind_rows(kind: Kind) -> list[str]:
+    uses = [(use, use.label) for use in ERROR_USES]
+    uses += [(use, use.label.format(f"`{name}`")) for name, each in FUNCTIONS.items() for use in each.uses]
+    refused = {
+        need: [label for use, label in uses if need in use.needs and not use.unless & kind.traits]
+        for need in kind.lacks
+    }
+    return [f"| {kind.name} | {need.value} | {', '.join(labels)} |" for need, labels in refused.items()]
+
+
 def reference() -> str:
     return _PAGE.format(
         functions="\n".join(map(_function_row, FUNCTIONS.values())),
         arguments="\n".join(map(_argument_row, ARGUMENTS.values())),
+        kinds="\n".join(row for kind in KINDS for row in _kind_rows(kind)),
     )
 
 

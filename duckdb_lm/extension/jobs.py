@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ from ..calls.results import Chunk, Result, joined
 from ..cancel import CancelScope, Stopped, Task
 from ..errors import LmError
 from ..kernels.simd import Array
-from ..memory import Account
+from ..memory import Account, Limits
 from ..state.passes import Finished, Pass, Passes, advance
 from .driver import Driver, Seen
 from .interrupts import unwatch, watch
@@ -43,6 +44,15 @@ _CHANGED = (
 _numbers = lasting("job_numbers", itertools.count(1))
 _jobs: "weakref.WeakValueDictionary[int, Job]" = lasting("jobs", weakref.WeakValueDictionary())
 _planned: "deque[Job]" = deque(maxlen=256)  # keeps a job until DuckDB has bound its SQL, which may never happen
+
+
+def context_of(scope: CancelScope, limits: Limits) -> Context:
+    """That in which a call's steps run, and any tasks that they begin."""
+    context = copy_context()
+    context.run(scope.enter)
+    context.run(Account(limits).enter)
+    context.run(np.seterr, all="ignore")  # NaN and infinity are values like any other here
+    return context
 
 
 class Delivery:
@@ -99,7 +109,7 @@ class Job:
         self.outcome: Any = None  # what the work returned
         self.is_interrupted = False
         self._scope = CancelScope(caller.session.idle_seconds)
-        self._account = Account(caller.limits)
+        self._context = context_of(self._scope, caller.limits)
         self._lock = threading.RLock()
         self._holds = 0
         self._claims: deque[Job] = deque()
@@ -190,8 +200,9 @@ class Job:
     def run(self, step: Callable[[], T]) -> T:
         """Every call from DuckDB comes through here. A job that fails lets go of its state at once."""
         try:
-            with self.caller.session, np.errstate(all="ignore"):  # NaN and infinity are values like any other here
-                return self._scope.run(partial(self._account.run, step))
+            with self.caller.session:
+                self._scope.check()
+                return self._context.copy().run(step)
         except Stopped:
             self.stop()
             if self.failure:  # in another thread

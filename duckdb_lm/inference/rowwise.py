@@ -21,7 +21,7 @@ from .table import t_critical
 
 _SCALE, _DF, _RANK, _HAS_LEVERAGE = range(4)  # a group's notes for residuals
 _CRITICAL, _NOISE, _START, _SIZE = range(1, 5)  # and after its scale, for predictions
-_NO_WEIGHTS = np.empty(0)
+_ERROR, _NEW_ERROR = 2, 3  # the rows of a result that first hold the errors of the mean, and of a new response
 
 
 def _known_if(is_known: bool) -> float:
@@ -34,22 +34,32 @@ def _residual_notes(block: Block) -> list[Array | float]:
     return [block.covariance.scale, df, block.n - df, _known_if(block.has(Need.LEVERAGES))]
 
 
+@inlined
+def _spread(notes: Array, count: int, group: Array, out: Array) -> None:
+    """Each row's first notes. The arithmetic on them can then take several rows at a time."""
+    for k in range(count):
+        for i in range(len(group)):
+            out[k, i] = notes[group[i], k]
+
+
 @brief_kernel
-def _diagnose(results: Array, group: Array, notes: Array, weights: Array, out: Array) -> None:
+def _diagnose(results: Array, group: Array, notes: Array, out: Array) -> None:
+    """Each row's weight comes in the last row of `out`."""
+    _spread(notes, 4, group, out)
     for i in range(out.shape[1]):
-        g = group[i]
-        df = notes[g, _DF]
-        weight = 1.0 if not len(weights) else weights[i] if weights[i] > 0.0 else math.nan
-        leverage = results[2, i] * weight * notes[g, _HAS_LEVERAGE]
+        df = out[_DF, i]
+        rank = out[_RANK, i]
+        weight = out[5, i] if out[5, i] > 0.0 else math.nan
+        leverage = results[2, i] * weight * out[_HAS_LEVERAGE, i]
         rest = math.nan if leverage > NEARLY_ONE else 1.0 - leverage
-        standardised = results[1, i] / notes[g, _SCALE] * math.sqrt(weight / rest)
+        standardised = results[1, i] / out[_SCALE, i] * math.sqrt(weight / rest)
         square = standardised * standardised
         out[0, i] = results[0, i]
         out[1, i] = results[1, i]
         out[2, i] = 1.0 if abs(leverage - 1.0) < 1.0 - NEARLY_ONE else leverage
         out[3, i] = standardised
         out[4, i] = standardised * math.sqrt((df - 1.0 if df > 1.0 else math.nan) / max(df - square, 0.0))
-        out[5, i] = square * leverage / (rest * notes[g, _RANK])
+        out[5, i] = square * leverage / (rest * rank)
 
 
 class Residuals:
@@ -59,8 +69,8 @@ class Residuals:
     def __call__(self, rows: Rows) -> Array:
         found = self._projector.project(rows)
         out = np.empty((6, rows.count))
-        weights = _NO_WEIGHTS if rows.weights is None else np.array(rows.weights)
-        _diagnose(found.results, found.group, self._projector.notes, weights, out)
+        out[5] = 1.0 if rows.weights is None else rows.weights
+        _diagnose(found.results, found.group, self._projector.notes, out)
         return out
 
 
@@ -97,30 +107,37 @@ def _length_through(triangles: Array, entry: int, size: int, z: Array, i: int, u
 
 
 @kernel
-def _intervals(results: Array, group: Array, notes: Array, z: Array, triangles: Array, out: Array) -> None:
+def _errors_through(results: Array, group: Array, notes: Array, z: Array, triangles: Array, out: Array) -> None:
+    """For covariances that have a triangle."""
     for i in range(out.shape[1]):
         g = group[i]
         scale = notes[g, _SCALE]
-        predicted = results[0, i] + results[3, i]
-        unit_error = math.sqrt(results[2, i]) + results[3, i]
-        error = scale * unit_error
-        wide = scale * math.sqrt(1.0 + results[2, i])
-        if predicted == predicted and notes[g, _SIZE] > 0.0:
+        error = math.nan
+        if results[3, i] == 0.0 and notes[g, _SIZE] > 0.0:
             unit = scale if scale > 0.0 else 1.0
             error = _length_through(triangles, int(notes[g, _START]), int(notes[g, _SIZE]), z, i, unit)
-            error = error if error >= notes[g, _NOISE] * unit_error else math.nan
-            wide = math.hypot(scale, error)
-        out[0, i] = predicted
-        out[1, i] = error
-        out[2, i] = predicted - notes[g, _CRITICAL] * error
-        out[3, i] = predicted + notes[g, _CRITICAL] * error
-        out[4, i] = predicted - notes[g, _CRITICAL] * wide
-        out[5, i] = predicted + notes[g, _CRITICAL] * wide
+        out[_ERROR, i] = error if error >= notes[g, _NOISE] * math.sqrt(results[2, i]) else math.nan
+        out[_NEW_ERROR, i] = math.hypot(scale, out[_ERROR, i])
 
 
 @brief_kernel
-def _intervals_briefly(results: Array, group: Array, notes: Array, z: Array, triangles: Array, out: Array) -> None:
-    _intervals(results, group, notes, z, triangles, out)
+def _intervals(results: Array, group: Array, notes: Array, has_errors: bool, out: Array) -> None:
+    """Unless `out` has them, the errors come from the scale and the leverage."""
+    _spread(notes, 2, group, out)
+    for i in range(0 if has_errors else out.shape[1]):
+        out[_ERROR, i] = out[_SCALE, i] * math.sqrt(results[2, i]) + results[3, i]
+        out[_NEW_ERROR, i] = out[_SCALE, i] * math.sqrt(1.0 + results[2, i])
+    for i in range(out.shape[1]):
+        predicted = results[0, i] + results[3, i]
+        error = out[_ERROR, i]
+        narrow = out[_CRITICAL, i] * error
+        wide = out[_CRITICAL, i] * out[_NEW_ERROR, i]
+        out[0, i] = predicted
+        out[1, i] = error
+        out[2, i] = predicted - narrow
+        out[3, i] = predicted + narrow
+        out[4, i] = predicted - wide
+        out[5, i] = predicted + wide
 
 
 class Prediction:
@@ -149,8 +166,9 @@ class Prediction:
         needs_z = bool(len(self._triangles))
         found = self._projector.project(rows, with_z=needs_z)
         out = np.empty((6, rows.count))
-        intervals = _intervals if needs_z else _intervals_briefly
-        intervals(found.results, found.group, self._projector.notes, found.z, self._triangles, out)
+        if needs_z:
+            _errors_through(found.results, found.group, self._projector.notes, found.z, self._triangles, out)
+        _intervals(found.results, found.group, self._projector.notes, needs_z, out)
         return out
 
 

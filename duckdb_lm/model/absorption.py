@@ -58,6 +58,9 @@ class AbsorbedFactor(ABC):
 
     def of(self, groups: Array) -> tuple[Array, Array]:
         """The levels of some groups, and the position of each one's group among them."""
+        if self.groups == 1:
+            owner = self.owners()
+            return np.arange(len(owner), dtype=np.int32), owner
         order, bounds = self._by_group
         counts = self.count(groups)
         return order[ranges(bounds[groups], counts)], np.repeat(np.arange(len(groups), dtype=np.int32), counts)
@@ -84,7 +87,7 @@ class LevelEffects(NamedTuple):
 
     level: Array
     owner: Array  # the position of each level's group in the block, in ascending order
-    values: Array  # [level, column]: the shifted predictors of the whole design, and then the response
+    values: Array  # [level, column]: the shifted predictors of the whole design, the response, and any zeros
     leverage: Array | float  # of a row of weight 1, if that is known. NaN for a level that has no weight
 
 

@@ -24,6 +24,7 @@ NEARLY_ONE = 1 - 1e-11  # a leverage above this is 1 but for rounding
 NULL_TOLERANCE = 1e-4  # of the sum of a row's null vectors, whose entries are near 1
 _LEAST_ROW_COST = 2048  # for each column of z: slices of so costly rows have at most 16 MiB of it
 _BRIEF = 40_000  # rows times columns
+_NO_LEVELS = np.empty((0, 0), np.int32)
 _NO_TILES = np.empty((0, 0, WIDTH))
 
 
@@ -254,6 +255,8 @@ class Projector:
         return codes
 
     def _levels(self, rows: Rows, group: Array) -> Array:
+        if not self.absorbed.factors:
+            return _NO_LEVELS
         levels = np.empty((len(self.absorbed.factors), rows.count), np.int32)
         for own, factor, members in zip(levels, self.absorbed.factors, self.spec.absorbed, strict=False):
             columns = [rows.levels[self._source[i]] for i in members]

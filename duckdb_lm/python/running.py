@@ -15,14 +15,14 @@ import pyarrow as pa
 from ..binding.schema import Asking
 from ..binding.sources import Source
 from ..calls.call import Call, InputRows, RowFunction, Work
-from ..cancel import Task, in_own_scope
+from ..cancel import CancelScope, Task
 from ..extension import statements
-from ..extension.jobs import Job
+from ..extension.jobs import Job, context_of
 from ..extension.planner import applied_query, drive, may_change, query_of
 from ..extension.registration import register
 from ..extension.sessions import Caller
 from ..extension.shutdown import admit
-from ..memory import Account, Limits
+from ..memory import Limits
 from ..state.passes import Finished, advance
 from .data import NAME, Connection, Relation, connection_of, relation_of
 
@@ -45,8 +45,11 @@ def without_rows(work: Work[T], limits: Limits, is_brief: bool) -> T:
 
 def within_limits(limits: Limits, compute: Callable[[], T]) -> T:
     """As a job runs its steps. The tasks that it begins stop when it ends, as on Ctrl-C."""
-    with np.errstate(all="ignore"):
-        return Account(limits).run(lambda: in_own_scope(compute))
+    scope = CancelScope()
+    try:
+        return context_of(scope, limits).run(compute)
+    finally:
+        scope.is_stopped = True
 
 
 class Runner:

@@ -77,7 +77,7 @@ def _linear_predictor(block: Block, position: int, effects: list[LevelEffects]) 
         own = slice(*np.searchsorted(owner, [position, position + 1]))
         leverage = np.broadcast_to(leverage, len(level))[own]
         rows = -values[own, :p] @ basis + 0.0 * leverage[:, None]
-        rows[:, p] += values[own, -1]
+        rows[:, p] += values[own, block.whole_design.predictors]
         absorbed.append(summand(Slot((f,), CONSTANT), 0.0, rows, leverage))
         levels.append(level[own])
     null = [vectors[level] for vectors, level in zip(block.absorption.levels.null_vectors, levels, strict=False)]

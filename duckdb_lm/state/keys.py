@@ -21,6 +21,15 @@ class KeyColumn(NamedTuple):
     identity: Strings
     labels: pa.Array | None = None
 
+    def take(self, rows: Array) -> "KeyColumn":
+        """Of rows that are not NULL."""
+        strings = self.identity
+        if strings.width:
+            taken = Strings.of_rows(strings.data.reshape(-1, strings.width)[rows])
+        else:
+            taken = strings_of(text_array(strings.data, strings.offsets, pa.large_binary()).take(rows))
+        return KeyColumn(taken, None if self.labels is None else self.labels.take(rows))
+
 
 def validity(array: pa.Array) -> Array:
     """A byte for each value, 0 for NULL; or nothing, if there are no NULLs."""

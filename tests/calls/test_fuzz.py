@@ -23,7 +23,13 @@ from duckdb_lm.formula.parser import parse, split_sides
 from duckdb_lm.state.learnt.table import TRANSFORMS
 
 SCALE = int(os.environ.get("FUZZ_SCALE", "1"))
-FIXTURES = json.loads((Path(__file__).parents[1] / "fixtures" / "format_1.json").read_text())
+FIXTURES = {
+    name: case
+    for version in (1, 3)
+    for name, case in json.loads(
+        (Path(__file__).parents[1] / "fixtures" / f"format_{version}.json").read_text()
+    ).items()
+}
 BLOBS = {name: base64.b64decode(case["fit"]) for name, case in FIXTURES.items()}
 DOUBLES = [0.0, -1.0, 0.5, 1.0, 2.0, 7.0, 1e9, 2.0**53, 1e19, 1e308, 5e-324, float("inf"), float("nan")]
 SIZES = [0, 1, 7, 8, 255, 2**16, 2**31 - 1, 2**31, 2**32 - 1]
@@ -49,8 +55,8 @@ def sections_of(blob):
     return sections
 
 
-def packed(sections):
-    head = struct.pack(f"<4s{2 + len(sections)}I", b"DKLM", 1, len(sections), *map(len, sections))
+def packed(sections, version=1):
+    head = struct.pack(f"<4s{2 + len(sections)}I", b"DKLM", version, len(sections), *map(len, sections))
     return sealed(head + b"".join(sections))
 
 
@@ -97,7 +103,9 @@ def changed_header(blob, rng):
 
     header, *rest = sections_of(blob)
     fields = json.loads(zlib.decompress(header, -15))
-    items, i = rng.choice(list(places(fields)))
+    items, i = rng.choice(
+        [each for own in (fields.values() if isinstance(fields, dict) else [fields]) for each in places(own)]
+    )
     alike = [value for value in VALUES if type(value) is type(items[i])] or VALUES
     items[i : i + 1] = rng.choice([[], [items[i]] * 2, [rng.choice(VALUES)], *[[rng.choice(alike)]] * 4])
     return packed([zlib.compress(json.dumps(fields).encode(), wbits=-15), *rest])
@@ -106,7 +114,7 @@ def changed_header(blob, rng):
 def use(con, blob, original, name, rng):
     """One thing that can be done with a model, alone or merged."""
     formula = FIXTURES[name]["formula"]
-    row = """SELECT 1 id, 1.5 x, 2.5 z, 'q' b, 'q' c, 'q' d, 'q' e, 1 k, true flag, 'mid' size, 0.5 half,
+    row = """SELECT 1 id, 'q' f, 2 a, 1.5 x, 2.5 z, 'q' b, 'q' c, 'q' d, 'q' e, 1 k, true flag, 'mid' size, 0.5 half,
         5::HUGEINT huge, DATE '2025-01-02' AS day, TIMESTAMP '1970-01-01' t"""
     if rng.random() < 0.2:
         return duckdb_lm.load(pa.table({"fit": [blob]}), formula, con=con).predict(row).fetchall()
@@ -117,7 +125,7 @@ def use(con, blob, original, name, rng):
 
 def test_the_format_is_as_documented():
     for blob in BLOBS.values():
-        assert packed(sections_of(blob)) == blob
+        assert packed(sections_of(blob), blob[4]) == blob
 
 
 def test_accidental_damage_is_always_found(con):

@@ -6,6 +6,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from reference import load, sample
 
 import duckdb_lm
@@ -148,3 +149,38 @@ def test_a_held_out_row_does_not_see_its_own_response_through_a_window(con, wind
     load(con, sample(60))
     with pytest.raises(duckdb.Error, match="own response") if is_refused else contextlib.nullcontext():
         assert con.sql(f"SELECT rmse > 0 FROM lm_cv('y ~ I({window})', 'd')").fetchall() == [(True,)]
+
+
+def panel_of(con):
+    rng, n = np.random.default_rng(8), 300
+    rows = pd.DataFrame({"z": rng.normal(size=n), "v": rng.normal(size=n), "fold": np.arange(n) % 4})
+    rows = rows.assign(a=rng.integers(0, 6, n), b=rng.integers(0, 4, n), x=rows.z + rows.v + rng.normal(size=n))
+    rows = rows.assign(x=rows.x + rows.a, y=rows.x + rows.b + rng.normal(size=n))
+    con.register("p", rows)
+    return rows
+
+
+def test_folds_of_several_absorbed_factors_are_refitted(con):
+    rows = panel_of(con)
+    errors = []
+    for fold in range(4):
+        fit = smf.ols("y ~ x + C(a) + C(b)", rows[rows.fold != fold]).fit()
+        errors += list(rows.y[rows.fold == fold] - fit.predict(rows[rows.fold == fold]))
+    found = con.sql("SELECT n_obs, rmse, mae FROM lm_cv('y ~ x | a + b', 'p', folds := 'fold')").fetchall()
+    assert found == [pytest.approx((300, np.sqrt(np.mean(np.square(errors))), np.abs(errors).mean()))]
+    with pytest.raises(duckdb.Error, match="at most 100"):
+        con.sql("FROM lm_cv('y ~ x | a + b', 'p', folds := 'z')").fetchall()
+
+
+@pytest.mark.parametrize(("absorbed", "dummies"), [("", ""), ("| a", "+ C(a)"), ("| a + b", "+ C(a) + C(b)")])
+def test_inflation_and_triangle_with_instruments_are_the_second_stages(con, absorbed, dummies):
+    rows = panel_of(con)
+    rows["fitted"] = smf.ols(f"x ~ z + v {dummies}", rows).fit().fittedvalues
+    others = smf.ols(f"fitted ~ v {dummies}", rows).fit()
+    formula = f"y ~ v {absorbed} | x ~ z"
+    assert con.sql(f"SELECT gvif FROM lm_vif('{formula}', 'p') WHERE term = 'x'").fetchall() == [
+        (pytest.approx(1 / (1 - others.rsquared)),)
+    ]
+    length = np.sqrt(smf.ols(f"fitted ~ 1 {dummies}", rows).fit().ssr)
+    diagonal = con.sql(f"SELECT value FROM lm_qr('{formula}', 'p') WHERE term_1 = 'x' AND term_2 = 'x'").fetchall()
+    assert diagonal == [(pytest.approx(length),)]

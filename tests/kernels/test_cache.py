@@ -47,7 +47,7 @@ print(compute(3), callback.ctypes(3), 2 - len(compute.stats.cache_hits) - callba
 def tiny(tmp_path):
     package = tmp_path / "tiny"
     (package / "kernels").mkdir(parents=True)
-    for name in ("__init__.py", "cache.py", "fingerprint.py", "simd.py"):
+    for name in ("__init__.py", "cache.py", "simd.py"):
         shutil.copy(Path(duckdb_lm.__file__).parent / "kernels" / name, package / "kernels")
     for name, source in FILES.items():
         (package / name).write_text(source)

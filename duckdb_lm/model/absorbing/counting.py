@@ -3,7 +3,7 @@
 Two factors have a parameter for each level, less one for each *island*: a set of levels that rows link. With workers
 A and B at firms 1 and 2, and C only at firm 3, that is 3 + 3 - 2 = 4. Of more factors, the two with most islands are
 counted so, and each other is taken to add its levels less one. A factor that is coarser than another adds nothing.
-That is exact unless `dependence` finds the factors entangled, and it then gives their rank if they are not too large.
+That is exact unless the factors are *entangled*. Their rank is then found, if they are not too large.
 
 In `| age + year + cohort`, any two factors are free but for the constant. Yet year less age less cohort is zero in
 every row. Such effects, which change no fitted value, are a *null vector*. The solver finds random ones. Where one

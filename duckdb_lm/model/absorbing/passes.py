@@ -94,11 +94,12 @@ class _LevelSums(Pass[_Sums, FixedEffects]):
     def add(self, state: _Sums, rows: Rows) -> None:
         found, is_used = _columns(self._projector, rows)
         chosen = np.flatnonzero(is_used)
-        picked = slice(None) if len(chosen) == rows.count else chosen
+        is_all = len(chosen) == rows.count
         weights = _NO_WEIGHTS if rows.weights is None else rows.weights[chosen]
         levels = np.empty((len(state.factors), len(chosen)), np.int32)
         for f, members in enumerate(self._spec.absorbed):
-            levels[f] = state.factors[f].add([rows.levels[i] for i in members], found.group, picked)
+            columns = [rows.levels[i] if is_all else rows.levels[i].take(chosen) for i in members]
+            levels[f] = state.factors[f].add(columns, found.group if is_all else found.group[chosen])
             state.make_room(f)
             effects.count_levels(levels[f], state.counts[f])
             effects.add_to_levels(found.z, chosen, weights, levels[f], state.sums[f])

@@ -1,6 +1,6 @@
 """What the passes over several absorbed factors leave, and its share for a block of groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,36 +29,39 @@ class NumberedFactor(AbsorbedFactor):
         self.variables = [variable for i in members if isinstance(variable := spec.variables[i], Factor)]
         self.values = [Levels(variable.type) for variable in self.variables]
         self.groups = groups
-        self._combinations = Combinations(1 + len(members))
+        self._first_value = int(groups != 1)  # a single group needs no place in a level's key
+        self._combinations = Combinations(self._first_value + len(members))
 
     def __len__(self) -> int:
-        return self._combinations.size(0)
+        return self._combinations.size(len(self.values[0]))
 
     @property
     def nbytes(self) -> int:
         return self._combinations.numbering.nbytes + sum(each.numbering.nbytes for each in self.values)
 
-    def add(self, columns: list[KeyColumn], group: Array, chosen: Array | slice = slice(None)) -> Array:
-        """The levels of the chosen rows."""
-        parts = [group, *(values.add(column) for values, column in zip(self.values, columns, strict=True))]
-        return self._combinations.add([part[chosen] for part in parts])
+    def _key(self, group: Array, values: Iterable[Array]) -> list[Array]:
+        return [group, *values] if self._first_value else list(values)
+
+    def add(self, columns: list[KeyColumn], group: Array) -> Array:
+        return self._combinations.add(self._key(group, map(Levels.add, self.values, columns)))
 
     def include(self, other: "NumberedFactor") -> Array:
         """Adds another's levels, and returns their numbers here."""
         pairs = zip(self.values, other.values, other.members().T, strict=True)
-        return self._combinations.add(
-            [other.owners(), *(mine.add(theirs.column())[ids] for mine, theirs, ids in pairs)]
-        )
+        values = (mine.add(theirs.column())[ids] for mine, theirs, ids in pairs)
+        return self._combinations.add(self._key(other.owners(), values))
 
     def find(self, columns: list[KeyColumn], scanned: list[Factor], group: Array) -> Array:
         given = zip(self.values, columns, scanned, strict=True)
-        parts = [values.find(column, variable.type, shorten(variable.label)) for values, column, variable in given]
-        return self._combinations.find([group, *parts])
+        values = (own.find(column, variable.type, shorten(variable.label)) for own, column, variable in given)
+        return self._combinations.find(self._key(group, values))
 
     def members(self) -> Array:
-        return self._combinations.table(0)[:, 1:]
+        return self._combinations.table(len(self.values[0]))[:, self._first_value :]
 
     def owners(self) -> Array:
+        if not self._first_value:
+            return np.zeros(len(self), np.int32)
         return np.ascontiguousarray(self._combinations.table(0)[:, 0])
 
 
@@ -135,9 +138,9 @@ class Share(Absorption):
             self.change[~is_inside] = np.nan
 
     def own_columns(self, rows: Array, owner: Array | slice = slice(None)) -> Array:
-        """From [group, row, fitted column], the bucket's predictors and then its response."""
+        """From [group, row, fitted column], the bucket's predictors and then its response. Zeros may follow."""
         if self.change is None:
-            return rows[:, :, : self.predictors + 1]
+            return rows
         return np.asarray(rows[:, :, : self.change.shape[1]] @ self.change[owner])
 
     def effects(self) -> list[LevelEffects]:

@@ -5,7 +5,7 @@ C those of the other levels among themselves, what remains is (C - N'D⁻¹N) a 
 that for all columns and groups at once. Where few workers move between firms they would take thousands of steps, but
 then the matrix is sparse, and its factors serve as the preconditioner.
 
-Random effects, less the solution for their own right side, are a random null vector: see `dependence`.
+Random effects, less the solution for their own right side, are a random null vector: see `counting`.
 """
 
 from collections.abc import Callable

@@ -21,7 +21,7 @@ from ..block import Block
 from .sandwich import Bands
 from .sums import Meat, Sample, ScoredRows, ScoreSums, Summation, correction
 
-_LEAST_WAITING = 1 << 26  # bytes
+_LEAST_WAITING = 1 << 27  # bytes
 
 _ROUNDING = 1e-13  # an eigenvalue is zero below this part of the variances that were added
 _FLOOR = 1e-16  # fixest's least eigenvalue after a repair, in the coefficients' own units
