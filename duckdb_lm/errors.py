@@ -24,6 +24,10 @@ def shorten(text: object, limit: int = 80) -> str:
     return shown if len(shown) <= limit else shown[: limit - 3] + "..."
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def listing(names: Iterable[str], most: int = 8) -> str:
     names = list(names)
     return ", ".join(shorten(name, 40) for name in names[:most]) + (", ..." if len(names) > most else "")

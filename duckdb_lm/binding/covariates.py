@@ -38,7 +38,7 @@ def held_type(sql_type: str | None) -> str | None:
     if name not in TIMES:
         return None
     is_zoned = name == "TIMESTAMPTZ" or "ZONE" in (sql_type or "")
-    return name + "TZ" * (is_zoned and name != "TIMESTAMPTZ")
+    return name + ("TZ" if is_zoned and name != "TIMESTAMPTZ" else "")
 
 
 def find_covariates(

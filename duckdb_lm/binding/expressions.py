@@ -169,7 +169,7 @@ class _Translator:
         if token.kind == "name" and name.lower() in _CONSTANTS:
             return _CONSTANTS[name.lower()]
         is_text = token.kind == "quoted" and len(self._span.tokens) > 1
-        hint = " Text goes in single quotes, doubled inside the formula's own." * is_text
+        hint = " Text goes in single quotes, doubled inside the formula's own." if is_text else ""
         raise span.error(self._schema.missing(name) + hint)
 
     def _number(self, node: Node) -> Value:
@@ -388,17 +388,20 @@ class _Translator:
         keys = ", ".join(self._partition)
         at = suffix.index(OVER) + 1
         has_own = str(suffix[at]).lower() == "partition by"
-        return [*suffix[:at], f"PARTITION BY {keys}" + "," * has_own, *suffix[at + has_own :]]
+        return [*suffix[:at], f"PARTITION BY {keys}" + ("," if has_own else ""), *suffix[at + has_own :]]
 
     def _arguments(self, span: Span, parts: Sequence[Part]) -> list[Node]:
         cuts = [i for i, part in enumerate(parts) if part == ","]
         arguments = []
-        for start, end in zip([-1, *cuts], [*cuts, len(parts)], strict=True) if parts else ():
-            own = parts[start + 1 : end]
-            if "*" in own:
-                raise span.error("Use . for all columns.")
-            arguments.append(own[0] if len(own) == 1 and isinstance(own[0], Node) else Node("group", span, list(own)))
-            self.values[arguments[-1]] = self._whole(span, own)
+        if parts:
+            for start, end in zip([-1, *cuts], [*cuts, len(parts)], strict=True):
+                own = parts[start + 1 : end]
+                if "*" in own:
+                    raise span.error("Use . for all columns.")
+                arguments.append(
+                    own[0] if len(own) == 1 and isinstance(own[0], Node) else Node("group", span, list(own))
+                )
+                self.values[arguments[-1]] = self._whole(span, own)
         return arguments
 
     def _r_call(self, node: Node, name: str, parts: Sequence[Part]) -> Value | Values:

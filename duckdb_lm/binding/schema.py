@@ -48,7 +48,7 @@ class Schema:
     def missing(self, name: str) -> str:
         """The message for a column that is not there."""
         if self.get(name.partition(".")[2]) and (spelling := stata_spelling(name)):
-            gaps = " That counts rows, so first add a row for each missing period." * ("OVER" in spelling)
+            gaps = " That counts rows, so first add a row for each missing period." if "OVER" in spelling else ""
             advice = f"If that is Stata's notation, write {spelling}.{gaps}"
             return f"There is no column {shorten(name)} in {self.role}. {advice}"
         message = f"There is no column {shorten(name)} in {self.role}. {nearest(name, self.names, 'columns')}"

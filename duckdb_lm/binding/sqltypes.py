@@ -62,7 +62,7 @@ def as_number(sql: str, sql_type: str) -> Number | None:
         return Number(sql if name == "DOUBLE" else f"CAST({sql} AS DOUBLE)", "number", rounding)
     if name not in TIMES:
         return None
-    value = f"system.main.epoch({sql})" + " / 86400" * (name == "DATE")
+    value = f"system.main.epoch({sql})" + (" / 86400" if name == "DATE" else "")
     if sql_type.endswith("_NS"):
         value = f"system.main.epoch_ns({sql}) // 1000000000 + system.main.epoch_ns({sql}) % 1000000000 / 1e9"
     if name in ("DATE", "TIMESTAMP"):
@@ -78,7 +78,7 @@ def ticks(sql: str, sql_type: str) -> str:
 
 def presence(sql: str, sql_type: str) -> Number:
     """Zero, or NULL where the value is missing."""
-    missing = f"{sql} IS NULL" + f" OR {sql} = 'nan'" * (sql_type in ("FLOAT", "DOUBLE"))
+    missing = f"{sql} IS NULL" + (f" OR {sql} = 'nan'" if sql_type in ("FLOAT", "DOUBLE") else "")
     return Number(f"CASE WHEN {missing} THEN NULL ELSE 0e0 END", "unused", 0.0)
 
 
@@ -103,7 +103,7 @@ class Key:
         """Arrow forgets the collation that made 'a' and 'A' one group."""
         flags = self.type.detail if self.sql_type == "VARCHAR" and self.type.is_labelled else ""
         names = [name for flag, name in zip(flags, ("nocase", "noaccent", "nfc"), strict=False) if flag == "1"]
-        return f"CAST({sql} AS {self.sql_type})" + f" COLLATE {'.'.join(names)}" * bool(names)
+        return f"CAST({sql} AS {self.sql_type})" + (f" COLLATE {'.'.join(names)}" if names else "")
 
     def restore(self, sql: str) -> str:
         """The key in its own type, from what `Levels.values` gives."""
@@ -116,7 +116,7 @@ class Key:
             finite = f"DATE '1970-01-01' + CAST({sql} AS INTEGER)"
         else:
             largest = 2**63 - 1
-            finite = f"make_timestamp{'tz' * (self.sql_type != 'TIMESTAMP')}({sql})"
+            finite = f"make_timestamp{'' if self.sql_type == 'TIMESTAMP' else 'tz'}({sql})"
         ends = f"WHEN {largest} THEN 'infinity'::{self.sql_type} WHEN -{largest} THEN '-infinity'::{self.sql_type}"
         return f"CASE {sql} {ends} ELSE {finite} END"
 

@@ -111,7 +111,7 @@ def totals_problem(census: str) -> str:
     )
     if not found:
         return ""
-    others = ". So do those of other files" * (len({row.file for row in found}) > 1)
+    others = ". So do those of other files" if len({row.file for row in found}) > 1 else ""
     query = ""
     if len(found) <= _MOST_LISTED and not any(row.needs_editing for row in found):
         places = ", ".join(str(row.place) for row in found)

@@ -72,7 +72,7 @@ class Delivery:
     def at_once(result: Result) -> "Delivery":
         """The whole result as one chunk that is ready, for SQL that does not wait."""
         whole = Task(lambda: joined([result.chunk(index) for index in range(result.count)]), is_brief=True)
-        return Delivery(iter([whole] * bool(result.count)))
+        return Delivery(iter([whole] if result.count else []))
 
     def next(self) -> int:
         """A chunk's number; or WAIT after a moment, or DONE."""

@@ -32,7 +32,10 @@ def _sql(name: str) -> str:
 
 
 def _macro_of(function: Function) -> Macro:
-    fields = (f"'{name}': \"{name}\"" + "::VARCHAR" * ARGUMENTS[name].is_passed_as_text for name in function.arguments)
+    fields = (
+        f"'{name}': \"{name}\"" + ("::VARCHAR" if ARGUMENTS[name].is_passed_as_text else "")
+        for name in function.arguments
+    )
     body = Template(_sql("call")).substitute(function=f"'{function.name}'", given="{" + ", ".join(fields) + "}")
     return Macro(function.name, function.arguments, body, True, function.description, f"FROM {function.example}")
 

@@ -54,9 +54,10 @@ class ScanQuery:
             source = f"(SELECT *, row_number() OVER () AS _lm_place FROM {source})"
         computed = {key.name: key.sql for key in self.scan.computed_keys}
         keys = [(computed.get(name) or identifier(name), key) for name, key in self.keys]
-        for columns in with_constants("_lm_learnt", keys, self.scan.constants) if self.scan.constants else ():
-            source = f"(SELECT {columns} FROM {source})"
-        return f"SELECT {'*, ' * self.with_input}{self.scan.select_list()} FROM {source}"
+        if self.scan.constants:
+            for columns in with_constants("_lm_learnt", keys, self.scan.constants):
+                source = f"(SELECT {columns} FROM {source})"
+        return f"SELECT {'*, ' if self.with_input else ''}{self.scan.select_list()} FROM {source}"
 
     def rows(self) -> str:
         return "_lm_rows" if self.is_stored else f"({self.query()})"
@@ -183,7 +184,7 @@ def model_rows(function: Function, steps: Steps, leading: Keys, names: Sequence[
 def input_rows(function: Function, steps: Steps, scanned: ScanQuery, kept: Sequence[str], names: Sequence[str]) -> str:
     """The `kept` select list for each row of the scan, and the computed ones."""
     call = f"_{function.name}(_lm_handle, row({', '.join(scanned.scan.aliases)}))"
-    order = " ORDER BY _lm_place ASC" * scanned.scan.reorders
+    order = " ORDER BY _lm_place ASC" if scanned.scan.reorders else ""
     computed = _renamed(function, names)
     source = f"(SELECT *, {call} AS _lm_result FROM {scanned.rows()}, _lm_done){order}"
     if function.lists_rows:  # each carries the number of the input's row

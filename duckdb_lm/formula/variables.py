@@ -159,7 +159,7 @@ def _level(span: Span) -> str:
         raise span.error(_USAGE)
     value = read_constant(span)
     if last.text.isdigit():  # with all its digits, which a float may not hold
-        return "-" * (value < 0) + (last.text.lstrip("0") or "0")
+        return ("-" if value < 0 else "") + (last.text.lstrip("0") or "0")
     return repr(value + 0.0).removesuffix(".0")
 
 

@@ -167,13 +167,14 @@ def find_nests(block: Block, shown: Sequence[int], held: set[int]) -> dict[int, 
     spec = block.spec
     in_terms = {f for term in spec.model.terms for f in spec.factors_of(term)}
     free = [f for f in sorted(in_terms - held) if block.design.counts[f] > 1]
-    absorbs = spec.stratum is not None
+    absorbs = bool(len(block.expansion.level_starts))  # only then does the state show which levels they meet
     if len(free) + absorbs < 2:
         return {}
     meetings = Meetings(block)
     by_rows = {(child, parent): meetings.is_nested(child, parent) for child, parent in permutations(free, 2)}
-    for f in free if absorbs else ():
-        by_rows[spec.coded, f], by_rows[f, spec.coded] = meetings.nests_with_absorbed(f)
+    if absorbs:
+        for f in free:
+            by_rows[spec.coded, f], by_rows[f, spec.coded] = meetings.nests_with_absorbed(f)
     by_formula = _parents_in_formula(spec, free)
     has_nest = np.any(list(by_rows.values()), axis=0)
     for child, parents in by_formula.items():

@@ -87,8 +87,9 @@ class Regression:
         found = np.einsum("gaj,gbj->gab", self._on_columns, self._on_columns)
         sums = self._level_sums[:, : self._count]
         means = sums / np.maximum(self._level_sums[:, self._count, None], 1.0)
-        for a, b in np.ndindex(found.shape[1:]) if len(sums) else ():
-            found[:, a, b] += np.bincount(self._owners, sums[:, a] * means[:, b], len(found))
+        if len(sums):
+            for a, b in np.ndindex(found.shape[1:]):
+                found[:, a, b] += np.bincount(self._owners, sums[:, a] * means[:, b], len(found))
         return np.asarray(found)
 
     def gain(self, response: int, added: range) -> tuple[Array, Array]:
@@ -163,17 +164,18 @@ class SerialChecks:
         regression = Regression(self._projector, self._lags + 1)
         memory.require(regression.nbytes + sum(each.nbytes for each in self._batches), f"{self._lags} lags")
         first = 0
-        for _, z, _, group, levels in self._batches if len(series) else ():
-            own = place[first : first + len(group)]
-            first += len(group)
-            variables = tiled(self._lags + 2, len(group))
-            for k in range(self._lags + 1):
-                earlier = np.maximum(own - k, 0)
-                variables[k // WIDTH, :, k % WIDTH] = np.where(
-                    (own >= k) & (owner[earlier] == group), series[earlier], 0
-                )
-            variables[(self._lags + 1) // WIDTH, :, (self._lags + 1) % WIDTH] = 1.0
-            regression.add(z, variables, group, levels)
+        if len(series):
+            for _, z, _, group, levels in self._batches:
+                own = place[first : first + len(group)]
+                first += len(group)
+                variables = tiled(self._lags + 2, len(group))
+                for k in range(self._lags + 1):
+                    earlier = np.maximum(own - k, 0)
+                    variables[k // WIDTH, :, k % WIDTH] = np.where(
+                        (own >= k) & (owner[earlier] == group), series[earlier], 0
+                    )
+                variables[(self._lags + 1) // WIDTH, :, (self._lags + 1) % WIDTH] = 1.0
+                regression.add(z, variables, group, levels)
         return regression
 
 

@@ -263,7 +263,7 @@ def first_model(design: Design) -> Design:
 
 def _place_terms(spec: Spec, model: Model, counts: tuple[int, ...], first: int) -> list[Columns]:
     placed = []
-    for term in (INTERCEPT,) * model.intercept + model.terms:
+    for term in ((INTERCEPT,) if model.intercept else ()) + model.terms:
         factors = [i for i in term.variables if i not in spec.numerics]
         codings = {i: _coding(spec, term, i, counts) for i in factors}
         width = math.prod(_widths(spec, term, counts))

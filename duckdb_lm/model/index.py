@@ -229,12 +229,15 @@ class GroupIndex:
                 first, last, packed, spare.panel, spare.scratch,
             )  # fmt: skip
         compacted = np.flatnonzero(np.isin(groups, list(self.dense))) if self.dense else np.empty(0, int)
-        for position in compacted if len(starts) else ():
-            own = level_means[starts[position] : starts[position + 1]]
-            for dense in self.dense[groups[position]]:
-                codes_of = self.factors[-1].codes(np.full(len(dense.levels[-1]), dense.group), dense.levels[-1])
-                records = self._dense_level_means(dense, design, shift[position])
-                update.merge_means(records, codes_of, np.zeros_like(codes_of), own, packed[position, None], spare.panel)
+        if len(starts):
+            for position in compacted:
+                own = level_means[starts[position] : starts[position + 1]]
+                for dense in self.dense[groups[position]]:
+                    codes_of = self.factors[-1].codes(np.full(len(dense.levels[-1]), dense.group), dense.levels[-1])
+                    records = self._dense_level_means(dense, design, shift[position])
+                    update.merge_means(
+                        records, codes_of, np.zeros_like(codes_of), own, packed[position, None], spare.panel
+                    )
         squares = unpacked(packed, c)
         for position in compacted:
             rows = [

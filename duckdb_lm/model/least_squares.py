@@ -126,8 +126,9 @@ class Accumulating(Pass[Accumulated, Fit]):
         if self._known is None:
             check_text(own.state, problem.is_csv)
             check_stratum(own.state)
-            for key in groups.keys if problem.is_csv else ():
-                check_keys("group_by", key)
+            if problem.is_csv:
+                for key in groups.keys:
+                    check_keys("group_by", key)
         constants = problem.learnt.for_groups(groups) if problem.learnt else {}
         own.averages.reserve(len(groups))
         part = Part(GroupIndex(own.state, len(groups)), self._spec, constants, own.averages)

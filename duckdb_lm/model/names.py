@@ -106,7 +106,7 @@ def _term_names(block: Bucket, columns: Columns, labels: dict[int, Array]) -> Ar
             suffixes = np.array([transform.names() if transform else [""]], object)
         else:
             suffixes = np.array([coding.suffixes], object) if coding.named_by is None else labels[i][:, coding.named_by]
-        own = np.array(":" * (position > 0) + block.spec.variables[i].label, object) + suffixes
+        own = np.array((":" if position > 0 else "") + block.spec.variables[i].label, object) + suffixes
         joined = names[:, None, :] + own[:, :, None]
         names = joined.reshape(len(joined), -1)
     return names

@@ -88,8 +88,9 @@ class FittedModel(Plotting):
         for model in models:
             FUNCTIONS[function].check(model._backend.traits)
         self._backend.rows(purpose)  # a loaded model may have no formula either
-        for model in models if len(models) > 1 else ():
-            self._require_comparable(model, purpose)
+        if len(models) > 1:
+            for model in models:
+                self._require_comparable(model, purpose)
         return [each if isinstance(each, str) else each._backend.request.formulas[0] for each in (self, *listed)]
 
     def _require_comparable(self, other: "FittedModel", purpose: str) -> None:

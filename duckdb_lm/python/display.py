@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..catalog.kinds import Need
-from ..errors import listing
+from ..errors import counted, listing
 from ..model.absorption import AbsorbedLevels
 from ..model.block import Block, Bucket
 from ..model.fit import Fit, Part
@@ -49,9 +49,9 @@ class _Section:
 def as_text(model: Backend) -> str:
     paragraphs = [f"Call:\n{_call(model)}"]
     for section in _sections(model):
-        lines = [f"== {section.group} =="] * bool(section.group) + [section.caption]
+        lines = ([f"== {section.group} =="] if section.group else []) + [section.caption]
         lines += _aligned([_header(model), *section.table]) if section.table else []
-        lines += ["---", _LEGEND] * section.has_stars
+        lines += ["---", _LEGEND] if section.has_stars else []
         paragraphs += ["\n".join(lines), "\n".join(section.notes)]
     return "\n\n".join(filter(None, [*paragraphs, _remainder(model)]))
 
@@ -59,11 +59,11 @@ def as_text(model: Backend) -> str:
 def as_html(model: Backend) -> str:
     parts = [f"<p><code>{escape(_call(model))}</code></p>"]
     for section in _sections(model):
-        parts += [f"<h4>{escape(section.group)}</h4>"] * bool(section.group) + [_html_lines([section.caption])]
+        parts += ([f"<h4>{escape(section.group)}</h4>"] if section.group else []) + [_html_lines([section.caption])]
         if section.table:
             body = "".join(_html_row(row, "td") for row in section.table)
             parts.append(f"<table><thead>{_html_row(_header(model), 'th')}</thead><tbody>{body}</tbody></table>")
-        parts.append(_html_lines([_LEGEND] * section.has_stars + section.notes))
+        parts.append(_html_lines(([_LEGEND] if section.has_stars else []) + section.notes))
     return "\n".join(filter(None, ["<div>", *parts, _html_lines([_remainder(model)]), "</div>"]))
 
 
@@ -105,7 +105,7 @@ def _remainder(model: Backend) -> str:
         return "No groups: the data is empty."
     if (more := model.n_groups - GROUPS_SHOWN) <= 0:
         return ""
-    return f"... and {more:,} more group{'s' * (more > 1)}. coefficients() and summary() have them all."
+    return f"... and {counted(more, 'more group')}. coefficients() and summary() have them all."
 
 
 def _sections(model: Backend) -> list[_Section]:
@@ -128,7 +128,7 @@ def _section(model: Backend) -> _Section:
     part = model.first_part
     with np.errstate(all="ignore"):
         block = next(Block.each(model.fit))
-    levels = [f"{name} ({count:,} level{'s' * (count != 1)})" for name, count in absorbed_levels(model).items()]
+    levels = [f"{name} ({counted(count, 'level')})" for name, count in absorbed_levels(model).items()]
     notes = [f"Absorbed: {', '.join(levels)}"] if levels else []
     notes += [f"{role}: {terms}" for role, terms in instrument_terms(part).items()]
     return _Section(group, caption, _table(coefficients, "t_value"), notes + _notes(summary, model.errors(), block))
@@ -171,7 +171,7 @@ def _table(coefficients: list[Row], statistic: str) -> list[list[str]]:
 def _notes(summary: Row, errors: str, block: Block) -> list[str]:
     df = summary["df_residual"]
     is_robust = errors != "classical"
-    notes = [f"Standard errors: robust, {errors}"] * is_robust
+    notes = [f"Standard errors: robust, {errors}"] if is_robust else []
     notes += [f"Residual standard error: {_number(summary['sigma'])} on {df} degrees of freedom", *_deleted(summary)]
     if summary["df_model"] > 0:
         r_squared = _number(summary["r_squared"])
@@ -184,7 +184,7 @@ def _notes(summary: Row, errors: str, block: Block) -> list[str]:
     if tested > 0:
         is_wald = is_robust or not block.has(Need.SUMS_OF_SQUARES)
         notes.append(
-            f"F-statistic{' (Wald)' * is_wald}: {_number(summary['f_value'])} "
+            f"F-statistic{' (Wald)' if is_wald else ''}: {_number(summary['f_value'])} "
             f"on {tested} and {block.covariance.df[0]:.0f} DF,  p-value: {_p_value(summary['p_value'], 4)}"
         )
     return notes
@@ -198,7 +198,7 @@ def _deviance_notes(model: Backend, family: str, summary: Row) -> list[str]:
     null_df = df + summary["rank"] - part.spec.model.intercept
     n_separated = int(likelihood.n_separated[model.fit.order[0]])
     return [
-        *[f"Standard errors: robust, {model.errors()}"] * (model.se != "classical"),
+        *([f"Standard errors: robust, {model.errors()}"] if model.se != "classical" else []),
         f"(Dispersion parameter for {family} family taken to be {_number(summary['dispersion'], '.7g')})",
         f"    Null deviance: {_deviance(summary['null_deviance'])} on {null_df} degrees of freedom",
         f"Residual deviance: {_deviance(summary['deviance'])} on {df} degrees of freedom",
@@ -213,7 +213,11 @@ def _separated(fit: Fit, likelihood: Likelihood, count: int) -> list[str]:
     if not count:
         return []
     levels = listing(separated_names(next(Bucket.each(fit)), likelihood.separated_cells), _LEVELS_SHOWN)
-    return [f"  ({count} observation{'s' * (count > 1)} left out, in separated levels: {levels})"]
+    return [f"  ({count} {_observations(count)} left out, in separated levels: {levels})"]
+
+
+def _observations(count: int) -> str:
+    return "observation" if count == 1 else "observations"
 
 
 def _deviance(value: float | None) -> str:
@@ -223,7 +227,7 @@ def _deviance(value: float | None) -> str:
 
 def _deleted(summary: Row) -> list[str]:
     count = summary["n_dropped"]
-    return [f"  ({count} observation{'s' * (count > 1)} deleted due to missingness)"] if count else []
+    return [f"  ({count} {_observations(count)} deleted due to missingness)"] if count else []
 
 
 def _shared_format(values: list[float | None]) -> str:

@@ -66,7 +66,7 @@ def _markdown(sections: Sections, note: str) -> str:
 
 def _html(sections: Sections, note: str) -> str:
     def line(row: Row, tag: str) -> str:
-        label, *values = (escape(cell.text) + f"<sup>{cell.stars}</sup>" * bool(cell.stars) for cell in row)
+        label, *values = (escape(cell.text) + (f"<sup>{cell.stars}</sup>" if cell.stars else "") for cell in row)
         cells = "".join(f'<{tag} style="text-align:right">{value}</{tag}>' for value in values)
         return f'<tr><th style="text-align:left">{label}</th>{cells}</tr>'
 

@@ -116,7 +116,7 @@ class Foreign:
     def _refusal(self, what: Any, cause: str = "") -> LmError:
         text = what if isinstance(what, str) else what.sql("duckdb")
         return LmError(
-            f"{self.name} may not compute {shorten(text)} as DuckDB does{': ' * bool(cause)}{cause}. "
+            f"{self.name} may not compute {shorten(text)} as DuckDB does{': ' + cause if cause else ''}. "
             "Make it a column of numbers in both databases, and fit that."
         )
 
@@ -360,7 +360,7 @@ class Foreign:
     def _on_is(self, node: Any, _: bool) -> _Value:
         if not isinstance(node.expression, exp.Null):
             raise self._refusal(node)
-        return _Value(f"({self._value(node.this).sql} IS {'NOT ' * bool(node.args.get('negate'))}NULL)", "boolean")
+        return _Value(f"({self._value(node.this).sql} IS {'NOT ' if node.args.get('negate') else ''}NULL)", "boolean")
 
     def _on_coalesce(self, node: Any, _: bool) -> _Value:
         values = [self._value(each) for each in (node.this, *node.expressions)]

@@ -252,7 +252,7 @@ class _Row:
             return coefficient
         product = self._products[summand.slot.product]
         shifted = f"{product} - {double_sql(summand.shift)}" if summand.shift else product
-        return f"{coefficient} * {'abs' * is_absolute}({shifted})"
+        return f"{coefficient} * {'abs' if is_absolute else ''}({shifted})"
 
     def absorbed(self, summand: Summand) -> str:
         """NULL for a level that was not fitted."""

@@ -60,7 +60,8 @@ def _wrapper(callback: Callback, suffix: str) -> Macro:
 
 def _definition(macro: Macro) -> str:
     parameters = ", ".join(f'"{name}" := NULL' for name in macro.parameters)
-    return f"CREATE OR REPLACE TEMP MACRO {macro.name}({parameters}) AS {'TABLE ' * macro.is_table}{macro.body}"
+    body = f"TABLE {macro.body}" if macro.is_table else macro.body
+    return f"CREATE OR REPLACE TEMP MACRO {macro.name}({parameters}) AS {body}"
 
 
 def _failure(handle: int) -> str:

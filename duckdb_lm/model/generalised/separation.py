@@ -92,9 +92,10 @@ class _Cells:
         self.has_separated = False
         # The cells of an i() that have no column move only together, and only if the model has a constant.
         self._references: list[tuple[Array, bool]] = []
-        for bucket in buckets if part.spec.indicators(term) else ():
-            cells = self._starts[bucket.groups, None] + _without_column(bucket, bucket.design.terms[position])
-            self._references.append((cells, bucket.design.has_constant))
+        if part.spec.indicators(term):
+            for bucket in buckets:
+                cells = self._starts[bucket.groups, None] + _without_column(bucket, bucket.design.terms[position])
+                self._references.append((cells, bucket.design.has_constant))
 
     def of(self, group: Array, codes: Array) -> Array:
         *earlier, last = self._factors

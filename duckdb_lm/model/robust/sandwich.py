@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ...cancel import checkpoint
 from ...catalog.kinds import Trait
+from ...errors import counted
 from ...kernels import update
 from ...kernels.qr import packed_size
 from ...kernels.simd import WIDTH, Array, tiled
@@ -35,8 +36,8 @@ class Errors:
         """In words, with any `counts` of one group."""
         first, second = (0, 0) if counts is None else map(int, counts)
         if self.time:
-            counted = f" ({first:,} time{'s' * (first != 1)}, {second:,} lag{'s' * (second != 1)})"
-            return f"HAC by {self.time}{'' if counts is None else counted}"
+            name = f"HAC by {self.time}"
+            return name if counts is None else f"{name} ({counted(first, 'time')}, {counted(second, 'lag')})"
         pairs = zip(self.clusters, (first, second), strict=False)
         names = [name if counts is None else f"{name} ({count:,})" for name, count in pairs]
         return f"clustered by {' and '.join(names)}" if names else self.se

@@ -151,8 +151,9 @@ class Scoring(Pass[_Scored, Fit]):
         return total_size([counts, state.summation.size()])
 
     def finish(self, state: _Scored) -> Fit:
-        for values in state.summation.values() if self._is_csv else ():
-            check_keys("order_by" if self._errors.time else "cluster", values)
+        if self._is_csv:
+            for values in state.summation.values():
+                check_keys("order_by" if self._errors.time else "cluster", values)
         fit = self._projector.fit
         rows, leverage_one, singletons = state.totals.T
         own_rank = self._projector.notes[:-1, 0]  # in which the absorbed levels count as one column

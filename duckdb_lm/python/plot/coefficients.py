@@ -187,7 +187,7 @@ def _ranked(axes: Axes, rows: Relation, name: str) -> None:
     places, estimate, low, high = at_ranks(rows, _INTERVAL, "estimate", ranks)
     axes.hlines(places, low, high, color=INK, linewidth=0.6, alpha=0.35)
     axes.plot(estimate, places, ".", color=INK, markersize=3)
-    axes.set_ylabel(f"Rank among {count:,} groups" + f" ({len(places)} shown)" * (len(places) < count))
+    axes.set_ylabel(f"Rank among {count:,} groups" + (f" ({len(places)} shown)" if len(places) < count else ""))
     axes.axvline(0, color=GUIDE, linestyle=":", linewidth=1)
     _name_extremes(axes, rows, name, count)
 
