@@ -46,7 +46,7 @@ def read_key(text: str, schema: Schema, argument: str, may_be_named: bool = Fals
         return _column(text, schema, argument)
     _check_joined_columns(text, schema, argument)
     body, name = _split(text)
-    tree = parse_tree(f"({body})") if _is_one_expression(body) else None
+    tree = _tree_of(body)
     if tree is None or tree["class"] == "CONSTANT":
         advice = " Several keys go in a list." if argument in ("group_by", "cluster") else ""
         raise LmError(f"{argument}: {schema.missing(text)} Nor is it one SQL expression.{advice}")
@@ -117,7 +117,7 @@ def _without_r_call(operand: str) -> str:
 
 def _may_be_several(operands: list[str]) -> bool:
     """Not if one is a multiple, as in `year * 12 + month`: nobody scales a key but to pack another beside it."""
-    trees = [parse_tree(f"({body})") if _is_one_expression(body := _split(each)[0]) else None for each in operands]
+    trees = [_tree_of(_split(each)[0]) for each in operands]
     keys = [tree for tree in trees if tree and _reads_a_column(tree)]
     return all(trees) and len(keys) > 1 and not any(tree.get("function_name") == "*" for tree in keys)
 
@@ -143,7 +143,7 @@ def _is_variable(text: str, schema: Schema) -> bool:
     if schema.get(text):
         return True
     text = text.removeprefix("as.")
-    tree = parse_tree(f"({text})") if _is_one_expression(text) else None
+    tree = _tree_of(text)
     if tree is None or tree["class"] not in ("COLUMN_REF", "FUNCTION", "CAST") or tree.get("is_operator"):
         return False
     return _reads_a_column(tree)
@@ -178,7 +178,7 @@ def _check_joined_columns(text: str, schema: Schema, argument: str) -> None:
 
 
 def _unquoted(text: str) -> str:
-    tree = parse_tree(f"({text})") if _is_one_expression(text) else None
+    tree = _tree_of(text)
     return ".".join(tree["column_names"]) if tree and tree["class"] == "COLUMN_REF" else text
 
 
@@ -196,6 +196,10 @@ def _split(text: str) -> tuple[str, str]:
         return text[words[0].start : words[-3].end], words[-1].value
     body = text[words[0].start : words[-1].end]
     return body, words[0].value if len(words) == 1 and words[0].kind == "quoted" else body
+
+
+def _tree_of(body: str) -> Tree | None:
+    return parse_tree(f"({body})") if _is_one_expression(body) else None
 
 
 def _is_one_expression(body: str) -> bool:

@@ -24,7 +24,7 @@ FILE = "_lm_file"  # the column that names each row's file
 @dataclass(frozen=True)
 class Source:
     sql: str  # what follows FROM
-    is_steady: bool = False  # whether it is known to give the same rows each time, as a data frame does
+    is_external: bool = False  # a file or a frame, which can be read again, but which no transaction holds still
     csv_path: str | None = None  # if the argument is the path of CSV files
     path: str | None = None  # if it is that of any files
     with_file: str | None = None  # then the same rows, with the column FILE

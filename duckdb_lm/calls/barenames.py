@@ -20,18 +20,9 @@ _KEYS = ("group_by", "cluster", "order_by", "folds")
 _RESERVED = ("at", "within")
 _FACTORS = ("factor", "factors", "within")
 _LISTS = (
-    *(
-        "list_value",
-        "row",
-        "struct_pack",
-        "array_value",
-        "array_constructor",
-        "list_concat",
-        "list_cat",
-        "array_concat",
-    ),
-    *("list_append", "list_prepend", "list_filter", "list_distinct", "flatten", "string_split", "str_split"),
-)
+    "list_value", "row", "struct_pack", "array_value", "array_constructor", "list_concat", "list_cat", "array_concat",
+    "list_append", "list_prepend", "list_filter", "list_distinct", "flatten", "string_split", "str_split",
+)  # fmt: skip
 _JOINS = ("||", "concat", "concat_ws")
 _TEMPLATES = ("format", "printf", "replace")
 _CHOICES = ("operator_coalesce", "ifnull", "nullif", "if", "case_expr", "operator_is_null", "operator_is_not_null")

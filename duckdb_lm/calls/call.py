@@ -25,6 +25,7 @@ from ..catalog.functions import FUNCTIONS, Function
 from ..catalog.kinds import Trait
 from ..errors import LmError, shorten
 from ..formula.parser import Formula
+from ..formula.tokens import lower_ascii
 from ..kernels.simd import Array
 from ..model.fit import Fit
 from ..state.passes import Passes, without_passes
@@ -136,7 +137,7 @@ class Call:
 
     def column_names(self, taken: Iterable[str]) -> list[str]:
         """Of the computed columns, which must differ from those of the columns before them."""
-        lowered = [name.lower() for name in taken]
+        lowered = [lower_ascii(name) for name in taken]
         names = [self.computed_name(column, lowered) for column in self.function.columns]
         for position, name in enumerate(lowered):
             if name in lowered[:position]:
@@ -146,7 +147,7 @@ class Call:
     def computed_name(self, column: str, taken: Iterable[str]) -> str:
         prefix: str = self.arguments["prefix"]
         name = prefix + column
-        if name.lower() in map(str.lower, taken):
+        if lower_ascii(name) in map(lower_ascii, taken):
             raise LmError(
                 f"{self.function.name} adds a column {shorten(name)}, and there already is one of that name. "
                 f"Tell them apart with prefix := '{'new_' if prefix == 'lm_' else 'lm_'}'."

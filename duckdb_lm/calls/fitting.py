@@ -15,21 +15,21 @@ from ..binding.sources import Source
 from ..binding.sqltypes import Key, as_key
 from ..catalog.kinds import Trait
 from ..errors import LmError, shorten
-from ..formula.tokens import named, tokenize
+from ..formula.tokens import lower_ascii, named, tokenize
 from ..model.estimators import estimator_for
 from ..model.families import family_of
 from ..model.fit import Fit, recoded, traits_of
 from ..model.least_squares import Problem
 from ..model.projector import Reader
 from ..model.robust.sandwich import Errors
-from ..model.robust.scores import Scoring
+from ..model.robust.scores import ScoreSumming
 from ..state.passes import Passes
 from ..storage.loading import Loading
 from .call import Call, Fitting, Keys, Work, stages_of
 
 
 def model_keys(schema: Schema) -> tuple[str, ...]:
-    return tuple(name for name in schema.names if name.lower() != "fit")
+    return tuple(name for name in schema.names if lower_ascii(name) != "fit")
 
 
 def bind_models(keys: Sequence[str], source: Source, each_row_apart: bool) -> Asking[Scan]:
@@ -142,7 +142,7 @@ def scoring(scan: Scan, request: Request, fit: Fit) -> Passes[Fit]:
         errors = Errors(request.se, scan.cluster_names)
         keys = scan.clusters
     reader = Reader(fit, scan.spec, scan.key_types)
-    return Scoring(reader, errors, tuple(key.type for key in keys), scan.source.reads_csv).read()
+    return ScoreSumming(reader, errors, tuple(key.type for key in keys), scan.source.reads_csv).read()
 
 
 def _stored(call: Call, may_merge: bool) -> Asking[Fitting]:
@@ -162,7 +162,7 @@ def _stored(call: Call, may_merge: bool) -> Asking[Fitting]:
         request = replace(request, group_by=keys)
     else:
         request = with_stored_keys(request, schema)
-    if is_listing and sorted(map(str.lower, request.group_by)) != sorted(map(str.lower, model_keys(schema))):
+    if is_listing and sorted(map(lower_ascii, request.group_by)) != sorted(map(lower_ascii, model_keys(schema))):
         if request.group_by:
             raise LmError(
                 "Every column of models but fit is already a key. To pool models, use lm_merge with group_by first."

@@ -11,9 +11,10 @@ from ..binding.request import Request
 from ..binding.scan import Column, Scan
 from ..binding.schema import Asking, Question
 from ..errors import LmError, shorten
+from ..model.estimators import estimator_for
 from ..model.fit import Fit, traits_of
 from ..model.least_squares import Accumulated, Accumulating
-from ..state.passes import Finished, Pass, Passes, Shortcut, Size, side_by_side, total_size
+from ..state.passes import Finished, Passes, Shortcut, Together, advance, side_by_side
 from ..state.responses import RESPONSE, cut, joint_spec, right_side
 from ..state.rows import Rows
 from ..state.spec import Spec
@@ -28,22 +29,15 @@ _MOST_RESPONSES = 24  # in one state, whose cost for a row grows with the square
 
 def asked_together(askings: Sequence[Asking[T]]) -> Asking[list[T]]:
     """Joins their questions, since each one nests the planned SQL deeper and DuckDB limits its depth."""
-    steps = [_answered(asking, None) for asking in askings]
+    steps = list(map(advance, askings))
     while waiting := {k: step for k, step in enumerate(steps) if isinstance(step, Question)}:
         source = next(iter(waiting.values())).source
         asked = {k: question.expressions for k, question in waiting.items() if question.source == source}
         distinct = tuple(dict.fromkeys(sql for expressions in asked.values() for sql in expressions))
         answers = dict(zip(distinct, (yield Question(source, distinct)), strict=True))
         for k, expressions in asked.items():
-            steps[k] = _answered(askings[k], [answers[sql] for sql in expressions])
+            steps[k] = advance(askings[k], [answers[sql] for sql in expressions])
     return [step.result for step in steps if isinstance(step, Finished)]
-
-
-def _answered(asking: Asking[T], answers: list[str] | None) -> Question | Finished:
-    try:
-        return next(asking) if answers is None else asking.send(answers)
-    except StopIteration as stop:
-        return Finished(stop.value)
 
 
 def shared(scans: Sequence[Scan], works: Sequence[Work[T]]) -> Work[list[T]]:
@@ -96,7 +90,7 @@ class SharedScan(Scan):
 
     def rows(self, columns: Sequence[Column], count: int) -> Rows:
         pairs = zip(self.scans, self._own_columns, strict=True)
-        return Rows(count, [], {}, {}, sides=[scan.rows([columns[j] for j in own], count) for scan, own in pairs])
+        return Rows(count, [], {}, {}, views=[scan.rows([columns[j] for j in own], count) for scan, own in pairs])
 
 
 def _typed_columns(scan: Scan) -> list[tuple[str, bool]]:
@@ -161,7 +155,7 @@ def _with_rows(fits: list[Fit]) -> list[Fit]:
     return fits
 
 
-class _Responses(Pass[list[Accumulated], list[Fit]]):
+class _Responses(Together):
     """The first state takes the rows that have every response. Each formula has its own for the other rows."""
 
     def __init__(self, scan: SharedScan) -> None:
@@ -169,25 +163,21 @@ class _Responses(Pass[list[Accumulated], list[Fit]]):
         self._spec = joint_spec([each.spec for each in scan.scans])
         self._joint = Accumulating(replace(problem_of(scan.scans[0]), spec=self._spec))
         self._own = [Accumulating(problem_of(each)) for each in scan.scans]
-        self._all = [self._joint, *self._own]
         self._first_added = len(scan.scans[0].spec.variables)
+        super().__init__([self._joint, *self._own])
         self.row_cost = self._joint.row_cost
-        self.row_bytes = sum(each.row_bytes for each in self._all)
-
-    def start(self) -> list[Accumulated]:
-        return [each.start() for each in self._all]
 
     def add(self, state: list[Accumulated], rows: Rows) -> None:
-        responses = [each.numbers[RESPONSE] for each in rows.sides]
-        first = rows.sides[0]
+        responses = [each.numbers[RESPONSE] for each in rows.views]
+        first = rows.views[0]
         joint = replace(first, numbers=first.numbers | dict(enumerate(responses[1:], self._first_added)))
         if all(y.min(initial=0) > -_LARGEST and y.max(initial=0) < _LARGEST for y in responses):
             self._joint.add(state[0], joint)
             return
         has_all = np.asarray((np.abs(responses) < _LARGEST).all(axis=0))
         self._joint.add(state[0], joint, among=has_all)
-        for each, own, side in zip(self._own, state[1:], rows.sides, strict=True):
-            each.add(own, side, among=~has_all)
+        for each, own, view in zip(self._own, state[1:], rows.views, strict=True):
+            each.add(own, view, among=~has_all)
 
     def shortcut(
         self, state: list[Accumulated], numbers: Mapping[int, int], covariates: Sequence[int]
@@ -196,18 +186,12 @@ class _Responses(Pass[list[Accumulated], list[Fit]]):
         responses = dict(enumerate((places[RESPONSE] for places in others), self._first_added))
         return self._joint.shortcut(state[0], first | responses, ())
 
-    def merge(self, state: list[Accumulated], other: list[Accumulated]) -> None:
-        for each, own, theirs in zip(self._all, state, other, strict=True):
-            each.merge(own, theirs)
-
-    def size(self, state: list[Accumulated]) -> Size:
-        return total_size([each.size(own) for each, own in zip(self._all, state, strict=True)])
-
     def finish(self, state: list[Accumulated]) -> list[Fit]:
         joint = self._joint.finish(state.pop(0))
         fits = []
         for position, each in enumerate(self._own):
             own = state.pop(0)
             own.include(cut(joint.part.index.piece, self._spec, position), joint.groups)
-            fits.append(each.finish(own))
+            fit = each.finish(own)
+            fits.append(replace(fit, parts=[estimator_for(fit.part.spec).from_state(fit.part)]))
         return fits

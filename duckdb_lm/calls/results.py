@@ -13,6 +13,7 @@ from ..cancel import Task
 from ..catalog.functions import Function
 from ..inference.table import Table
 from ..kernels.simd import Array, brief_kernel
+from ..model.block import Block
 from ..model.fit import BYTES_FOR_NUMBER, Fit, Part
 from ..model.names import Text, text_array
 
@@ -31,6 +32,7 @@ _FEW_NUMBERS = 1 << 14
 
 # From some groups of a part, and their counts of levels if they have a fit, to their rows and each row's group.
 RowsOf = Callable[[Part, Array, tuple[int, ...] | None], tuple[Array, Chunk]]
+_Unfitted = Callable[[Part, Array], tuple[Array, Chunk]]
 
 
 @brief_kernel
@@ -140,6 +142,17 @@ def key_columns(fit: Fit) -> Callable[[Array], Chunk]:
     values = [key.values() for key in fit.groups.keys[: fit.shown_keys]]
     table = fit.groups.table()
     return lambda groups: [each.take(table[groups, k]) for k, each in enumerate(values)]
+
+
+def block_rows(fit: Fit, solved: Callable[[Block], tuple[Array, Chunk]], unfitted: _Unfitted) -> RowsOf:
+    return lambda part, groups, counts: (
+        unfitted(part, groups) if counts is None else solved(Block(fit, part, groups, counts))
+    )
+
+
+def null_rows(kinds: list[pa.DataType]) -> _Unfitted:
+    """One for each group."""
+    return lambda _, groups: (np.arange(len(groups)), [pa.nulls(len(groups), kind) for kind in kinds])
 
 
 def model_result(fit: Fit, rows_of: RowsOf, numbers: int = 0) -> Result:

@@ -70,7 +70,7 @@ _COMPARABLE = Use(
 )
 _CODED = Use((Need.CODED_FACTORS,))
 _UNABSORBED = Use((Need.COLUMNS,))
-_ONE_STAGE = Use((Need.SUMS_OF_SQUARES,), advice="Fit it without them, or as a linear model.")
+_ONE_STAGE = Use((Need.ONE_STAGE,), advice="Fit it without them, or as a linear model.")
 _TEST = "t_value p_value conf_low conf_high"
 
 FUNCTIONS = {
@@ -281,7 +281,7 @@ FUNCTIONS = {
                     (Need.COLUMNS,),
                     advice="Use group_by for a fit in each level, or with few levels factor(f) for | f.",
                 ),
-                Use((Need.LEVERAGES, Need.CLASSICAL_ERRORS)),
+                Use((Need.ONE_STAGE, Need.CLASSICAL_ERRORS)),
             ),
             recipe="calls.recipes.rolling.roll",
             leading="the `order_by` column",

@@ -1,6 +1,6 @@
 """What a function may need of a model, and the kinds of model that lack it.
 
-Every refusal of one feature by another comes from here, as does the manual's table of what combines.
+Every refusal of a kind of model by a function comes from here, as does the manual's table of what combines.
 """
 
 from collections.abc import Iterator, Mapping
@@ -26,6 +26,7 @@ class Trait(Flag):
 
 class Need(Enum):
     SUMS_OF_SQUARES = "sums of squares"
+    ONE_STAGE = "a fit in one stage"
     CLASSICAL_ERRORS = "classical errors"
     LEVERAGES = "each row's leverage"
     LEVEL_ERRORS = "the covariance of the absorbed levels"
@@ -44,7 +45,8 @@ class Kind:
 
 
 _AS_COLUMNS = "absorb the largest, and put the others before the |, in factor(), if they have few levels."
-_AS_FACTOR = "with up to 5,000 levels, write factor(f) in place of | f."
+_AS_FACTOR = "With up to 5,000 levels, write factor(f) in place of | f, and factor(a):factor(b) in place of | a^b."
+_IN_PAIRS = "Differences of means need no such change: lm_pairs has them."
 _ONE_FIT = "Fit it on all the rows together."
 
 KINDS = (
@@ -57,20 +59,24 @@ KINDS = (
             "with lm_hypothesis."
         },
     ),
-    Kind("a model with an absorbed factor", Trait.ABSORBED, {Need.COLUMNS: _AS_FACTOR.capitalize()}),
+    Kind("a model with an absorbed factor", Trait.ABSORBED, {Need.COLUMNS: _AS_FACTOR}),
     Kind(
         "a model with several absorbed factors",
         Trait.SEVERAL_ABSORBED,
         {
             Need.LEVERAGES: _AS_COLUMNS.capitalize(),
-            Need.LEVEL_ERRORS: f"Use lm_pairs, in which their effects cancel. Or {_AS_COLUMNS}",
+            Need.LEVEL_ERRORS: f"{_AS_COLUMNS.capitalize()} {_IN_PAIRS}",
             Need.ONE_STATE: f"{_ONE_FIT} Or {_AS_COLUMNS}",
         },
     ),
     Kind(
         "a model with instruments",
         Trait.INSTRUMENTED,
-        {Need.SUMS_OF_SQUARES: "Test its coefficients with lm_hypothesis.", Need.LEVERAGES: "Fit it without them."},
+        {
+            Need.SUMS_OF_SQUARES: "Test its coefficients with lm_hypothesis.",
+            Need.LEVERAGES: "Fit it without them.",
+            Need.ONE_STAGE: "Fit it without them.",
+        },
     ),
     Kind(
         "a model with robust or clustered errors",
@@ -83,7 +89,7 @@ KINDS = (
     Kind(
         "a model with an absorbed factor and robust errors",
         Trait.ABSORBED | Trait.ROBUST,
-        {Need.LEVEL_ERRORS: f"Use lm_pairs, in which the effects cancel. Or, {_AS_FACTOR}"},
+        {Need.LEVEL_ERRORS: f"{_AS_FACTOR} {_IN_PAIRS}"},
     ),
     Kind("a generalised linear model", Trait.GENERALISED, {Need.ONE_STATE: _ONE_FIT}),
     Kind("a stored model", Trait.STORED, {Need.ROWS: "Fit it again from the data, with any se or cluster."}),

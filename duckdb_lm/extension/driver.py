@@ -156,9 +156,10 @@ class Driver:
 
     def open_shortcut(self) -> tuple[Shortcut, Any] | None:
         """Into a small state that only one thread has, until it gives that to `close_shortcut`."""
-        if not self._copies or (self.is_digested and not all(self.scan.are_numbers)):  # only a batch digests keys
+        copies = self._copies
+        if not copies or (self.is_digested and not all(self.scan.are_numbers)):  # only a batch digests keys
             return None
-        current = self._copies.current
+        current = copies.current
         if type(current).shortcut is Pass.shortcut:  # a state may be too large to start in vain
             return None
         state = current.start()
@@ -170,6 +171,7 @@ class Driver:
             copy = copies.take()
             try:
                 copies.current.merge(copy.state, state)
+                copy.count_memory()
             finally:
                 copies.give_back(copy)
 

@@ -32,7 +32,7 @@ def _plan_model_rows(call: Call, output: ModelRows, caller: Caller) -> Asking[st
 def _plan_input_rows(call: Call, output: InputRows, caller: Caller) -> Asking[str]:
     names = call.column_names(output.kept)
     fitted = yield from query_of(output.work, caller, output)
-    if fitted.with_input and not fitted.is_stored and output.scan.source.is_steady:
+    if fitted.with_input and not fitted.is_stored and output.scan.source.is_external:
         output = watching(output)
     job = Job(call.function.name, output.work, caller, output.is_instant, may_change(output.work, fitted))
     steps = drive(job.plan(), fitted)
@@ -63,7 +63,7 @@ def query_of(work: Work[Any], caller: Caller, applied: InputRows | None = None) 
     if isinstance(work.stages[0], Grid):  # which brings its own rows
         return ScanQuery("", scan)
     is_applied = applied is not None and applied.scan.source is scan.source
-    if applied and is_applied and scan.source.is_steady and not (yield from can_watch(applied)):
+    if applied and is_applied and scan.source.is_external and not (yield from can_watch(applied)):
         is_stored = True
     else:
         is_stored = (_rereads(work) or is_applied) and not (yield from is_steady(scan, caller.has_outer_query))
@@ -72,7 +72,7 @@ def query_of(work: Work[Any], caller: Caller, applied: InputRows | None = None) 
 
 def may_change(work: Work[Any], query: ScanQuery) -> bool:
     """Whether a file or a frame is read again. A transaction holds only its tables still."""
-    return _rereads(work) and query.scan.source.is_steady and not query.is_stored
+    return _rereads(work) and query.scan.source.is_external and not query.is_stored
 
 
 def drive(job: Job, query: ScanQuery, delivers: bool = False) -> statements.Steps:

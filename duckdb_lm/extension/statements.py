@@ -104,6 +104,7 @@ class Driving:
 
 
 def passes(first_handle: int, stages: Sequence[Stage], scanned: ScanQuery, driving: Driving) -> Steps:
+    assert len(stages) < STAGES
     ctes = []
     if scanned.is_stored:
         ctes.append(f"_lm_rows AS MATERIALIZED ({scanned.query()})")

@@ -1,13 +1,13 @@
 """Whether a source gives the same rows each time that a query reads it, and a watch on files that may not.
 
-Passes are compared by their digests, but that scan cannot be: the query round it may want only some of its rows. So
-each vector's file is compared with how it stood when the fit began.
+Passes are compared by their digests, but the scan that gives rows their results cannot be: the query round it may want
+only some of them. So each vector's file is compared with how it stood when the fit began.
 """
 
 import glob
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from ..binding.schema import NO_SOURCE, Asking, Question, read_schema
 from ..binding.sources import FILE, Source, is_glob, is_hidden, mentions
 from ..calls.call import InputRows, RowFunction, Work
 from ..errors import LmError, shorten
+from ..formula.sqltext import subtrees
 from ..formula.tokens import lower_ascii
 from ..state.keys import text_of
 from ..state.passes import Passes
@@ -51,7 +52,7 @@ _Stamp = tuple[int, int, int] | None
 def is_steady(scan: Scan, has_outer_query: bool) -> Asking[bool]:
     """By DuckDB's plan. What it cannot plan alone or write out, such as a CTE, is taken to be unsteady."""
     source = scan.source.sql
-    if scan.source.is_steady:
+    if scan.source.is_external:
         if scan.source.path and not scan.source.reads_csv and (yield from is_hidden(scan.source.path)):
             return False
         if not scan.written and not scan.reorders:
@@ -63,7 +64,7 @@ def is_steady(scan: Scan, has_outer_query: bool) -> Asking[bool]:
     text, catalog, schema = yield Question(NO_SOURCE, (plan, *_HOME))
     try:
         answer = json.loads(text)
-        if answer["error"] or not all(map(_is_steady_node, nodes := list(_nodes(answer["plans"])))):
+        if answer["error"] or not all(map(_is_steady_node, nodes := list(subtrees(answer["plans"])))):
             return False
         if not has_outer_query:
             return True
@@ -115,14 +116,6 @@ def _type_at(catalog: str, schema: str, name: str, column: str) -> str:
         decoy = f"{{{literal(field)}: {decoy}}}"
     tables = f"{identifier(name)}, (SELECT {decoy} AS {identifier(path[1])}) AS {identifier(path[0])}"
     return f"typeof((SELECT {'.'.join(map(identifier, path))} FROM {tables}))"
-
-
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict):
-        yield tree
-    for child in tree.values() if isinstance(tree, dict) else tree:
-        if isinstance(child, dict | list):
-            yield from _nodes(child)
 
 
 def _is_operator(node: dict[str, Any]) -> bool:

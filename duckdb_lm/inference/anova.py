@@ -58,7 +58,10 @@ def _relatives(block: Block) -> list[set[int]]:
 
 
 def _wald_table(block: Block, kind: int) -> Table:
-    """As in car. Type II tests what a term adds to those that contain it, and omits a wholly aliased one."""
+    """As in car. Type II tests what a term adds to those that contain it, and omits a wholly aliased one.
+
+    A term that is confounded with that one, and is no part of it, gets no test: it would depend on their order.
+    """
     beta, unit_root = block.solution.plain()
     every = block.design.models[0]
     terms = block.design.terms
@@ -69,6 +72,10 @@ def _wald_table(block: Block, kind: int) -> Table:
         given = [j for k in sorted(relatives) if kind == 2 and every[k] is not columns for j in every[k].range]
         items = [*given, *columns.range]
         f[:, t], df[:, t] = block.covariance.test(beta[:, items], unit_root[:, :, items], len(given))
+        others = block.solution.aliased.copy()
+        others[:, items] = False
+        is_unknown = block.solution.is_confounded(others)[:, columns.range].any(axis=1)
+        f[is_unknown, t] = df[is_unknown, t] = np.nan
         aliased = block.solution.aliased[:, columns.range]
         keep[:, t] = ~aliased.all(axis=1)
         is_undefined |= keep[:, t] & aliased.any(axis=1)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..kernels.simd import Array
 from ..model.block import Block, Bucket
 from ..model.fit import Fit, Part
-from ..model.instruments import Augmented, Auxiliary, FirstStage, Stages, TwoStages, instrumented_columns
+from ..model.instruments import Augmented, Auxiliary, FirstStage, TwoStageFit, TwoStages, instrumented_columns
 from ..model.names import Text, coefficient_names
 from .table import Table, f_tail
 
@@ -68,7 +68,7 @@ def instrument_checks(block: Block, fits: Sequence[Fit]) -> Table:
         Check("weak_instruments", *_test(block, fit), term=codes[:, column])
         for fit, column in zip(fits[1:], instrumented_columns(block.whole_design), strict=False)
     ]
-    stages = Stages(block)
+    stages = TwoStageFit(block)
     statistic, df, df_residual = _test(block, fits[0])
     checks.append(Check("wu_hausman", np.where(stages.is_identified, statistic, np.nan), df, df_residual))
     spare = (~stages.first.aliased[:, : len(stages.instruments)]).sum(axis=1) - block.solution.rank
@@ -78,7 +78,7 @@ def instrument_checks(block: Block, fits: Sequence[Fit]) -> Table:
 
 
 def _test(original: Block, fit: Fit) -> tuple[Array, Array, Array]:
-    part = next(part for part in fit.parts if part.index is original.part.index)
+    part = next(own for own, other in zip(fit.parts, original.fit.parts, strict=True) if other is original.part)
     regression = next(each for each in part.estimates if isinstance(each, Auxiliary))
     block = Block(fit, part, original.groups, original.design.counts)
     return *block.test_columns(regression.tested(block.whole_design)), block.covariance.df

@@ -14,6 +14,7 @@ from .. import memory
 from ..errors import LmError, shorten
 from ..kernels import effects
 from ..kernels.simd import WIDTH, Array, add, at, kernel, load, plus, splat, start, store, tiled, tiles
+from ..kernels.update import NO_NUMBERS
 from ..model.block import Block
 from ..model.projector import Projector, Reader
 from ..state.keys import KeyColumn
@@ -22,7 +23,6 @@ from ..state.rows import Rows
 from .checks import Check
 from .timeline import Ordering, Timeline
 
-_NO_WEIGHTS = np.empty(0)
 _RUN = 128  # rows of one group that are summed together
 
 # The variables: the residual, its square less the mean of those, the fitted value's square and cube, and 1.
@@ -70,7 +70,7 @@ class Regression:
         _add_products(variables[: tiles(self._count)], variables, group, self._squares)
         for level in levels:  # of at most one factor
             chosen = np.flatnonzero(group >= 0)
-            effects.add_to_levels(variables, chosen, _NO_WEIGHTS, level[chosen], self._level_sums)
+            effects.add_to_levels(variables, chosen, NO_NUMBERS, level[chosen], self._level_sums)
 
     def include(self, other: "Regression") -> None:
         self._on_columns += other._on_columns

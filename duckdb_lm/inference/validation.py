@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..kernels.simd import Array, kernel
+from ..kernels.update import NO_NUMBERS
 from ..model.generalised.working import response_of
 from ..model.projector import NEARLY_ONE, Projector
 from ..state.passes import Pass, Size
@@ -13,7 +14,6 @@ from ..state.rows import Rows
 # A group's sums. Those of the response are about its first value, which keeps their digits.
 _COUNT, _WEIGHT, _SQUARED_ERROR, _ABSOLUTE_ERROR, _ORIGIN, _RESPONSE, _SQUARED_RESPONSE = range(7)
 _SUMS = 8
-_NO_WEIGHTS = np.empty(0)
 
 
 @kernel
@@ -47,7 +47,7 @@ class HeldOutErrors(Pass[Array, Array]):
     """Gives [group, statistic]: the rows scored, the root mean square and mean absolute errors, and R²."""
 
     def __init__(self, models: Sequence[tuple[Projector, Array]], groups: int, is_fitted: bool = False) -> None:
-        """Each projector comes with the group of each of its models. Several each read their own side of the rows."""
+        """Each projector comes with the group of each of its models. Several each read their own view of the rows."""
         self.row_cost = sum(projector.width**2 for projector, _ in models)
         self._models = [(projector, owner.astype(np.int32)) for projector, owner in models]
         self._groups = groups
@@ -57,9 +57,9 @@ class HeldOutErrors(Pass[Array, Array]):
         return np.zeros((self._groups, _SUMS))
 
     def add(self, state: Array, rows: Rows) -> None:
-        for (projector, owner), own in zip(self._models, rows.sides or [rows], strict=True):
+        for (projector, owner), own in zip(self._models, rows.views or [rows], strict=True):
             found = projector.project(own)
-            weights = _NO_WEIGHTS if own.weights is None else own.weights
+            weights = NO_NUMBERS if own.weights is None else own.weights
             response = response_of(own, projector.spec)
             _add_errors(found.results, found.group, owner, response, weights, self._is_fitted, state)
 

@@ -136,7 +136,7 @@ class _Task:
 
     def fit(self, partition: Any) -> pa.Table:
         with self._connect() as con:
-            data = as_source(read_partition(partition, self.columns, con), is_steady=True)
+            data = as_source(read_partition(partition, self.columns, con), is_external=True)
             return Backend.of(self.request, data, con, may_be_empty=True).table("lm_fit").to_arrow_table()
 
     def merge(self, states: list[pa.Table]) -> pa.Table:

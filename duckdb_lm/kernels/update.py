@@ -36,6 +36,8 @@ AHEAD = 16  # rows to fetch from memory before they are needed
 CACHED = 1 << 17  # doubles that can be expected to stay in the cache
 _ONES = np.ones(narrow.LONGEST)
 
+NO_NUMBERS = np.empty(0)  # in place of weights or values that are all 1
+
 
 class Workspace:
     """The spare memory that kernels need for triangles of m columns. One thread uses it at a time."""

@@ -81,6 +81,9 @@ class Block(Bucket):
 
     It begins as least squares on the state. Each of the fit's estimates then amends what it knows better: any
     attribute, and anything marked as a `default`. The methods follow from those.
+
+    A default is computed once, when it is first read. So an estimate that sets `whole` or `solution` must lie within
+    any that reads or sets what follows from them.
     """
 
     absorption = NOTHING_ABSORBED

@@ -7,12 +7,11 @@ from ..state.learnt.learner import count_passes as count_learning_passes
 from ..state.learnt.learner import learn
 from ..state.passes import Passes
 from ..state.spec import Spec
-from .absorbing.one import OneFactor
 from .absorbing.passes import Absorbing
 from .families import Family
 from .fit import Estimate, Fit, Part
 from .generalised.iteration import Reweighting
-from .instruments import Instrumenting, TwoStages
+from .instruments import Instrumenting
 from .least_squares import Estimator, LeastSquares, Problem
 
 
@@ -31,6 +30,9 @@ class _Learning(Estimator):
         learnt = problem.learnt or (yield from learn(problem.spec, problem.key_types))
         return (yield from self._inner.fit(replace(problem, learnt=learnt)))
 
+    def from_state(self, part: Part, stored: Estimate | None = None) -> Part:
+        return self._inner.from_state(part, stored)
+
 
 def estimator_for(spec: Spec, family: Family | None = None, summarises: bool = False) -> Estimator:
     """A generalised model that `summarises` also finds its likelihood and null deviance."""
@@ -48,10 +50,3 @@ def estimator_for(spec: Spec, family: Family | None = None, summarises: bool = F
     if spec.learnt:
         estimator = _Learning(estimator)
     return estimator
-
-
-def with_estimates(part: Part, effects: Estimate | None = None, errors: Estimate | None = None) -> Part:
-    """A state that was merged or stored, with the estimates that follow from it alone and any of later passes."""
-    absorbed = effects if part.spec.stratum is None else OneFactor(part.index)
-    stages = TwoStages() if part.spec.first_stage else None
-    return replace(part, estimates=tuple(filter(None, [absorbed, stages, errors])))

@@ -36,6 +36,10 @@ class Estimate(ABC):
         """Each group's, if it can fail."""
         return None
 
+    @property
+    def nbytes(self) -> int:
+        return 0
+
     @abstractmethod
     def amend(self, block: Any) -> None:
         """Turns the solved `Block` of the estimators within it into its own."""
@@ -72,6 +76,10 @@ class Part:
         for estimate in self.estimates:
             traits |= estimate.trait
         return traits
+
+    def with_estimate(self, estimate: Estimate) -> "Part":
+        memory.hold(estimate, estimate.nbytes, f"{len(self.index.totals):,} models")
+        return replace(self, estimates=(*self.estimates, estimate))
 
     def estimate(self, kind: type[E]) -> E | None:
         return next((each for each in self.estimates if isinstance(each, kind)), None)
@@ -114,7 +122,7 @@ class Fit:
         return part
 
     def with_estimate(self, estimate: Estimate) -> "Fit":
-        return replace(self, parts=[replace(part, estimates=(*part.estimates, estimate)) for part in self.parts])
+        return replace(self, parts=[part.with_estimate(estimate) for part in self.parts])
 
     def without(self, trait: Trait) -> "Fit":
         """Less the estimates that give it a trait."""

@@ -14,7 +14,7 @@ from ..state.passes import Passes
 from ..state.spec import Spec
 from .block import Block
 from .design import NO_SPANS, Design, Spans
-from .fit import Estimate, Fit
+from .fit import Estimate, Fit, Part
 from .least_squares import Estimator, Problem
 from .system import System
 
@@ -29,12 +29,15 @@ class Instrumenting(Estimator):
     def fit(self, problem: Problem) -> Passes[Fit]:
         return (yield from self.inner.fit(problem)).with_estimate(TwoStages())
 
+    def from_state(self, part: Part, stored: Estimate | None = None) -> Part:
+        return self.inner.from_state(part, stored).with_estimate(TwoStages())
+
 
 def instrumented_columns(design: Design) -> list[int]:
     return [j for columns in design.terms[: design.spec.instrumented] for j in columns.range]
 
 
-class Stages:
+class TwoStageFit:
     def __init__(self, block: Block) -> None:
         design = block.whole_design
         self.regressors, self.instruments = ([j for term in terms for j in term.range] for terms in design.models)
@@ -66,7 +69,7 @@ class Stages:
 
 class TwoStages(Estimate):
     def amend(self, block: Block) -> None:
-        stages = Stages(block)
+        stages = TwoStageFit(block)
         block.refuse(
             ~stages.is_identified,
             "There are too few instruments: some are collinear with the other regressors or absorbed factors, or "
@@ -137,7 +140,7 @@ class Augmented(Auxiliary):
     def amend(self, block: Block) -> None:
         design = block.whole_design
         whole = block.whole
-        stages = Stages(block)
+        stages = TwoStageFit(block)
         instrumented = instrumented_columns(design)
         p = len(stages.regressors)
         size = p + len(instrumented) + 1

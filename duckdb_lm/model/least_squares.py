@@ -20,7 +20,7 @@ from ..state.spec import KeyType, Spec
 from ..state.state import Piece, State
 from .compaction import bounded
 from .design import check_size
-from .fit import Fit, Part
+from .fit import Estimate, Fit, Part
 from .index import GroupIndex
 
 
@@ -33,6 +33,7 @@ class Problem:
     is_csv: bool = False
     learnt: Learnt | None = None
     earlier: Fit | None = None  # of the same rows. The groups are then its own, and each row comes with its `group`
+    fold_key: int | None = None  # the position of a key that is a fold, and no group of the user's
 
 
 class Estimator(ABC):
@@ -44,6 +45,10 @@ class Estimator(ABC):
     def fit(self, problem: Problem) -> Passes[Fit]:
         """The fit may have no usable rows, as one part of a larger table may."""
 
+    def from_state(self, part: Part, stored: Estimate | None = None) -> Part:
+        """The fit of a state that was merged or stored. `stored` is what any passes of its own found."""
+        raise NotImplementedError
+
 
 class LeastSquares(Estimator):
     def count_passes(self, spec: Spec) -> int:
@@ -51,6 +56,9 @@ class LeastSquares(Estimator):
 
     def fit(self, problem: Problem) -> Passes[Fit]:
         return Accumulating(problem).read()
+
+    def from_state(self, part: Part, stored: Estimate | None = None) -> Part:
+        return part
 
 
 class Accumulated:
@@ -97,8 +105,7 @@ class Accumulating(Pass[Accumulated, Fit]):
         own.state.add(rows, columns, group, self._count(own), mask)
         own.averages.add(rows.covariates, group, self._count(own), mask.complete)
         if self._spec.factors:
-            self._check_columns(own)
-            own.state = bounded(own.state)
+            self._bound(own)
 
     def shortcut(self, own: Accumulated, numbers: Mapping[int, int], covariates: Sequence[int]) -> StateShortcut | None:
         if self._problem.key_types or (variables := plain_columns(self._spec)) is None:
@@ -113,7 +120,11 @@ class Accumulating(Pass[Accumulated, Fit]):
         own.state.merge(other.state.piece(), group_of, self._count(own))
         own.state.count_levels(other.state)
         own.averages.merge(other.averages, group_of, self._count(own))
+        self._bound(own)
+
+    def _bound(self, own: Accumulated) -> None:
         self._check_columns(own)
+        own.state = bounded(own.state)
 
     def size(self, own: Accumulated) -> Size:
         state = own.state
@@ -127,8 +138,8 @@ class Accumulating(Pass[Accumulated, Fit]):
             check_text(own.state, problem.is_csv)
             check_stratum(own.state)
             if problem.is_csv:
-                for key in groups.keys:
-                    check_keys("group_by", key)
+                for k, key in enumerate(groups.keys):
+                    check_keys("folds" if k == problem.fold_key else "group_by", key)
         constants = problem.learnt.for_groups(groups) if problem.learnt else {}
         own.averages.reserve(len(groups))
         part = Part(GroupIndex(own.state, len(groups)), self._spec, constants, own.averages)

@@ -234,7 +234,10 @@ class Projector:
             results[0] += np.nan_to_num(numbers[i], posinf=0, neginf=0)
         if null := self.absorbed.null_vectors:
             change = sum(own.take(level, axis=0) for own, level in zip(null, levels, strict=True))
-            results[3, np.abs(change).max(axis=1) > NULL_TOLERANCE] = np.nan
+            is_undetermined = np.abs(change).max(axis=1) > NULL_TOLERANCE
+            results[3, is_undetermined] = np.nan
+            if rows.weights is not None:
+                results[:3, is_undetermined & (rows.weights == 0)] = np.nan
         if self._has_strict:
             results[:3] += np.where(self._is_strict[group], results[3], 0.0)
         return Projection(group, codes, levels, results, z)

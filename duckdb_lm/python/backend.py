@@ -22,6 +22,7 @@ from ..calls.fitting import bind_source, check_storable, fit_source, load_source
 from ..catalog.functions import FUNCTIONS
 from ..catalog.kinds import Trait
 from ..errors import LmError
+from ..formula.tokens import lower_ascii
 from ..memory import Limits
 from ..model.families import Family, family_of
 from ..model.fit import Fit, Part, traits_of
@@ -68,7 +69,7 @@ class Backend:
     request: Request
     fitting: Fitting  # which is done
     with_other_errors: dict[str, Fit] = field(default_factory=dict)  # by `se`, as they are asked for
-    scan: Scan | None = None  # of the fitted rows, without their source
+    bound: Scan | None = None  # how its rows were read, without their source
     was_restricted: bool = False  # its own connection, at the time of the fit
     detachment: Detachment | None = None  # once it no longer has that connection
 
@@ -82,7 +83,7 @@ class Backend:
         FUNCTIONS[function].check(traits_of(fitting.scan.spec), {"se": request.se})
         work = with_errors(fitting.work if may_be_empty else fitting.work.map(Fit.with_rows), fitting.scan, request)
         done = fitting.done(runner.run(function, work, fitting.is_instant))
-        backend = Backend(con, runner.con, runner.limits, request, done, scan=replace(fitting.scan, source=NO_ROWS))
+        backend = Backend(con, runner.con, runner.limits, request, done, bound=replace(fitting.scan, source=NO_ROWS))
         return replace(backend, was_restricted=is_restricted(backend.con))
 
     @staticmethod
@@ -177,8 +178,10 @@ class Backend:
 
     @property
     def se(self) -> str:
-        sandwich = self.first_part.estimate(Sandwich) if self.fit.parts else None
-        return sandwich.errors.se if sandwich else "classical"
+        """Loaded models may differ in theirs, and no `se` then names them all."""
+        sandwiches = (part.estimate(Sandwich) for part in self.fit.parts)
+        kinds = {each.errors.se if each else "classical" for each in sandwiches} or {"classical"}
+        return kinds.pop() if len(kinds) == 1 else "various"
 
     def errors(self, with_counts: bool = True) -> str:
         """In words. The counts are of clusters, or of times and lags, if there is one group."""
@@ -242,8 +245,8 @@ class Backend:
         return [dict(zip(["keys", *(name.removeprefix(prefix) for name in names)], row, strict=True)) for row in found]
 
     def _table(self, name: str, given: dict[str, Any]) -> Relation:
-        if FUNCTIONS[name].stores and self.scan:
-            check_storable(self.scan)
+        if FUNCTIONS[name].stores and self.bound:
+            check_storable(self.bound)
         call = self._call(name, given)
         source = given.get("newdata") or (self.fitting.scan and self.fitting.scan.source)
         runner = Runner.of(source) if source else Runner(self.con)
@@ -263,8 +266,8 @@ class Backend:
         role = "newdata" if "newdata" in FUNCTIONS[name].arguments else "data"
         if rows is not None:
             self.request_for_rows(purpose)
-            if self.detachment and self.scan and not isinstance(rows, Relation):
-                self.detachment.check_terms(self.scan.written)
+            if self.detachment and self.bound and not isinstance(rows, Relation):
+                self.detachment.check_terms(self.bound.written)
             given["newdata"] = self.open(_rereadable(rows), role)
         elif role == "data":
             self.recheck(purpose)
@@ -287,8 +290,8 @@ class Backend:
             for position, name in enumerate(names):
                 check_unitable(name, [str(table.types[position]) for table in tables])
             data = as_source(reduce(Relation.union, tables), "models")
-            written = dict(zip(map(str.lower, self.group_by), self.request.group_by, strict=True))
-            keys = tuple(written.get(name.lower(), name) for name in names)
+            written = dict(zip(map(lower_ascii, self.group_by), self.request.group_by, strict=True))
+            keys = tuple(written.get(lower_ascii(name), name) for name in names)
             merged = Backend.loaded(replace(self.request, group_by=keys), data, backend.given_con)
             return replace(merged._without_rows(), detachment=backend.detachment) if backend.detachment else merged
 
@@ -309,7 +312,7 @@ class Backend:
             if se == "HAC" and not self.request.time and "order_by" in function.arguments:
                 raise LmError('HAC errors need the rows\' times. Fit the model with se="HAC" and order_by.')
             given["se"] = se
-            given["cluster"] = self.request.cluster or None
+            given["cluster"] = None if se == "classical" else self.request.cluster or None
             given["order_by"] = self.request.time if se == "HAC" else given.get("order_by")
         arguments = read_arguments(function, given)
         asked = request_of(arguments)
@@ -368,10 +371,10 @@ def _rechecking(fit: Fit, scan: Scan, purpose: str) -> Passes[None]:
 def _keeping(output: InputRows, columns: Sequence[str]) -> InputRows:
     """With only some of the input's columns and group keys."""
     schema = output.scan.source.schema
-    computed = {key.name.lower(): key.name for key in output.scan.computed_keys}
+    computed = {lower_ascii(key.name): key.name for key in output.scan.computed_keys}
     for name in filter(schema.get, computed.values()):
         raise LmError(f"{name} is both a column and an expression in group_by. Give the expression another name.")
-    kept = [computed.get(each.lower()) or schema.column(each, "columns")[0] for each in columns]
+    kept = [computed.get(lower_ascii(each)) or schema.column(each, "columns")[0] for each in columns]
     return replace(output, kept=kept, shows_keys=True)
 
 

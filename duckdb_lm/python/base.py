@@ -7,6 +7,7 @@ from typing import Any
 
 from ..catalog.functions import FUNCTIONS
 from ..errors import LmError, listing
+from ..formula.tokens import lower_ascii
 from .backend import Backend
 from .display import as_html, as_text
 from .frames import enum_columns
@@ -115,4 +116,4 @@ class FittedModel(Plotting):
 
 
 def are_same(names: Sequence[str], others: Sequence[str]) -> bool:
-    return sorted(map(str.lower, names)) == sorted(map(str.lower, others))
+    return sorted(map(lower_ascii, names)) == sorted(map(lower_ascii, others))

@@ -1,6 +1,7 @@
 """What Python's callers give as data, as a source that the planned SQL can read."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike, fspath
 from typing import Any
 
@@ -8,10 +9,11 @@ import duckdb
 import pyarrow as pa
 
 from ..binding.csvfile import resolve_source
-from ..binding.schema import Asking, Schema
+from ..binding.schema import Question, Schema
 from ..binding.sources import Source
 from ..binding.totals import totals_problem
 from ..errors import LmError
+from ..state.passes import driven
 from .frames import pandas_index, read_frame
 
 Connection = duckdb.DuckDBPyConnection
@@ -45,10 +47,10 @@ def index_of(source: Source) -> Any:
 
 
 def as_source(
-    relation: Relation, role: str = "data", is_steady: bool = False, csv_path: str | None = None, index: Any = None
+    relation: Relation, role: str = "data", is_external: bool = False, csv_path: str | None = None, index: Any = None
 ) -> Source:
     schema = Schema(columns_of(relation), role)
-    return RelationSource(NAME, is_steady, csv_path, schema=schema, relation=relation, index=index)
+    return RelationSource(NAME, is_external, csv_path, schema=schema, relation=relation, index=index)
 
 
 def source_of(given: Any, con: Connection, role: str = "data") -> Source:
@@ -56,10 +58,10 @@ def source_of(given: Any, con: Connection, role: str = "data") -> Source:
     if isinstance(given, Relation):
         return as_source(given, role)
     if isinstance(given, str | PathLike) or given is None:
-        source = _resolved(resolve_source(given and fspath(given), role), con)
+        source = driven(resolve_source(given and fspath(given), role), partial(_answer, con))
         if source.census:
             _check_totals(con, source.census)
-        return as_source(_query(con, f"FROM {source.sql}"), role, source.is_steady, source.csv_path)
+        return as_source(_query(con, f"FROM {source.sql}"), role, source.is_external, source.csv_path)
     is_stream = isinstance(given, pa.RecordBatchReader) or type(given).__name__ == "LazyFrame"
     return as_source(read_frame(given, con), role, not is_stream, index=pandas_index(given))
 
@@ -73,15 +75,10 @@ def _check_totals(con: Connection, query: str) -> None:
         raise LmError(problem)
 
 
-def _resolved(asking: Asking[Source], con: Connection) -> Source:
-    """Its questions are each over a source of one row."""
-    try:
-        question = next(asking)
-        while True:
-            [row] = _query(con, f"SELECT {', '.join(question.expressions)} FROM {question.source}").fetchall()
-            question = asking.send(list(row))
-    except StopIteration as finished:
-        return finished.value  # type: ignore[no-any-return]
+def _answer(con: Connection, question: Question) -> list[Any]:
+    """Of a question over a source of one row."""
+    [row] = _query(con, f"SELECT {', '.join(question.expressions)} FROM {question.source}").fetchall()
+    return list(row)
 
 
 def _query(_lm_con: Connection, _lm_sql: str) -> Relation:

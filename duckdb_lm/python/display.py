@@ -198,7 +198,7 @@ def _deviance_notes(model: Backend, family: str, summary: Row) -> list[str]:
     null_df = df + summary["rank"] - part.spec.model.intercept
     n_separated = int(likelihood.n_separated[model.fit.order[0]])
     return [
-        *([f"Standard errors: robust, {model.errors()}"] if model.se != "classical" else []),
+        *([f"Standard errors: robust, {model.errors()}"] if model.errors() != "classical" else []),
         f"(Dispersion parameter for {family} family taken to be {_number(summary['dispersion'], '.7g')})",
         f"    Null deviance: {_deviance(summary['null_deviance'])} on {null_df} degrees of freedom",
         f"Residual deviance: {_deviance(summary['deviance'])} on {df} degrees of freedom",

@@ -208,7 +208,7 @@ class LinearModel(FittedModel, LinearPlotting):
         FUNCTIONS["lm_merge"].check(self._backend.traits)
         with self._backend.turn(more_rows) as fitted:
             source = fitted.open(more_rows)
-            data = as_source(with_enums(relation_of(source), self._enums), "data", source.is_steady, source.csv_path)
+            data = as_source(with_enums(relation_of(source), self._enums), "data", source.is_external, source.csv_path)
             part = Backend.of(fitted.request_for_rows("update"), data, fitted.given_con, may_be_empty=True)
             self._backend = self.merge(LinearModel(part))._backend
         return self

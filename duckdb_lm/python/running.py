@@ -12,7 +12,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from ..binding.schema import Asking
+from ..binding.schema import Asking, Question
 from ..binding.sources import Source
 from ..calls.call import Call, InputRows, RowFunction, Work
 from ..cancel import CancelScope, Task
@@ -23,7 +23,7 @@ from ..extension.registration import register
 from ..extension.sessions import Caller
 from ..extension.shutdown import admit
 from ..memory import Limits
-from ..state.passes import Finished, advance
+from ..state.passes import Finished, advance, driven
 from .data import NAME, Connection, Relation, connection_of, relation_of
 
 T = TypeVar("T")
@@ -102,14 +102,13 @@ class Runner:
 
     def answer(self, asking: Asking[T]) -> T:
         """Answers the binder's questions on one row of NULLs."""
-        try:
-            question = next(asking)
-            while True:
-                nulls = f"SELECT any_value(COLUMNS(*)) FROM (FROM {question.source} LIMIT 0)"
-                [row] = self._fetch(f"SELECT {', '.join(question.expressions)} FROM ({nulls})")
-                question = asking.send(list(row))
-        except StopIteration as finished:
-            return finished.value  # type: ignore[no-any-return]
+
+        def reply_to(question: Question) -> list[Any]:
+            nulls = f"SELECT any_value(COLUMNS(*)) FROM (FROM {question.source} LIMIT 0)"
+            [row] = self._fetch(f"SELECT {', '.join(question.expressions)} FROM ({nulls})")
+            return list(row)
+
+        return driven(asking, reply_to)
 
     def run(self, function: str, work: Work[T], is_instant: bool = False) -> T:
         admit()

@@ -70,8 +70,8 @@ def _select(fitted: Backend, table: str, dialect: str, newdata: Any) -> str:
     if dialect == "duckdb":
         path = _path(table, identifier)
         sql = prediction(DuckDB())
-        if fitted.scan and fitted.scan.computed_keys:  # each group's own expression knows only its terms' settings
-            sql = guarded(sql, fitted.scan.spec.settings)
+        if fitted.bound and fitted.bound.computed_keys:  # each group's own expression knows only its terms' settings
+            sql = guarded(sql, fitted.bound.spec.settings)
         return f"SELECT source.* NOT ILIKE 'predicted', {sql} AS predicted\nFROM {path} source"
 
     from ..scoring.dialects import ALIAS, PERHAPS_COLLATED, Foreign, collated_columns

@@ -46,7 +46,7 @@ def _linear_predictor(block: Block, position: int, effects: list[LevelEffects]) 
     p = design.width - 1
     aliased = solution.aliased[position]
     limits = np.maximum(solution.limits[position, aliased], 1e-150)  # a column of zeros has a limit of zero
-    basis = solution.vectors[position].T
+    basis = block.row_map[position, :p]
     means = block.part.index.means[block.groups[position]]
     slack = max(float(ROUNDING_SLACK / np.sqrt(means[0])), block.absorption.slack)
 

@@ -4,11 +4,12 @@ from ..binding.binder import bind
 from ..binding.quoting import row_of_nulls
 from ..binding.request import Request, parse_formulas
 from ..binding.scan import Scan
-from ..binding.schema import Schema
+from ..binding.schema import Question, Schema
 from ..binding.sources import Source
 from ..errors import LmError, shorten
 from ..formula.parser import Formula, split_sides
 from ..formula.sqltext import scratch
+from ..state.passes import driven
 from ..state.spec import Factor, Numeric, Spec
 
 _OF_UNITS = {
@@ -69,12 +70,10 @@ def recorded_schema(request: Request, spec: Spec) -> Schema:
 
 
 def bind_without_rows(request: Request, formulas: tuple[Formula, ...], schema: Schema) -> Scan:
-    asking = bind(request, formulas, Source(row_of_nulls(schema.columns), schema=schema), is_new=True)
-    try:
-        question = next(asking)
-        while True:
-            with scratch() as con:
-                [answers] = con.execute(f"SELECT {', '.join(question.expressions)} FROM {question.source}").fetchall()
-            question = asking.send(list(answers))
-    except StopIteration as stop:
-        return stop.value  # type: ignore[no-any-return]
+    return driven(bind(request, formulas, Source(row_of_nulls(schema.columns), schema=schema), is_new=True), _answer)
+
+
+def _answer(question: Question) -> list[str]:
+    with scratch() as con:
+        [answers] = con.execute(f"SELECT {', '.join(question.expressions)} FROM {question.source}").fetchall()
+    return list(answers)

@@ -15,6 +15,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
+from .. import memory
 from ..binding.quoting import identifier, literal
 from ..binding.scan import Scan
 from ..binding.settings import guarded
@@ -32,6 +33,7 @@ from ..state.matching import have_same_bytes, is_text, type_name
 from ..state.spec import CONSTANT, Factor, KeyType
 from .linear import LinearPredictor, Summand, linear_predictors
 
+_LEVEL_BYTES = 600  # of the strings that one absorbed level takes on its way into the text
 _HAVE_ERFC = ("postgres", "clickhouse")
 _MEANS = {
     "identity": "{eta}",
@@ -166,6 +168,8 @@ class Writer:
 
     def expressions(self, block: Block) -> list[str]:
         """For each of the block's groups."""
+        levels = sum(len(factor.owners()) for factor in block.absorption.levels.factors)
+        memory.require(_LEVEL_BYTES * levels, f"the SQL for {levels:,} absorbed levels")
         inverse = inverse_link(block.family.link_name, self._dialect.name)
         pairs = zip(linear_predictors(block), block.groups.tolist(), strict=True)
         return [self._expression(block, predictor, group, inverse) for predictor, group in pairs]

@@ -6,8 +6,8 @@
     finish   gives the pass's result, from the state of all the rows
 
 The pass itself holds only parameters, and never changes. It and its states can be pickled. So a *driver* may split the
-rows among any threads or machines. The driver alone keeps the states, counts their memory, and checks that every
-pass reads the same rows.
+rows among any threads or machines. The driver alone keeps the states, counts their memory, and notes which rows
+it saw, so that passes that differ are refused.
 
 Whatever needs several passes is a generator. It yields each pass, and is sent its result:
 
@@ -51,7 +51,7 @@ class Pass(ABC, Generic[S, R]):
 
     @abstractmethod
     def merge(self, state: S, other: S) -> None:
-        """The other is not used again."""
+        """It may take the other's arrays, which is not used again."""
 
     @abstractmethod
     def finish(self, state: S) -> R: ...
@@ -75,12 +75,20 @@ class Finished:
     result: Any
 
 
-def advance(passes: Passes[Any], result: Any = None) -> Pass[Any, Any] | Finished:
-    """Gives a generator the result of its last pass, if it has had one."""
+def advance(steps: Generator[S, Any, Any], reply: Any = None) -> S | Finished:
+    """Gives a generator the reply to its last step, such as the result of a pass, if it has had one."""
     try:
-        return passes.send(result)
+        return steps.send(reply)
     except StopIteration as stop:
         return Finished(stop.value)
+
+
+def driven(steps: Generator[S, Any, R], reply_to: Callable[[S], Any]) -> R:
+    """What a generator returns, once each of its steps has had its reply."""
+    step = advance(steps)
+    while not isinstance(step, Finished):
+        step = advance(steps, reply_to(step))
+    return step.result  # type: ignore[no-any-return]
 
 
 def without_passes(result: R) -> Passes[R]:
@@ -94,6 +102,7 @@ class Altered(Pass[S, R]):
     def __init__(self, inner: Pass[S, R], alter: Callable[[Rows], Rows]) -> None:
         self.row_cost = inner.row_cost
         self.row_bytes = inner.row_bytes
+        self.own_rows = inner.own_rows
         self._inner = inner
         self._alter = alter
 
@@ -124,6 +133,7 @@ class Together(Pass[list[Any], list[Any]]):
     """Several passes in one."""
 
     def __init__(self, passes: Sequence[Pass[Any, Any]]) -> None:
+        assert all(each.own_rows is None for each in passes)
         self.row_cost = sum(each.row_cost for each in passes)
         self.row_bytes = sum(each.row_bytes for each in passes)
         self._passes = passes
@@ -163,13 +173,13 @@ def together(works: Sequence[Passes[Any]]) -> Passes[list[Any]]:
 
 
 def side_by_side(works: Sequence[Passes[R]]) -> Passes[list[R]]:
-    """As `together`, where each work reads its own one of the rows' `sides`."""
-    return together([altered(work, _Side(k)) for k, work in enumerate(works)])
+    """As `together`, where each work reads its own one of the rows' `views`."""
+    return together([altered(work, _View(k)) for k, work in enumerate(works)])
 
 
 @dataclass(frozen=True)
-class _Side:
+class _View:
     position: int
 
     def __call__(self, rows: Rows) -> Rows:
-        return rows.sides[self.position]
+        return rows.views[self.position]

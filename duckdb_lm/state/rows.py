@@ -27,7 +27,7 @@ class Rows:
     extra: list[Strings] = field(default_factory=list)  # columns that one function needs for itself
     covariates: list[Array] = field(default_factory=list)
     group: Array | None = None  # each row's number among the groups of an earlier pass, if that has been looked up
-    sides: list["Rows"] = field(default_factory=list)  # the same rows as each of several models reads them
+    views: list["Rows"] = field(default_factory=list)  # the same rows as each of several models reads them
 
     @property
     def required(self) -> list[KeyColumn]:

@@ -14,12 +14,12 @@ from ..kernels import update
 from ..kernels.hashtable import grown
 from ..kernels.qr import PANEL, packed_size
 from ..kernels.simd import Array, tiled, tiles
+from ..kernels.update import NO_NUMBERS
 from .keys import Combinations, KeyColumn, Levels
 from .rows import Rows, Screen, addresses
 from .spec import Spec
 
 N_OBS, N_DROPPED, LOG_WEIGHTS, INFINITE = range(4)  # the columns of the totals; the last as in Screen
-_NO_NUMBERS = np.empty(0)
 _NO_IDS = np.empty(0, np.int32)
 _LARGEST_BUFFER = 1 << 25  # bytes
 _RUN = 32  # rows to gather for each triangle
@@ -112,7 +112,7 @@ class State:
         for f, levels in enumerate(self.levels):
             if levels.type.family == "text" and self.spec.factor(f).is_column:
                 self.level_rows[f] = grown(self.level_rows[f], len(levels))
-                update.add_at(self.level_rows[f], 0, parts[f + 1], _NO_NUMBERS)
+                update.add_at(self.level_rows[f], 0, parts[f + 1], NO_NUMBERS)
         return self._number(parts)
 
     def add(self, rows: Rows, columns: list[Array], group: Array, groups: int, screen: Screen) -> None:
@@ -123,7 +123,7 @@ class State:
         chosen = _NO_IDS
         if screen.usable is not None and screen.complete is not None:
             is_dropped = ~screen.complete if screen.among is None else screen.among & ~screen.complete
-            update.add_at(self._totals, N_DROPPED, group[is_dropped], _NO_NUMBERS)
+            update.add_at(self._totals, N_DROPPED, group[is_dropped], NO_NUMBERS)
             if screen.infinite is not None:
                 self._totals[group[screen.infinite > 0], INFINITE] = screen.infinite[screen.infinite > 0]
             chosen = np.flatnonzero(screen.usable).astype(np.int32)
@@ -131,9 +131,9 @@ class State:
             weights = None if weights is None else weights[chosen]
             cell = cell[screen.usable[screen.complete]] if self.levels else group
         if weights is not None and len(weights):  # without weights, the mean records count the rows
-            update.add_at(self._totals, N_OBS, group, _NO_NUMBERS)
+            update.add_at(self._totals, N_OBS, group, NO_NUMBERS)
             update.add_at(self._totals, LOG_WEIGHTS, group, np.log(weights))
-        self._stage(addresses(columns), chosen, _NO_NUMBERS if weights is None else np.sqrt(weights), cell)
+        self._stage(addresses(columns), chosen, NO_NUMBERS if weights is None else np.sqrt(weights), cell)
 
     def merge(self, piece: Piece, group_of: Array, groups: int) -> None:
         """Takes in another state, whose group g is group_of[g] here."""
@@ -263,7 +263,7 @@ class State:
         if count := self._waiting:
             self._waiting = 0
             cell = self._waiting_cells[:count]
-            roots = self._roots[:count] if self.spec.weights else _NO_NUMBERS
+            roots = self._roots[:count] if self.spec.weights else NO_NUMBERS
             update.add_from_tiles(
                 self._rows, roots, cell, self._triangles_of(cell), self.triangle_count, self.width, self._means,
                 self._triangles, self._spare,

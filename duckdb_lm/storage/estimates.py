@@ -4,16 +4,19 @@ They do not merge, so the blobs' sections are kept as they are until all have be
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import memory
+from ..errors import LmError
 from ..kernels.qr import packed_size
 from ..kernels.simd import Array
 from ..kernels.solve import unpacked
 from ..model.absorbing.several import FixedEffects, NumberedFactor
 from ..model.design import Design, first_model, model_design
+from ..model.estimators import estimator_for
 from ..model.fit import Part
 from ..model.index import ranges
 from ..model.robust.sandwich import Errors, Packed, Sandwich
@@ -40,6 +43,9 @@ def count_estimate_sections(spec: Spec, errors: Errors | None) -> int:
 
 def write_estimates(part: Part, groups: Array, counts: tuple[int, ...] | None) -> list[Section]:
     """Of groups that have the same counts of levels, or no fit."""
+    restored = estimator_for(part.spec).from_state(replace(part, estimates=()), part.estimate(FixedEffects))
+    if set(map(type, part.estimates)) - {Sandwich} != set(map(type, restored.estimates)):
+        raise LmError("This kind of model cannot be stored.")
     design = None if counts is None else model_design(part.spec, counts)
     sections = []
     if effects := part.estimate(FixedEffects):

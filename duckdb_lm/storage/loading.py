@@ -14,7 +14,7 @@ from ..kernels.qr import packed_size
 from ..kernels.simd import Array
 from ..model.compaction import bounded
 from ..model.design import feature_design
-from ..model.estimators import with_estimates
+from ..model.estimators import estimator_for
 from ..model.fit import Fit, Part, traits_of
 from ..model.index import GroupIndex
 from ..state.averages import Averages
@@ -184,7 +184,9 @@ def _finished(alike: _Alike, times: Array) -> Part:
         constants = _pool_constants(spec, alike.state.piece(), constants, times)
     alike.averages.reserve(count)
     part = Part(GroupIndex(alike.state, count), spec, constants, alike.averages)
-    return with_estimates(part, *read_estimates(part, errors, alike.estimates))
+    effects, sandwich = read_estimates(part, errors, alike.estimates)
+    part = estimator_for(spec).from_state(part, effects)
+    return part.with_estimate(sandwich) if sandwich else part
 
 
 def _difference(a: Spec, b: Spec) -> str | None:

@@ -29,3 +29,9 @@ def test_names_levels_and_options(con, text):
     result = con.execute("FROM lm(?, t, prefix := ?)", [f"y ~ {name} + I({name}^2) + f", text])
     assert result.description[0][0] == text + "term"
     assert [row[0] for row in result.fetchall()][1:] == [text, f"I({name}^2)", "f" + text]
+
+
+def test_names_that_differ_in_the_case_of_other_letters_are_two(con):
+    con.execute("CREATE TABLE greek AS SELECT i % 2 AS Δ, i % 3 AS δ, sin(i) AS y FROM range(30) r(i)")
+    assert con.sql("FROM lm_residuals('y ~ δ', 'greek')").columns[:2] == ["Δ", "δ"]
+    assert con.sql("SELECT n_obs FROM lm_summary('y ~ 1', 'greek', group_by := ['Δ', 'δ'])").fetchall() == [(5,)] * 6

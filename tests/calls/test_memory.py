@@ -38,6 +38,7 @@ CALLS = {
     "glm('hit ~ x + z', ?, 'binomial', group_by := 'i // 3')": None,
     "lm_means('y ~ exp(x)', ?, [], \"at\" := {x: range(4000)}, group_by := 'i // 40')": None,
     "lm_rolling('y ~ x * factor(i % 20)', ?, order_by := 'i', span := 100)": None,
+    "lm_sql('y ~ x | factor(i // 3)', ?)": None,
 }
 
 

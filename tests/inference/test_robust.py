@@ -315,3 +315,17 @@ def test_compare_refuses_models_of_other_data_weights_or_groups(con):
     ):
         with pytest.raises(duckdb_lm.LmError, match=words):
             small.compare(duckdb_lm.lm("y ~ x + z", rows, con=con, **options))
+
+
+@pytest.mark.parametrize("terms", ["x + s + z", "s + x + z"])
+def test_a_term_confounded_with_an_aliased_one_has_no_type_two_test(con, terms):
+    data = load(con, sample(200).eval("s = 2 * x"))
+    rows = con.sql(f"SELECT term, f_value FROM lm_anova('y ~ {terms}', d, type := 2, se := 'HC1')").fetchall()
+    expected = smf.ols("y ~ x + z", data).fit(cov_type="HC1").tvalues["z"] ** 2
+    assert rows == [(terms[0], None), ("z", pytest.approx(expected)), ("Residuals", None)]
+
+
+def test_an_aliased_interaction_leaves_the_tests_of_its_own_terms(con):
+    data = load(con, sample(200).eval("u = x > 0").eval("v = u & (z > 0)"))
+    found = numbers(con, "SELECT f_value FROM lm_anova('y ~ u * v', d, type := 2, se := 'HC1') LIMIT 2")
+    close(found.ravel(), smf.ols("y ~ u + v", data).fit(cov_type="HC1").tvalues[1:] ** 2)

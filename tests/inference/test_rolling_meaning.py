@@ -101,7 +101,7 @@ def spelt(con, text):
             f"strftime(ts, '{spelling}')"
             for spelling in [
                 "%d.%m.%Y", "%m/%d/%y", "%Y-%-m-%-d", "%b %Y", "%B", "%A", "%d %B %Y %H:%M", "%m/%Y", "%Y-%b", "%I:%M %p",
-                "%d%b%Y", "%b-%y",
+                "%d%b%Y", "%b-%y", "%m.%Y",
             ]
         ),
         "i::VARCHAR",
@@ -111,6 +111,9 @@ def spelt(con, text):
         "'Q' || quarter(ts) || ' ' || year(ts)",
         "if(i = 0, 'n/a', i::VARCHAR)",
         "i::VARCHAR COLLATE nocase",
+        "printf('%s %02d', if(i % 2 = 0, 'Week', 'week'), i)",
+        "if(i % 2 = 0, ' ', '') || ts",
+        "printf('%de%d', 1000 + i % 10, i // 10)",
         "strftime(TIMESTAMP '2020-01-01' + to_hours(i), '%Y-%m-%d %I:%M %p')",
     ],
 )  # fmt: skip

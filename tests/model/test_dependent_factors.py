@@ -77,3 +77,11 @@ def test_robust_errors_count_the_parameters_of_the_rows_that_are_no_singletons(c
         model.coefficients().project("estimate, std_error, t_value, p_value").fetchall(),
         fit.table(fit.robust("HC1"))[-1],
     )
+
+
+def test_a_row_of_no_weight_has_no_residual_if_the_factors_do_not_determine_it(con):
+    con.execute("""CREATE TABLE cohorts AS SELECT i, i % 4 AS age, i // 4 % 5 AS year,
+        year - age + (i = 7)::INTEGER AS cohort, sin(i) AS x, cos(3 * i) AS y, (i NOT IN (7, 8))::DOUBLE AS w
+        FROM range(100) r(i)""")
+    call = "lm_residuals('y ~ x | age + year + cohort', 'cohorts', weights := 'w')"
+    assert con.sql(f"SELECT i FROM {call} WHERE residual IS NULL").fetchall() == [(7,)]

@@ -152,3 +152,12 @@ def test_residuals_refuse_data_that_has_changed(con):
     con.execute("UPDATE counts SET y = y + 1 WHERE i = 5")
     with pytest.raises(duckdb_lm.LmError, match="other rows"):
         fit.residuals()
+
+
+def test_a_scale_inside_an_expression_keeps_its_constants(con):
+    con.execute("CREATE TABLE scaled AS SELECT i AS x, hash(i) % 5 AS n FROM range(1, 41) r(i)")
+    nested, plain = (
+        duckdb_lm.glm(f"n ~ I({term}^2)", "scaled", "poisson", con=con).predict("SELECT 3 AS x").df().predicted[0]
+        for term in ("scale(x)", "(x - 20.5)")
+    )
+    assert nested == pytest.approx(plain)

@@ -115,7 +115,13 @@ def test_keys_keep_their_collation(con):
 
 
 @pytest.mark.parametrize(
-    "change", ["UPDATE t SET y = y + 1", "UPDATE t SET x = 0 WHERE i = 9", "DELETE FROM t WHERE i = 9"]
+    "change",
+    [
+        "UPDATE t SET y = y + 1",
+        "UPDATE t SET x = 0 WHERE i = 9",
+        "DELETE FROM t WHERE i = 9",
+        "INSERT INTO t SELECT * REPLACE ('inf'::DOUBLE AS y) FROM t WHERE i = 9",
+    ],
 )
 def test_data_that_changed_since_the_fit_is_noticed(con, change):
     fit = duckdb_lm.lm(FORMULA, "t", con=con)
@@ -123,6 +129,18 @@ def test_data_that_changed_since_the_fit_is_noticed(con, change):
     with pytest.raises(duckdb_lm.LmError, match="other rows"):
         fit.residuals()
     assert len(fit.residuals("t")) == len(con.sql("FROM t"))
+
+
+@pytest.mark.parametrize("absorbed", ["", "| f", "| f + h"])
+@pytest.mark.parametrize("change", ["z = 10 * z", "z = sin(199 - i)"])
+def test_instruments_that_changed_since_the_fit_are_noticed(con, absorbed, change):
+    con.execute("""CREATE TABLE iv AS SELECT i, i % 5 AS f, i % 7 AS h, sin(i) AS z, z + cos(3 * i) AS x,
+        x + cos(7 * i) AS y FROM range(200) r(i)""")
+    fit = duckdb_lm.lm(f"y ~ 1 {absorbed} | x ~ z", "iv", se="HC1", con=con)
+    assert len(fit.checks()) == 2
+    con.execute(f"UPDATE iv SET {change}")
+    with pytest.raises(duckdb_lm.LmError, match="other rows"):
+        fit.checks()
 
 
 def test_random_data_is_not_mistaken_for_the_fitted_rows(con):

@@ -62,7 +62,12 @@ def split(monkeypatch):
             states.append(one)
         driver.close_shortcut(copied(states[0]))
 
-    return lambda: monkeypatch.setattr(Driver, "add", add)
+    def begin():
+        finish = Driver.finish
+        monkeypatch.setattr(Driver, "add", add)
+        monkeypatch.setattr(Driver, "finish", lambda driver: copied(finish(driver)))
+
+    return begin
 
 
 @pytest.mark.parametrize("is_cramped", [False, True])

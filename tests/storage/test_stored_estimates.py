@@ -116,3 +116,21 @@ def test_sql_of_several_factors_predicts_just_what_is_estimable(con, rows, absor
         elsewhere = pd.read_sql(fit.to_sql("new", "sqlite"), other)
     for table in (fit.predict("new").df(), con.sql(fit.to_sql("new")).df(), elsewhere):
         np.testing.assert_allclose(table.predicted.astype(float), expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("errors", [("classical", "HC3"), ("HC3", "classical")])
+def test_loaded_models_may_differ_in_their_errors(con, rows, errors):
+    stored = (f"FROM lm_fit('y ~ x', 'FROM t WHERE g = {g}', 'g', se := '{se}')" for g, se in enumerate(errors))
+    loaded = duckdb_lm.load(" UNION ALL ".join(stored), con=con)
+    fits = [smf.ols("y ~ x", rows[rows.g == g]).fit() for g in (0, 1)]
+    own = [fit.HC3_se["x"] if se == "HC3" else fit.bse["x"] for fit, se in zip(fits, errors, strict=True)]
+    assert loaded.coefficients().df().std_error[1::2].tolist() == approx(own)
+    assert loaded.coefficients(se="classical").df().std_error[1::2].tolist() == approx([fit.bse["x"] for fit in fits])
+    for refused in (loaded.anova, lambda: loaded.coefficients(se="HC3")):
+        with pytest.raises(duckdb_lm.LmError, match="lacks"):
+            refused()
+
+
+def test_a_clustered_model_gives_classical_errors_when_asked(con, rows):
+    found = duckdb_lm.lm("y ~ x", rows, cluster="c", con=con).coefficients(se="classical").df()
+    assert found.std_error.tolist() == approx(smf.ols("y ~ x", rows).fit().bse.tolist())

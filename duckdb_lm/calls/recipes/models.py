@@ -27,7 +27,19 @@ from ...storage.body import write_blobs
 from ..call import Call, Loop, ModelRows, Work, resolve
 from ..fitting import bind_source, check_storable, fitting_of, named_keys, problem_of
 from ..lists import fit_each
-from ..results import Chunk, Result, RowsOf, arrow_types, flatten, in_order, listed_result, model_result, to_arrow
+from ..results import (
+    Chunk,
+    Result,
+    RowsOf,
+    arrow_types,
+    block_rows,
+    flatten,
+    in_order,
+    listed_result,
+    model_result,
+    null_rows,
+    to_arrow,
+)
 
 _MAPS = 3  # the last columns of a wide table
 
@@ -62,18 +74,13 @@ def table_of(call: Call, fit: Fit, statistic: Callable[[Block], Table], labels: 
 def _table_rows(call: Call, fit: Fit, statistic: Callable[[Block], Table], labels: int = 0) -> RowsOf:
     kinds = [pa.string()] * labels + arrow_types(call.function)
 
-    def rows_of(part: Part, groups: Array, counts: tuple[int, ...] | None) -> tuple[Array, Chunk]:
-        if counts is not None:
-            return flatten(statistic(Block(fit, part, groups, counts)), len(groups), kinds)
-        if call.function.unfitted:
-            return flatten(resolve(call.function.unfitted)(part, groups, call.function.columns), len(groups), kinds)
-        return _nulls(groups, kinds)
+    def unfitted(part: Part, groups: Array) -> tuple[Array, Chunk]:
+        return flatten(resolve(call.function.unfitted)(part, groups, call.function.columns), len(groups), kinds)
 
-    return rows_of
+    def solved(block: Block) -> tuple[Array, Chunk]:
+        return flatten(statistic(block), len(block.groups), kinds)
 
-
-def _nulls(groups: Array, kinds: list[pa.DataType]) -> tuple[Array, Chunk]:
-    return np.arange(len(groups)), [pa.nulls(len(groups), kind) for kind in kinds]
+    return block_rows(fit, solved, unfitted if call.function.unfitted else null_rows(kinds))
 
 
 def test_hypothesis(call: Call) -> Asking[ModelRows]:
@@ -88,18 +95,15 @@ def widen(call: Call) -> Asking[ModelRows]:
     names = list(call.function.columns)[:-_MAPS]
     kinds = arrow_types(call.function)
 
-    def rows_of(fit: Fit, part: Part, groups: Array, counts: tuple[int, ...] | None) -> tuple[Array, Chunk]:
-        if counts is None:
-            summary = unfitted_summary(part, groups, names)
-            maps = _nulls(groups, kinds[-_MAPS:])[1]
-        else:
-            block = Block(fit, part, groups, counts)
-            summary = summary_table(block, names)
-            maps = _maps(block)
-        owner, columns = flatten(summary, len(groups), kinds[:-_MAPS])
-        return owner, columns + maps
+    def unfitted(part: Part, groups: Array) -> tuple[Array, Chunk]:
+        owner, columns = flatten(unfitted_summary(part, groups, names), len(groups), kinds[:-_MAPS])
+        return owner, columns + [pa.nulls(len(groups), kind) for kind in kinds[-_MAPS:]]
 
-    return _of_each_formula(call, lambda fit: partial(rows_of, fit))
+    def solved(block: Block) -> tuple[Array, Chunk]:
+        owner, columns = flatten(summary_table(block, names), len(block.groups), kinds[:-_MAPS])
+        return owner, columns + _maps(block)
+
+    return _of_each_formula(call, lambda fit: block_rows(fit, solved, unfitted))
 
 
 def _maps(block: Block) -> Chunk:
@@ -138,18 +142,17 @@ def list_effects(call: Call) -> Asking[ModelRows]:
 
     kinds = arrow_types(call.function)
 
-    def rows_of(fit: Fit, part: Part, groups: Array, counts: tuple[int, ...] | None) -> tuple[Array, Chunk]:
-        if counts is None:
-            return _nulls(groups, kinds)
-        block = Block(fit, part, groups, counts)
-        pieces = [flatten(effects_table(block), len(groups), kinds)]
+    def solved(block: Block) -> tuple[Array, Chunk]:
+        pieces = [flatten(effects_table(block), len(block.groups), kinds)]
         for name, owner, labels, estimate in absorbed_effects(block):
             numbers = [to_arrow(estimate, pa.float64()), pa.nulls(len(owner), pa.float64())]
             pieces.append((owner, [pa.repeat(name, len(owner)), labels, *numbers]))
         return in_order(pieces)
 
     fitting = yield from fitting_of(call)
-    return ModelRows(fitting.work.map(lambda fit: model_result(fit, partial(rows_of, fit))), fitting.keys)
+    return ModelRows(
+        fitting.work.map(lambda fit: model_result(fit, block_rows(fit, solved, null_rows(kinds)))), fitting.keys
+    )
 
 
 def compare_deviances(call: Call) -> Asking[ModelRows]:

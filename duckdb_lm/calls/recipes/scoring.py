@@ -15,13 +15,13 @@ from ...binding.schema import Asking
 from ...errors import LmError
 from ...kernels.simd import Array
 from ...model.block import Block
-from ...model.fit import Fit, Part
+from ...model.fit import Fit
 from ...scoring.stored import bind_without_rows, recorded_schema
 from ...scoring.writer import DuckDB, Writer, check_writable
 from ...state.spec import Spec
 from ..call import Call, Fitting, ModelRows
 from ..fitting import fitting_of
-from ..results import Chunk, Result, model_result
+from ..results import Chunk, Result, block_rows, model_result, null_rows
 
 
 def write_sql(call: Call) -> Asking[ModelRows]:
@@ -31,14 +31,12 @@ def write_sql(call: Call) -> Asking[ModelRows]:
     fitting = yield from fitting_of(call, keeps_covariates=True)
     scan_for = yield from scored_scan(call, fitting)
 
-    def result(fit: Fit) -> Result:
-        def rows_of(part: Part, groups: Array, counts: tuple[int, ...] | None) -> tuple[Array, Chunk]:
-            if counts is None:
-                return np.arange(len(groups)), [pa.nulls(len(groups), pa.string())]
-            writer = Writer(part, scan_for(part.spec), DuckDB())
-            return np.arange(len(groups)), [pa.array(writer.expressions(Block(fit, part, groups, counts)), pa.string())]
+    def solved(block: Block) -> tuple[Array, Chunk]:
+        expressions = Writer(block.part, scan_for(block.spec), DuckDB()).expressions(block)
+        return np.arange(len(block.groups)), [pa.array(expressions, pa.string())]
 
-        return model_result(fit, rows_of)
+    def result(fit: Fit) -> Result:
+        return model_result(fit, block_rows(fit, solved, null_rows([pa.string()])))
 
     return ModelRows(fitting.work.map(result), fitting.keys)
 

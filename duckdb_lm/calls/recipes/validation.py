@@ -14,7 +14,7 @@ from ...errors import LmError, shorten
 from ...inference.table import Table
 from ...inference.validation import HeldOutErrors
 from ...kernels.simd import Array
-from ...model.estimators import estimator_for, with_estimates
+from ...model.estimators import estimator_for
 from ...model.fit import Fit, Part, chunk_size, traits_of
 from ...model.folds import complements, merged
 from ...model.index import GroupIndex
@@ -73,7 +73,9 @@ def _holding_out(scan: Scan, name: str, merges: bool) -> Passes[_Scores]:
     spec = scan.spec
     problem = replace(problem_of(scan), learnt=(yield from learn(spec, scan.key_types)))
     key_types = [*scan.key_types, scan.fold.type]
-    folds = yield from Altered(Accumulating(replace(problem, key_types=key_types)), _by_fold).read()
+    folds = yield from Altered(
+        Accumulating(replace(problem, key_types=key_types, fold_key=len(scan.keys))), _by_fold
+    ).read()
     piece = folds.part.index.piece
     groups = Groups(scan.key_types)
     owner = np.broadcast_to(groups.include(folds.groups), len(folds.groups))
@@ -84,7 +86,7 @@ def _holding_out(scan: Scan, name: str, merges: bool) -> Passes[_Scores]:
     if not merges:
         return _scores(fit, (yield from _refitting(problem, fit, folds.groups.keys[-1])))
     outside = GroupIndex(complements(spec, piece, owner), len(owner))
-    others = replace(folds, parts=[with_estimates(Part(outside, spec, folds.part.constants))])
+    others = replace(folds, parts=[estimator_for(spec).from_state(Part(outside, spec, folds.part.constants))])
     others.check_size()
     errors = HeldOutErrors([(Reader(others, spec, key_types).projector(), owner)], len(groups))
     return _scores(fit, (yield from Altered(errors, _by_fold).read()))
@@ -112,11 +114,11 @@ def _refitting(problem: Problem, fit: Fit, folds: Levels) -> Passes[Array]:
 
 
 def _split(folds: Levels, response: int, is_inside: bool, rows: Rows) -> Rows:
-    """A side for each fold, in which only the rows inside it, or only those outside, have a response."""
+    """A view for each fold, in which only the rows inside it, or only those outside, have a response."""
     assert rows.fold
     fold = folds.numbering.find(rows.fold.identity)
     responses = (np.where((fold == k) == is_inside, rows.numbers[response], np.nan) for k in range(len(folds)))
-    return replace(rows, sides=[replace(rows, numbers=rows.numbers | {response: y}) for y in responses])
+    return replace(rows, views=[replace(rows, numbers=rows.numbers | {response: y}) for y in responses])
 
 
 def _scores(fit: Fit, values: Array) -> _Scores:

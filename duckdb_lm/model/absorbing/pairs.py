@@ -96,22 +96,28 @@ class Pairs:
     def add(self, levels: Array, weights: Array, sizes: list[int]) -> None:
         """`levels` is [factor, row], and `sizes` are the factors' counts of levels."""
         self._batches.append((dict(enumerate(levels)), weights))
-        self._waiting += levels.nbytes + weights.nbytes
+        self._wait(levels.nbytes + weights.nbytes, sizes)
+
+    def _wait(self, more: int, sizes: list[int]) -> None:
+        self._waiting += more
         if self._waiting > max(memory.buffer_size(_LEAST_WAITING), self._summed_bytes // 3):
             self.summed(sizes)
 
-    def include(self, other: "Pairs", level_of: list[Array]) -> None:
+    def include(self, other: "Pairs", level_of: list[Array], sizes: list[int]) -> None:
         """Takes over another's arrays. Its level k of factor f is level_of[f][k] here."""
         for levels, _ in other._batches:
             for f, level in levels.items():
                 effects.renumber(level, level_of[f])
-        self._waiting += other.nbytes
+        more = other.nbytes
         self._batches += [*other._batches, *(each.as_batch(level_of) for each in other._crossings.values())]
         other._batches = []
         other._crossings = {}
+        self._wait(more, sizes)
 
     def summed(self, sizes: list[int]) -> Crossings:
         for pair in combinations(range(len(sizes)), 2):
+            if self._crossings.get(pair) and not self._batches:
+                continue
             larger, smaller = sorted(pair, key=lambda f: -sizes[f])
             empty = Crossing(larger, smaller, np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0), 0)
             batches = [batch for batch in self._batches if batch[0].keys() >= set(pair)]

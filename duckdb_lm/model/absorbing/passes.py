@@ -11,12 +11,13 @@ from ...kernels.hashtable import grown
 from ...kernels.qr import packed_size
 from ...kernels.simd import WIDTH, Array, tiles
 from ...kernels.solve import column_norms
+from ...kernels.update import NO_NUMBERS
 from ...state.levelcheck import check_labels, check_whole
 from ...state.passes import Pass, Passes, Size
 from ...state.rows import Rows, screen
 from ...state.spec import Spec
 from ..block import Block, Bucket
-from ..fit import Fit
+from ..fit import Estimate, Fit, Part
 from ..least_squares import Estimator, Problem
 from ..projector import Projection, Projector, Reader, RowMap
 from .counting import MOST_LEVELS, Counting, ranks
@@ -24,8 +25,6 @@ from .one import OneFactor
 from .pairs import Pairs
 from .several import FixedEffects, NumberedFactor, Share, Singletons
 from .solver import Solved, solve_effects
-
-_NO_WEIGHTS = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,9 @@ class Absorbing(Estimator):
         reader = Reader(fit, problem.spec, problem.key_types)
         found = yield from _LevelSums(reader, problem.is_csv).read()
         return fit.with_estimate((yield from _WithinRows(reader, found).read()))
+
+    def from_state(self, part: Part, stored: Estimate | None = None) -> Part:
+        return self.inner.from_state(part).with_estimate(stored or OneFactor(part.index))
 
 
 def _columns(projector: Projector, rows: Rows) -> tuple[Projection, Array]:
@@ -95,7 +97,7 @@ class _LevelSums(Pass[_Sums, FixedEffects]):
         found, is_used = _columns(self._projector, rows)
         chosen = np.flatnonzero(is_used)
         is_all = len(chosen) == rows.count
-        weights = _NO_WEIGHTS if rows.weights is None else rows.weights[chosen]
+        weights = NO_NUMBERS if rows.weights is None else rows.weights[chosen]
         levels = np.empty((len(state.factors), len(chosen)), np.int32)
         for f, members in enumerate(self._spec.absorbed):
             columns = [rows.levels[i] if is_all else rows.levels[i].take(chosen) for i in members]
@@ -111,7 +113,7 @@ class _LevelSums(Pass[_Sums, FixedEffects]):
             state.make_room(f)
             effects.add_records(other.sums.pop(0), level, state.sums[f])
             state.counts[f][level] += other.counts[f][: len(level)]
-        state.pairs.include(other.pairs, level_of)
+        state.pairs.include(other.pairs, level_of, state.sizes)
 
     def size(self, state: _Sums) -> Size:
         tables = sum(factor.nbytes + 8 * (self._lanes + 1) * len(factor) for factor in state.factors)
@@ -179,7 +181,7 @@ class _WithinRows(Pass[_Within, FixedEffects]):
 
     def __init__(self, reader: Reader, found: FixedEffects) -> None:
         assert found.singletons
-        memory.hold(found.factors[0], found.nbytes, "the absorbed effects")
+        memory.hold(self, found.nbytes, "the absorbed effects")
         unchecked = replace(found, null_vectors=())
         maps = (RowMap.of_columns(bucket, Share(unchecked, bucket)) for bucket in Bucket.each(reader.fit))
         self._projector = Projector(reader, maps, spare_lanes=1)
@@ -214,7 +216,6 @@ class _WithinRows(Pass[_Within, FixedEffects]):
 
     def finish(self, state: _Within) -> FixedEffects:
         found = replace(self._found, triangles=state.triangles)
-        memory.hold(found.factors[0], found.nbytes, "the absorbed effects")
         if not self._has_singletons:
             return found
         assert found.singletons

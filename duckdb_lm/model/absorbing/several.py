@@ -130,7 +130,7 @@ class Share(Absorption):
         self.change: Array | None = None  # from the fitted columns, if the contrasts are others now
         self._groups = bucket.groups
         self._total = total
-        if bucket.spec is not found.spec:
+        if bucket.spec.variables != found.spec.variables:
             change, is_inside = in_old_columns(bucket, found.spec)
             bucket.refuse(~is_inside, ANOTHER_MODEL)
             self.change = np.pad(change, ((0, 0), (0, 1), (0, 1)))

@@ -104,9 +104,11 @@ class Reweighting(Estimator):
 
     def weighted_fit(self, problem: Problem, earlier: Fit | None = None) -> Passes[Fit]:
         """Of rows that come with working weights."""
-        weighted = replace(problem.spec, weights=problem.spec.weights or "1", covariates=None, reads=())
+        weighted = replace(problem.spec, weights=problem.spec.weights or "1")
+        if earlier:  # which has the covariates' averages
+            weighted = replace(weighted, covariates=None, reads=())
         fit = yield from self.inner.fit(replace(problem, spec=weighted, earlier=earlier))
-        return replace(fit, parts=[replace(fit.part, spec=problem.spec)])
+        return replace(fit, parts=[replace(fit.part, spec=problem.spec, averages=(earlier or fit).part.averages)])
 
     def _iterate(self, problem: Problem, may_fail: bool = False) -> Passes[Fit]:
         """If it `may_fail`, even a single model only gets a status."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...kernels.pointers import record_of
 from ...kernels.simd import Array, kernel
-from ...kernels.update import add_at
+from ...kernels.update import NO_NUMBERS, add_at
 from ...state.passes import Pass, Size, total_size
 from ...state.rows import Rows
 from ...state.spec import Spec
@@ -16,7 +16,7 @@ from ..families import Family
 from ..links import Link
 from ..projector import Projector
 from .separation import SeparatedLevels
-from .working import NONE, as_started, prior_of, response_of, weighed, with_response
+from .working import as_started, prior_of, response_of, weighed, with_response
 
 # What a pass finds for each group: sums, and then the longest moves of the last step, in reaches.
 ROWS, DEVIANCE, WEIGHT, RESPONSE, BAD_RESPONSES, BAD_MEANS, TERMS, NULL_DEVIANCE, TOWARDS, AGAINST = range(10)
@@ -123,7 +123,7 @@ class Evaluating(Pass[Evaluated, Evaluated]):
         if is_kept is not None:
             places = np.flatnonzero(is_used)[is_kept]
         eta = found.results[0][places]
-        prior = NONE if rows.weights is None else np.array(rows.weights[places])
+        prior = NO_NUMBERS if rows.weights is None else np.array(rows.weights[places])
         change = np.array(found.z[0, places, 0])
         points = _Points(
             places, found.group[places], np.array(y[places]), prior, self._family.link(eta), self._family.reach(eta),
@@ -175,7 +175,7 @@ class NewtonStep(Evaluating):
     """Regresses the working residuals, with the observed curvature as the weight.
 
     A triangle takes no negative weight. Where the likelihood is not concave, rows get at least their expected
-    curvature, and a second side has the *surplus* of that over the observed.
+    curvature, and a second view has the *surplus* of that over the observed.
     """
 
     def __init__(
@@ -198,7 +198,7 @@ class NewtonStep(Evaluating):
     def _add_sums(self, rows: Rows, points: _Points, sums: Array) -> None:
         super()._add_sums(rows, points, sums)
         if self._is_first:
-            add_at(sums, BAD_RESPONSES, points.group[self._family.is_outside(points.y)], NONE)
+            add_at(sums, BAD_RESPONSES, points.group[self._family.is_outside(points.y)], NO_NUMBERS)
 
     def _working(self, rows: Rows, points: _Points, deviance: Array) -> Rows:
         family = self._family
@@ -226,7 +226,7 @@ class NewtonStep(Evaluating):
         weights = [weight]
         if not family.is_concave:
             weights.append(np.where(is_plain, curvature - observed, 0.0) * (points.prior if len(points.prior) else 1.0))
-        return replace(rows, sides=[self._weighted(rows, points, each, residual) for each in weights])
+        return replace(rows, views=[self._weighted(rows, points, each, residual) for each in weights])
 
     def _draw_into_range(
         self, refuge: Array, points: _Points, deviance: Array, weight: Array, residual: Array
@@ -249,7 +249,7 @@ class LastStep(Evaluating):
         super()._add_sums(rows, points, sums)
         family = self._family
         low, high = family.bounds
-        add_at(sums, BAD_MEANS, points.group[(points.link.mean < low) | (points.link.mean > high)], NONE)
+        add_at(sums, BAD_MEANS, points.group[(points.link.mean < low) | (points.link.mean > high)], NO_NUMBERS)
         if self._evaluation.null_predictor is not None and family.likelihood_term:
             weight = points.prior if len(points.prior) else np.ones(len(points.y))
             # As in R, a weight beside cbind() repeats its row, where otherwise it is the row's trials.
@@ -257,5 +257,5 @@ class LastStep(Evaluating):
             add_at(sums, TERMS, points.group, weight / own * family.likelihood_term(points.y, own, points.link))
 
     def _working(self, rows: Rows, points: _Points, deviance: Array) -> Rows:
-        weight, residual = weighed(*self._family.score(points.y, points.link), points.reach, NONE, points.prior)
+        weight, residual = weighed(*self._family.score(points.y, points.link), points.reach, NO_NUMBERS, points.prior)
         return self._weighted(rows, points, weight, points.link.eta + residual)

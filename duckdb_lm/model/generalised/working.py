@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from ...kernels.simd import Array, kernel
+from ...kernels.update import NO_NUMBERS
 from ...state.rows import Rows
 from ...state.spec import Spec
 from ..families import Family
 from ..links import Link
 
-NONE = np.empty(0)
 _LONGEST_RESIDUAL = 1e14  # in reaches
 _LONGEST_EARLY_RESIDUAL = 16.0  # of a row that the last step moved by its whole reach
 
@@ -28,7 +28,7 @@ def _weigh(
 
 
 def weighed(score: Array, curvature: Array, reach: Array, change: Array, prior: Array) -> tuple[Array, Array]:
-    """The weights and the residuals. `change` is what the last step did to the predictors. It or `prior` may be NONE.
+    """The weights and the residuals. `change` is what the last step did to the predictors. It or `prior` may be empty.
 
     A row that is far on the wrong side has almost no curvature, and would ask for a huge step. Only the product of its
     weight and residual decides where the steps end, so the one is raised to bound the other. That fades with the
@@ -41,7 +41,7 @@ def weighed(score: Array, curvature: Array, reach: Array, change: Array, prior: 
 
 def as_fitted(family: Family, y: Array, link: Link, prior: Array) -> tuple[Array, Array]:
     """With the expected curvature, from which R's standard errors come."""
-    return weighed(*family.score(y, link), family.reach(link.eta), NONE, prior)
+    return weighed(*family.score(y, link), family.reach(link.eta), NO_NUMBERS, prior)
 
 
 def as_started(family: Family, y: Array, prior: Array, bounds: tuple[float, float]) -> tuple[Array, Array]:
@@ -53,7 +53,7 @@ def as_started(family: Family, y: Array, prior: Array, bounds: tuple[float, floa
     is_sound = np.isfinite(eta) & ~family.is_outside(y)
     if not is_sound.all():
         eta = np.where(is_sound, eta, family.link.predictor(np.array(0.5)))
-    weight, residual = as_fitted(family, y, family.link(eta), NONE)
+    weight, residual = as_fitted(family, y, family.link(eta), NO_NUMBERS)
     weight = np.where(is_sound, np.nan_to_num(weight.clip(*bounds), nan=1.0), bounds[0])
     response = np.where(is_sound & np.isfinite(residual), eta + residual, eta)
     return weight * prior if len(prior) else weight, response
@@ -64,7 +64,7 @@ def response_of(rows: Rows, spec: Spec) -> Array:
 
 
 def prior_of(rows: Rows) -> Array:
-    return NONE if rows.weights is None else np.array(rows.weights)
+    return NO_NUMBERS if rows.weights is None else np.array(rows.weights)
 
 
 def with_response(rows: Rows, spec: Spec, response: Array, weights: Array) -> Rows:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -77,9 +78,13 @@ class Sandwich(Estimate):
     max_rank: Array
     counts: Array  # [group, 2]: the clusters of each column, or the times and the lags
 
+    @property
+    def nbytes(self) -> int:
+        return self.triangles.numbers.nbytes + 48 * len(self.df)
+
     def amend(self, block: Block) -> None:
         groups = block.groups
-        if block.spec is self.spec:
+        if block.spec.variables == self.spec.variables:
             triangle = self.triangles.of(groups, block.solution.aliased.shape[1])
         else:
             triangle = self._turned(block)
@@ -87,7 +92,8 @@ class Sandwich(Estimate):
         block.covariance = RobustCovariance(block.covariance.scale, df, triangle, self.max_rank[groups], _noise(block))
 
     def _turned(self, block: Block) -> Array:
-        inner = replace(block.part, spec=self.spec, estimates=block.part.estimates[:-1])
+        within = takewhile(lambda each: each is not self, block.part.estimates)
+        inner = replace(block.part, spec=self.spec, estimates=tuple(within))
         fitted = Block(block.fit, inner, block.groups, block.design.counts)
         turn, is_same = rotation(block, fitted)
         block.refuse(~is_same, ANOTHER_MODEL)

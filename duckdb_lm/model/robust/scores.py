@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ... import memory
 from ...kernels import update
 from ...kernels.digest import words_of
 from ...kernels.simd import WIDTH, Array, at, kernel, load, mul, prefetch, splat, start, store
@@ -84,7 +83,7 @@ class _Scored:
     summation: Summation
 
 
-class Scoring(Pass[_Scored, Fit]):
+class ScoreSumming(Pass[_Scored, Fit]):
     def __init__(self, reader: Reader, errors: Errors, key_types: tuple[KeyType, ...], is_csv: bool) -> None:
         """`key_types` are those of the clusters, or that of the time."""
         maps = (RowMap.of_scores(block, [block.solution.rank]) for block in Block.each(reader.fit))
@@ -165,9 +164,7 @@ class Scoring(Pass[_Scored, Fit]):
             unnested_rank=own_rank + self._absorbed.parameters(singletons, is_nested),
             has_leverage_one=leverage_one > singletons,  # every singleton has it
         )
-        sandwich = Sandwich(fit.part.spec, self._errors, *state.summation.finish(sample))
-        memory.hold(sandwich, sandwich.triangles.numbers.nbytes, "the robust errors")
-        return fit.with_estimate(sandwich)
+        return fit.with_estimate(Sandwich(fit.part.spec, self._errors, *state.summation.finish(sample)))
 
     def _are_nested(self, ranges: list[Array]) -> Array:
         """[factor, group]"""

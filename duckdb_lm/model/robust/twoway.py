@@ -114,7 +114,10 @@ class Intersections:
         batch = PairSums(np.array([one, other], np.int32), np.empty((len(chosen), self._width)))
         _untile(scores, chosen, batch.scores)
         self._batches.append(batch)
-        self.nbytes += batch.nbytes
+        self._wait(batch.nbytes)
+
+    def _wait(self, more: int) -> None:
+        self.nbytes += more
         summed = self._batches[0].nbytes
         if self.nbytes - summed >= max(self._least_waiting, min(2 * summed, memory.free() / 4)):
             self.summed()
@@ -126,11 +129,12 @@ class Intersections:
             for clusters, number_of in zip(batch.clusters, (one, second), strict=True):
                 renumber(clusters, number_of)
             self._batches.append(batch)
-        self.nbytes += other.nbytes
+        self._wait(other.nbytes)
 
     def summed(self) -> PairSums:
         checkpoint()
-        self._batches = [_summed(self._batches)]
+        if len(self._batches) > 1:
+            self._batches = [_summed(self._batches)]
         self.nbytes = self._batches[0].nbytes
         return self._batches[0]
 

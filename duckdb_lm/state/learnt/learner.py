@@ -10,7 +10,7 @@ from ...formula.transform import Tally
 from ...kernels.hashtable import grown
 from ...kernels.simd import Array
 from ..keys import Groups
-from ..passes import Pass, Passes, Size
+from ..passes import Finished, Pass, Passes, Size, advance
 from ..rows import Rows
 from ..spec import KeyType, Spec
 
@@ -50,10 +50,10 @@ def learn(spec: Spec, key_types: Sequence[KeyType]) -> Passes[Learnt | None]:
         groups = found.groups
         wanted = {}
         for i, tally in found.tallies.items():
-            try:
-                wanted[i] = learning[i].send(tally)
-            except StopIteration as finished:
-                records[i] = finished.value
+            if isinstance(step := advance(learning[i], tally), Finished):
+                records[i] = step.result
+            else:
+                wanted[i] = step
     for i, transform in spec.learnt.items():
         if not key_types and (problem := transform.problem(records[i])):
             raise LmError(f"{spec.variables[i].label} {problem}")
