@@ -68,13 +68,15 @@ def count_levels(level: Array, counts: Array) -> None:
 
 
 @kernel
-def copy_rows(bounds: Array, columns: Array, values: Array, ends: Array, new_columns: Array, new_values: Array) -> None:
-    """Appends each row of a sparse matrix where that row `ends` in another."""
-    for i in range(len(bounds) - 1):
-        for e in range(bounds[i], bounds[i + 1]):
-            new_columns[ends[i]] = columns[e]
-            new_values[ends[i]] = values[e]
-            ends[i] += 1
+def spread_rows(bounds: Array, new_bounds: Array, columns: Array, values: Array) -> None:
+    """Moves each row of a sparse matrix, in place, to the start of its wider bounds. The room left has values of 1."""
+    for i in range(len(new_bounds) - 2, -1, -1):
+        count = bounds[i + 1] - bounds[i] if i + 1 < len(bounds) else 0
+        for k in range(count - 1, -1, -1):
+            columns[np.uint64(new_bounds[i] + k)] = columns[np.uint64(bounds[i] + k)]
+            values[np.uint64(new_bounds[i] + k)] = values[np.uint64(bounds[i] + k)]
+        for e in range(new_bounds[i] + count, new_bounds[i + 1]):
+            values[np.uint64(e)] = 1.0
 
 
 @kernel

@@ -51,15 +51,19 @@ class Crossing:
         return {self.row_factor: rows, self.column_factor: self.columns}, self.weights
 
     def with_rows(self, batches: list[_Batch], sizes: list[int]) -> "Crossing":
+        """It takes this one's arrays and grows them in place, since a copy would double the memory."""
         bounds = np.zeros(sizes[self.row_factor] + 1, np.int64)
         bounds[1 : len(self.bounds)] = np.diff(self.bounds)
         for levels, _ in batches:
             effects.count_levels(levels[self.row_factor], bounds[1:])
         np.cumsum(bounds, out=bounds)
         ends = bounds[:-1].copy()
-        columns = np.empty(bounds[-1], np.int32)
-        weights = np.ones(bounds[-1])
-        effects.copy_rows(self.bounds, self.columns, self.weights, ends, columns, weights)
+        ends[: len(self.bounds) - 1] += np.diff(self.bounds)
+        columns = np.require(self.columns, requirements="OW")
+        weights = np.require(self.weights, requirements="OW")
+        columns.resize(bounds[-1], refcheck=False)
+        weights.resize(bounds[-1], refcheck=False)
+        effects.spread_rows(self.bounds, bounds, columns, weights)
         for levels, own in batches:
             checkpoint()
             effects.append_entries(levels[self.row_factor], levels[self.column_factor], own, ends, columns, weights)
